@@ -1,0 +1,22 @@
+from pathlib import Path
+
+import jax
+import pytest
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets. Tests that need it skip where it is absent."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the public data sets are not beside the checkout")
+    return SHARED_DATA
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
