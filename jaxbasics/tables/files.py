@@ -1,0 +1,112 @@
+"""Open a file of any supported format as a table."""
+
+from __future__ import annotations
+
+import dataclasses
+import gzip
+import io
+import os
+import zlib
+from pathlib import Path
+
+from jaxbasics.tables._polars import pl
+from jaxbasics.tables.delimited import read_delimited
+from jaxbasics.tables.frames import from_frame
+from jaxbasics.tables.layout import Layout, Row
+from jaxbasics.tables.limits import check_size
+from jaxbasics.tables.table import Table, listing
+
+_GZIP, _PARQUET, _WORKBOOKS = b"\x1f\x8b", b"PAR1", (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_table(
+    path: str | os.PathLike[str], *, encoding: str = "utf-8", header: bool = True, skip: int = 0
+) -> Table:
+    """Read delimited text (gzipped too), Parquet or a workbook, whatever its extension.
+
+    `skip` counts the lines above the table. Without a header, the columns are named
+    `column_1`, `column_2` and so on.
+    """
+    path = os.fspath(path)
+    if skip < 0:
+        raise ValueError(f"--skip counts the lines above the table, so it can't be {skip}.")
+    try:
+        data = Path(path).read_bytes()
+        if data.startswith(_GZIP):
+            data = gzip.decompress(data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    except OSError as error:
+        raise ValueError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    if data.startswith(_PARQUET) and b"\0" in data[:4096]:
+        return _read_parquet(data, path)
+    if data.startswith(_WORKBOOKS):
+        return _read_workbook(data, path, header, skip)
+    return read_delimited(_decode(data, path, encoding), path, header, skip)
+
+
+def _decode(data: bytes, path: str, encoding: str) -> str:
+    remedy = (
+        "Name its encoding, such as --encoding cp1252 (Western Europe), --encoding gbk (Chinese) "
+        "or --encoding utf-16 (Excel's Unicode text)."
+    )
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), encoding).read()  # any line ends become \n
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not a text encoding that Python knows.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise ValueError(f"{path} is not {encoding} text (see line {line}). {remedy}") from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not {encoding} text: it holds NUL characters. {remedy}")
+    return text.removeprefix("\ufeff")
+
+
+def _read_parquet(data: bytes, path: str) -> Table:
+    try:
+        scan = pl.scan_parquet(data)
+        rows = scan.select(pl.len()).collect().item()
+        check_size(rows, len(scan.collect_schema()), path, "Use fewer rows or columns.")
+        table = from_frame(scan.collect())
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise ValueError(f"{path} is a damaged Parquet file ({error}). Export it again.") from None
+    if not len(table):
+        raise ValueError(f"{path} has no rows.")
+    return dataclasses.replace(table, path=path, positions=table.positions + 1)
+
+
+def _read_workbook(data: bytes, path: str, header: bool, skip: int) -> Table:
+    import python_calamine as calamine
+
+    try:
+        book = calamine.load_workbook(io.BytesIO(data))
+        sheets = [
+            book.get_sheet_by_name(sheet.name)
+            for sheet in book.sheets_metadata
+            if sheet.visible == calamine.SheetVisibleEnum.Visible
+            and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+        ]
+    except calamine.CalamineError as error:
+        raise ValueError(
+            f"{path} is not a workbook that can be read ({error}). "
+            "If it is a zip archive, unpack it; otherwise save it as CSV."
+        ) from None
+    sheets = [sheet for sheet in sheets if sheet.height]
+    if not sheets:
+        raise ValueError(f"{path} has no rows.")
+    sheet, *others = sheets
+    check_size(sheet.total_height, sheet.total_width, path, "Use fewer rows or columns.")
+    rows = [
+        Row(line, [_cell_text(value) for value in values])
+        for line, values in enumerate(sheet.to_python(skip_empty_area=False), 1)
+        if line > skip
+    ]
+    table = Layout.of(rows, path, header).from_rows(rows)
+    if others:
+        names = listing([other.name for other in others])
+        table.note(f"Read the sheet {sheet.name!r}, and not {names}.")
+    return dataclasses.replace(table, decimal=".")  # as `_cell_text` writes numbers
+
+
+def _cell_text(value: object) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
