@@ -2,6 +2,7 @@
 
 Python's `csv` module says what a file means, and on which line it goes wrong. Polars is much
 faster, but pads short rows and can merge rows at a stray quote, so it gets only regular files.
+The text stays in UTF-8 bytes: on a big file, each copy of it takes as long as the parsing.
 """
 
 from __future__ import annotations
@@ -9,12 +10,14 @@ from __future__ import annotations
 import contextlib
 import csv
 import dataclasses
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxbasics.tables._polars import pl
 from jaxbasics.tables.layout import HEAD_ROWS, Layout, Row
@@ -22,73 +25,67 @@ from jaxbasics.tables.limits import check_size
 from jaxbasics.tables.table import Table
 
 _DELIMITERS = "\t;|, "  # ties go to the first: commas and spaces also occur inside cells
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_BLOCK_BYTES = 2**18
 
 
-def read_delimited(text: str, path: str, header: bool, skip: int) -> Table:
-    text = _after_lines(text, skip)
-    if declared := re.match(r"sep=([^\n\"])\n", text):  # Excel's way to name the delimiter
-        delimiter, text, skip = declared[1], text[declared.end() :], skip + 1
+def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
+    """Read UTF-8 text whose lines end in a line feed."""
+    if declared := re.fullmatch(r"sep=([\t;|,:])\n", next(_lines(data, skip), "")):
+        delimiter, skip = declared[1], skip + 1  # Excel's way to name the delimiter
     else:
-        delimiter = max(_DELIMITERS, key=lambda delimiter: _regularity(text, delimiter))
-    if delimiter == " ":
-        text = re.sub(r" +$", "", text, flags=re.MULTILINE)
+        delimiter = max(_DELIMITERS, key=lambda each: _regularity(_lines(data, skip), each))
 
     def rows() -> Iterator[Row]:
-        return _split(text, delimiter, path, skip)
+        return _split(_lines(data, skip), delimiter, path, skip + 1)
 
     layout = Layout.of(rows(), path, header)
-    check_size(text.count("\n"), layout.width, path, "Use fewer rows or columns.")
-    cells = _split_regular(_after_lines(text, layout.start - 1 - skip), delimiter, layout.width)
-    if cells is None:
-        table = layout.from_rows(rows())
-    else:
-        table = layout.from_cells(cells, layout.start + np.arange(len(cells)))
+    regular = _split_regular(data, delimiter, layout)
+    table = layout.from_rows(rows()) if regular is None else layout.from_cells(*regular)
     return dataclasses.replace(table, delimiter=delimiter)
 
 
-def _after_lines(text: str, lines: int) -> str:
-    ends = [line.end() for line in islice(_LINE.finditer(text), lines)]
-    return text[ends[-1] :] if ends else text
+def _lines(data: bytes, skip: int) -> Iterator[str]:
+    return map(bytes.decode, islice(io.BytesIO(data), skip, None))
 
 
-def _reader(text: str, delimiter: str) -> Iterator[list[str]]:
-    lines = (line[0] for line in _LINE.finditer(text))
+def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    if delimiter == " ":
+        lines = (line.rstrip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _regularity(text: str, delimiter: str) -> float:
+def _regularity(lines: Iterable[str], delimiter: str) -> float:
     """How much the first rows look like a table when they are split at this delimiter."""
     widths: list[int] = []
     with contextlib.suppress(csv.Error):
-        for cells in islice(filter(None, _reader(text, delimiter)), HEAD_ROWS):
-            widths.append(len(cells) - (delimiter == " " and not cells[-1]))
+        for cells in islice(filter(None, _reader(lines, delimiter)), HEAD_ROWS):
+            widths.append(len(cells))
     rows = max(Counter(width for width in widths if width > 1).values(), default=0)
-    if delimiter == " ":  # the last resort: every row must agree
-        return 0.1 if rows and rows == len(widths) else 0
     if not rows:
-        return 0.05 if delimiter == "," else 0
+        return 0.001 if delimiter == "," else 0  # a file of one column counts as CSV
+    if delimiter == " ":  # a last resort, for a file in which nearly all rows agree
+        return 0.1 if widths[0] > 1 and rows > 0.9 * len(widths) else 0
     return rows / len(widths) + 0.5 * (widths[0] > 1)
 
 
-def _split(text: str, delimiter: str, path: str, skip: int) -> Iterator[Row]:
+def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterator[Row]:
     """Each row with its first line. A quote that swallows other rows is refused."""
-    line, width = skip + 1, 0
-    stray = (
-        "{}: a quote in line {} is not closed in its cell, and swallows the lines below. "
-        'Remove it, or write the cell in quotes with its own quote doubled ("5"" disk").'
-    )
+    width = 0
     try:
         # The added line comes out as a row of its own unless a quote is still open at the end.
-        for cells in _reader(text + "\n\0", delimiter):
+        for cells in _reader(chain(lines, ["\0"]), delimiter):
             if cells == ["\0"]:
                 return
-            joined = "".join(cells)
-            breaks = joined.count("\n")
-            if breaks and (joined.endswith("\0") or _holds_rows(cells, delimiter, width)):
-                raise ValueError(stray.format(path, line))
+            joined = delimiter.join(cells)
+            parts = joined.split("\n")
+            if "\0" in joined or (len(parts) > 1 and _are_rows(parts, delimiter, width)):
+                raise ValueError(
+                    f"{path}: a quote in line {line} is not closed in its cell, and swallows the "
+                    "lines below. Remove it, or write the cell in quotes with its own quote "
+                    'doubled, as in "5"" disk".'
+                )
             yield Row(line, cells)
-            line, width = line + 1 + breaks, len(cells) or width
+            line, width = line + len(parts), len(cells) or width
     except csv.Error:
         raise ValueError(
             f"{path}: a cell in line {line} is longer than {csv.field_size_limit():,} characters. "
@@ -96,30 +93,59 @@ def _split(text: str, delimiter: str, path: str, skip: int) -> Iterator[Row]:
         ) from None
 
 
-def _holds_rows(cells: list[str], delimiter: str, width: int) -> bool:
+def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Whether the lines of a row that spans several would each be a whole row without quotes."""
-    lines = delimiter.join(cells).split("\n")
     return width > 1 and all(line.count(delimiter) >= width - 1 for line in lines if line)
 
 
-def _split_regular(body: str, delimiter: str, width: int) -> pl.DataFrame | None:
-    """The cells, if each line is one row of `width` cells in standard quoting; otherwise None."""
-    if delimiter not in "\t;|,":
+def _split_regular(
+    data: bytes, delimiter: str, layout: Layout
+) -> tuple[pl.DataFrame, Int[np.ndarray, " rows"]] | None:
+    """The cells and their lines, or None unless every line is regular."""
+    if delimiter == " ":
         return None
-    body = body.rstrip("\n") + "\n"
-    quoted = '"' in body
-    cell = rf'"(?:[^"\n]|"")*"|[^"\n{delimiter}]*'
-    if quoted and not pl.Series([body]).str.contains(rf"\A(?:(?:{cell})[{delimiter}\n])*\z")[0]:
-        return None
+    stream = io.BytesIO(data)
+    for _ in range(layout.start - 1):
+        stream.readline()
+    blocks, rows = [], 0
+    while block := stream.read(_BLOCK_BYTES) + stream.readline():
+        filled = _regular_lines(block.removesuffix(b"\n") + b"\n", delimiter, layout.width)
+        if filled is None:
+            return None
+        blocks.append(filled)
+        rows += int(filled.sum())
+        check_size(rows, layout.width, layout.path)
+    filled = np.concatenate(blocks)
     try:
         cells = pl.read_csv(
-            body.encode(), has_header=False, separator=delimiter, infer_schema=False
+            data,
+            has_header=False,
+            separator=delimiter,
+            skip_lines=layout.start - 1,
+            schema=dict.fromkeys(map(str, range(layout.width)), pl.String),
         )
-    except pl.exceptions.PolarsError:  # such as a row that is too long
+    except pl.exceptions.PolarsError:
         return None
-    delimiters = body.count(delimiter)
-    if quoted:
-        inside = cells.select(pl.all().str.count_matches(delimiter, literal=True).sum())
-        delimiters -= sum(inside.row(0))
-    regular = cells.shape == (body.count("\n"), width) and delimiters == len(cells) * (width - 1)
-    return cells if regular else None
+    if len(cells) != len(filled):
+        return None
+    return cells if filled.all() else cells.filter(filled), layout.start + np.flatnonzero(filled)
+
+
+def _regular_lines(block: bytes, delimiter: str, width: int) -> Bool[np.ndarray, " lines"] | None:
+    """Which lines aren't blank; None unless those are all `width` cells in standard quoting."""
+    chars = np.frombuffer(block, np.uint8)
+    ends = np.flatnonzero(chars == ord("\n"))
+    filled = np.diff(ends, prepend=-1) > 1
+    is_delimiter = chars == ord(delimiter)
+    if b'"' in block:
+        quotes = np.flatnonzero(chars == ord('"'))
+        if (np.searchsorted(quotes, ends) % 2).any():
+            return None
+        # Just outside a pair of quotes lies the end of the cell, or the rest of a doubled quote.
+        outside = np.concatenate([chars[quotes[::2] - 1], chars[quotes[1::2] + 1]])
+        if outside.tobytes().translate(None, f'"\n{delimiter}'.encode()):
+            return None
+        spans = np.diff(quotes, prepend=0, append=len(chars))
+        is_delimiter &= np.repeat(np.arange(len(spans)) % 2 == 0, spans)
+    # Polars refuses a row that is too long, so with the right total none is too short.
+    return filled if np.count_nonzero(is_delimiter) == filled.sum() * (width - 1) else None

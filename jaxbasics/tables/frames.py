@@ -31,7 +31,7 @@ def from_frame(frame: Any) -> Table:
         frame = nw.from_native(frame, eager_only=True)
     except nw.exceptions.DuplicateError as error:
         raise ValueError(f"The data frame repeats a column's name. Rename one. {error}") from None
-    check_size(*frame.shape, "The data frame", "Use fewer rows or columns.")
+    check_size(len(frame), len(frame.columns), "The data frame")
     given = [str(name) for name in frame.columns]
     notes: list[str] = []
     names = distinct_names(given, notes)

@@ -12,7 +12,7 @@ from jaxbasics.tables._polars import pl
 from jaxbasics.tables.levels import Levels, case_notes, in_order, read_levels
 from jaxbasics.tables.limits import MAX_LEVELS, check_size
 from jaxbasics.tables.missing import as_markers, find_sentinel, missing_levels, sentinel_note
-from jaxbasics.tables.numbers import is_numeric, parse_numbers, refuse_words
+from jaxbasics.tables.numbers import numbers_unless_text, refuse_words
 from jaxbasics.tables.schema import Column, Schema
 from jaxbasics.tables.table import Table
 
@@ -91,8 +91,8 @@ def _infer_column(
         return "dates" if dtype in (pl.Date, pl.Datetime) else "times"
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         return "neither numbers nor text"
-    numbers = parse_numbers(table, name, markers)
-    if not is_numeric(table, name, numbers):
+    numbers = numbers_unless_text(table, name, markers)
+    if numbers is None:
         return _as_category(table, name, markers, declared=False)
 
     values = numbers.values[~np.isnan(numbers.values)]
@@ -135,7 +135,10 @@ def _is_numeric_id(table: Table, name: str, values: np.ndarray) -> bool:
 def _as_category(
     table: Table, name: str, markers: tuple[str, ...], *, declared: bool
 ) -> Column | str:
-    levels = read_levels(table, name)
+    # If a sample already has too many values, there is no need to sort a million ids.
+    levels = read_levels(table if declared else table.sample(name), name)
+    if len(levels.codes) < len(table) and len(levels.values) <= 2 * MAX_LEVELS:
+        levels = read_levels(table, name)
     levels = levels.without(missing_levels(levels.values, markers))
     if not levels.values:
         return "empty"
@@ -157,14 +160,11 @@ def _not_categories(name: str, levels: Levels) -> str | None:
     # A category is only of use if it recurs.
     unique = distinct == present and (present >= 10 or _ID_NAME.fullmatch(_words(name)))
     if unique or distinct > max(20, present / 2):
-        if (
-            np.mean([len(value.split()) for value in sample]) >= 3
-            or np.mean([len(value) for value in sample]) > 64
-        ):
+        if np.median([len(value.split()) for value in sample]) >= 3:
             return "free text"
-        return "an id" if unique else f"like an id: {distinct:,} values in {present:,} cells"
+        return "an id" if unique else "like an id: few values recur"
     if distinct > MAX_LEVELS:
-        return f"{distinct:,} categories, more than {MAX_LEVELS:,}"
+        return f"more than {MAX_LEVELS:,} categories"
     return None
 
 

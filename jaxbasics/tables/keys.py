@@ -12,7 +12,7 @@ from jaxtyping import Shaped
 from jaxbasics.tables._polars import pl
 from jaxbasics.tables.levels import read_levels
 from jaxbasics.tables.missing import missing_levels
-from jaxbasics.tables.numbers import is_numeric, parse_numbers, refuse_words
+from jaxbasics.tables.numbers import numbers_unless_text, refuse_words
 from jaxbasics.tables.table import Table
 
 # With the separators of the date turned into spaces.
@@ -39,11 +39,10 @@ def read_times(table: Table, name: str) -> Shaped[np.ndarray, " rows"]:
     if column.dtype.is_temporal() or column.dtype.is_integer():
         _refuse_gaps(table, name, column.is_null().to_numpy(), "time")
         return (column.to_physical() if column.dtype == pl.Time else column).to_numpy()
-    numbers = parse_numbers(table, name)
-    if is_numeric(table, name, numbers):
+    if (numbers := numbers_unless_text(table, name)) is not None:
         refuse_words(table, name, numbers)
         _refuse_gaps(table, name, np.isnan(numbers.values), "time")
-        return numbers.values
+        return numbers.values.copy()
     levels = read_levels(table, name)
     levels = levels.without(missing_levels(levels.values, ()))
     _refuse_gaps(table, name, levels.codes < 0, "time")

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxbasics.tables._polars import pl
-from jaxbasics.tables.numbers import decimal_mark, looks_numeric
+from jaxbasics.tables.limits import check_size
+from jaxbasics.tables.numbers import decimal_mark, looks_numeric, parse_numbers
 from jaxbasics.tables.table import Table, count, distinct_names, fold, listing
 
 HEAD_ROWS = 100
@@ -47,6 +48,7 @@ class Layout:
                 + (" If its one line is data, pass --no-header." if head else "")
             )
         _refuse_title(head, path, header)
+        check_size(1, len(head[-1].cells), path)
         first, data = head[0], head[header:]
         widths = Counter(len(row.cells) for row in data)
         width = max(widths, key=lambda width: (widths[width], width == len(first.cells)))
@@ -75,12 +77,13 @@ class Layout:
             cells = [row.cells if len(row.cells) == self.width else blank for row in batch]
             parts.append(pl.DataFrame(cells, schema=schema, orient="row"))
             lines += [row.line for row in batch]
+            check_size(len(lines), self.width, self.path)
         return self.from_cells(pl.concat(parts), np.array(lines))
 
     def from_cells(self, cells: pl.DataFrame, lines: Int[np.ndarray, " rows"]) -> Table:
         """Name the columns, and leave out empty rows and columns that have no name or content."""
         notes = [self.hint] if self.hint else []
-        empty = np.arange(len(cells))
+        empty = np.flatnonzero(_is_blank(cells.to_series()))
         for column in cells.iter_columns():
             empty = empty[_is_blank(column.gather(empty))]
             if not len(empty):
@@ -104,11 +107,8 @@ class Layout:
                     raise cut._ragged(Row(lines[row], [cell or "" for cell in cells.row(row)]))
                 unnamed.add(name)
             columns[name] = column
-        last = next(cell for cell in cells.row(-1) if cell and cell.strip())
-        if fold(last).rstrip(":") in _TOTALS:
-            notes.append(f"Line {lines[-1]} starts with {last!r}. If it is not data, delete it.")
         decimal = decimal_mark(columns.values())
-        return Table(
+        table = Table(
             columns,
             lines,
             self.path,
@@ -117,6 +117,7 @@ class Layout:
             hint=self.hint,
             notes=notes,
         )
+        return _without_total(table)
 
     def _ragged(self, row: Row) -> ValueError:
         remedy = (
@@ -128,6 +129,21 @@ class Layout:
             f"{self.path}: line {row.line} has {count(len(row.cells), 'cell')} where "
             f"{self.width} are expected ({listing(row.cells, 3)}). {remedy}"
         )
+
+
+def _without_total(table: Table) -> Table:
+    """Leave out a last row that says "Total" and is one."""
+    last = {name: (column[-1] or "").strip() for name, column in table.columns.items()}
+    label = next(cell for cell in last.values() if cell)
+    if fold(label).rstrip(":") not in _TOTALS:
+        return table
+    for name in (name for name, cell in last.items() if looks_numeric(cell)):
+        *values, total = parse_numbers(table, name).values
+        if total and len(values) > 2 and np.isclose(np.nansum(values), total, rtol=1e-3):
+            table.note(f"Skipped line {table.positions[-1]}, which holds totals.")
+            return table.take(np.arange(len(table) - 1))
+    table.note(f"Line {table.positions[-1]} starts with {label!r}. If it is not data, delete it.")
+    return table
 
 
 def _is_blank(column: pl.Series) -> np.ndarray:

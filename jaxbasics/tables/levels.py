@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxbasics.tables._polars import pl
-from jaxbasics.tables.table import Table, fold, listing
+from jaxbasics.tables.table import Table, as_text, fold, listing
 
 _DECIMAL = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?(e[+-]?[0-9]{1,3})?")
 
@@ -28,26 +28,28 @@ class Levels(NamedTuple):
 
     def recode(self, new: Sequence[int]) -> Int[np.ndarray, " rows"]:
         """Each row's new code, given that of each value."""
-        return np.array([*new, -1])[self.codes]
+        return np.array([*new, -1], np.int32)[self.codes]
 
     def without(self, unwanted: set[str]) -> Levels:
+        if not unwanted:
+            return self
         kept = [value for value in self.values if value not in unwanted]
         index = {value: code for code, value in enumerate(kept)}
         return Levels(kept, self.recode([index.get(value, -1) for value in self.values]))
 
 
 def read_levels(table: Table, name: str) -> Levels:
+    column = table.columns[name]
+    cells = column if column.dtype == pl.String else as_text(column)
+    distinct = cells.unique().drop_nulls()
     # 1.0 is 1: pandas writes whole numbers that way in any column with a gap.
-    cells = table.cells(name)
-    distinct = cells.drop_nulls().unique()
-    tidy = distinct.str.replace(r"^(-?[0-9]+)\.0$", "${1}").str.normalize("NFC")
-    values = tidy.unique().sort()
+    tidy = as_text(distinct).str.replace(r"^(-?[0-9]+)\.0$", "${1}").str.normalize("NFC")
+    values = tidy.drop_nulls().unique().sort()
     if not len(values):
         return Levels([], np.full(len(table), -1))
-    codes = cells.replace_strict(
-        distinct, values.search_sorted(tidy), default=-1, return_dtype=pl.Int64
-    )
-    return Levels(values.to_list(), codes.to_numpy())
+    ranks = tidy.rank("dense").cast(pl.Int32).fill_null(0) - 1
+    spellings = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+    return Levels(values.to_list(), np.append(ranks.to_numpy(), np.int32(-1))[spellings.to_numpy()])
 
 
 def match_levels(values: Iterable[str], known: Sequence[str]) -> list[int]:
@@ -79,7 +81,7 @@ def case_notes(name: str, values: Iterable[str]) -> tuple[str, ...]:
     """Values that differ only in case stay apart, as Aa and AA must, but they may be a slip."""
     spellings: dict[str, list[str]] = {}
     for value in values:
-        spellings.setdefault(fold(value), []).append(value)
+        spellings.setdefault(fold(value).removesuffix("."), []).append(value)
     alike = [group for group in spellings.values() if len(group) > 1]
     return tuple(
         f"In column {name!r}, {listing(group)} count as different values. "

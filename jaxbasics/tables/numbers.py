@@ -21,8 +21,10 @@ def _pattern(decimal: str, group: str) -> str:
     return rf"^[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?$"
 
 
-_GROUPS = {".": ", '’\u00a0\u202f\u2009", ",": ". '’\u00a0\u202f\u2009"}  # by decimal mark
+_GROUPS = {".": ", '’", ",": ". '’"}  # what may separate thousands, by decimal mark
 _NUMBER = {mark: _pattern(mark, group) for mark, group in _GROUPS.items()}
+_UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a fraction, or thousands
+_PROOF = re.compile(rf"(?!{_UNCLEAR})-?[0-9]*([.,])[0-9]+")
 _CURRENCY = "[$€£¥₹₩₽]"
 _PLAIN = (
     (r"^'(.*)'$|^'|^=\"(.*)\"$", "${1}${2}"),  # quoted, or marked as text for a spreadsheet
@@ -48,56 +50,49 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     text = [column for column in columns if column.dtype == pl.String]
     if not text:
         return None
-    heads = pl.concat([column.head(100_000 // len(text) + 1) for column in text])
+    heads = pl.concat([column.head(20_000 // len(text) + 20) for column in text])
     proofs = _proofs(_plain(heads.unique().str.strip_chars()))
     marks = [mark for mark, cells in proofs.items() if cells]
     return marks[0] if len(marks) == 1 else None
 
 
 def parse_numbers(
-    table: Table, name: str, missing: Sequence[str] = (), trained_mark: str | None = None
+    table: Table, name: str, missing: tuple[str, ...] = (), trained_mark: str | None = None
 ) -> Numbers:
     """The numbers in a column, and the rows that hold something else."""
-    column = table.columns[name]
-    values = None
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        values = column.cast(pl.Float64)
-    elif column.dtype == pl.String and (table.decimal or trained_mark) != ",":
-        values = column.cast(pl.Float64, strict=False)
-        odd = column.filter(values.is_null()).drop_nulls().unique().str.strip_chars()
-        if not is_missing_number(odd, missing).all():
-            values = None
-    words = np.zeros(len(table), bool)
-    if values is None:
-        cells = table.cells(name)
-        distinct = cells.drop_nulls().unique()
-        distinct = distinct.filter(~is_missing_number(distinct, missing))
-        parsed = _parse_spellings(table, name, distinct, trained_mark)
-        # A word is carried as infinity, which is no usable number either.
-        values = cells.replace_strict(
-            distinct, parsed.fill_null(np.inf), default=None, return_dtype=pl.Float64
-        )
-        array = values.to_numpy(writable=True)
-        words = np.isinf(array)
-    else:
-        array = values.to_numpy(writable=True)
-    if missing:
-        array[np.isin(array, marker_values(missing))] = np.nan
-    words |= np.isinf(array)
-    array[words] = np.nan
-    return Numbers(array, np.flatnonzero(words))
+    key = (name, missing, table.decimal or trained_mark)
+    if key not in table.parsed:
+        column = _parse_plain(table, name, missing)
+        if column is None:
+            cells = table.cells(name)
+            cells = cells.set(is_missing_number(cells, missing).fill_null(False), None)
+            column = _parse_spellings(table, name, cells, trained_mark)
+        values = column.to_numpy(writable=True)
+        if missing:
+            values[np.isin(values, marker_values(missing))] = np.nan
+        words = np.flatnonzero(np.isinf(values))
+        values[words] = np.nan
+        table.parsed[key] = Numbers(values, words)
+    return table.parsed[key]
 
 
-def is_numeric(table: Table, name: str, numbers: Numbers) -> bool:
-    """Whether a column is one of numbers, perhaps with stray words, rather than one of text."""
-    if not len(numbers.words) or table.columns[name].dtype.is_numeric():
-        return True
-    values = numbers.values[~np.isnan(numbers.values)]
-    if len(values) >= 9 * len(numbers.words):
-        return True
-    if not len(values) or table.cells(name).gather(numbers.words).n_unique() > 3:
-        return False
-    return len(values) > len(numbers.words) or len(np.unique(values)) >= 10
+def numbers_unless_text(table: Table, name: str, missing: tuple[str, ...] = ()) -> Numbers | None:
+    """A column's numbers, perhaps with stray words among them; None if it is a column of text."""
+    if table.columns[name].dtype.is_numeric():
+        return parse_numbers(table, name, missing)
+    cells = table.sample(name).cells(name).drop_nulls()
+    if not _looks_numeric(_plain(cells.head(20))).any():
+        cells = cells.unique()
+        if not (_looks_numeric(_plain(cells)).any() or is_missing_number(cells, missing).all()):
+            return None
+    numbers = parse_numbers(table, name, missing)
+    found = np.count_nonzero(~np.isnan(numbers.values))
+    if found >= 9 * len(numbers.words):
+        return numbers
+    # Many words are still strays if they are a few stand-ins, such as "unknown" or "<0.1".
+    if table.cells(name).gather(numbers.words).n_unique() > 3:
+        return None
+    return numbers if found > len(numbers.words) or len(np.unique(numbers.values)) > 10 else None
 
 
 def refuse_words(table: Table, name: str, numbers: Numbers, otherwise: str = "") -> None:
@@ -118,9 +113,17 @@ def refuse_words(table: Table, name: str, numbers: Numbers, otherwise: str = "")
 
 
 def _plain(cells: pl.Series) -> pl.Series:
+    """Cells without what surrounds their digits."""
+    if not cells.str.contains(r"[^0-9.,+-]|-$").any():
+        return cells
+    cells = cells.str.normalize("NFKC")
     for pattern, replacement in _PLAIN:
         cells = cells.str.replace_all(pattern, replacement)
     return cells
+
+
+def _looks_numeric(cells: pl.Series) -> pl.Series:
+    return cells.str.contains("|".join(_NUMBER.values()))
 
 
 def _proofs(cells: pl.Series) -> dict[str, int]:
@@ -129,46 +132,73 @@ def _proofs(cells: pl.Series) -> dict[str, int]:
     return {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
 
 
+def _parse_plain(table: Table, name: str, missing: Sequence[str]) -> pl.Series | None:
+    """The quick way, for a column of bare numbers and markers that can be read in one way only."""
+    column = table.columns[name]
+    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+        return column.cast(pl.Float64)
+    if column.dtype != pl.String:
+        return None
+    head = [cell for cell in column.head(100).to_list() if cell]
+    if any(cell != cell.strip() for cell in head):
+        column = column.str.strip_chars()
+    proven = {proof[1] for cell in head if (proof := _PROOF.fullmatch(cell.strip()))}
+    points = (
+        "." in proven or table.decimal == "." or (table.delimiter, table.decimal) == (",", None)
+    )
+    digits = column
+    if "," in proven:
+        digits, points = column.str.replace(",", ".", literal=True), False
+    if not points and column.str.contains(".", literal=True).any():
+        return None
+    values = digits.cast(pl.Float64, strict=False)
+    if values.null_count() == column.null_count():
+        return values
+    rest = column.filter(values.is_null()).unique().drop_nulls().str.strip_chars()
+    return values if is_missing_number(rest, missing).all() else None
+
+
 def _parse_spellings(
     table: Table, name: str, cells: pl.Series, trained_mark: str | None
 ) -> pl.Series:
-    """Numbers with decimal commas, thousands separators, currency or per cent; null for words."""
-    if not cells.str.contains("(?i)[0-9]|^true$|^false$").any():
-        return pl.Series([None] * len(cells), dtype=pl.Float64)
-    # Amounts in several currencies are not on one scale: all but the commonest are words.
-    symbols = cells.str.extract(f"({_CURRENCY})")
-    foreign = (symbols != symbols.drop_nulls().mode().min()) if symbols.count() else None
+    """Numbers with thousands separators, currency or per cent. A word becomes infinity."""
     plain = _plain(cells)
     proofs = _proofs(plain)
     if any(proofs.values()):
         mark = max(proofs, key=lambda mark: proofs[mark])
     else:
         mark = _unproven_mark(table, name, plain, trained_mark)
-    digits = plain.str.replace_all(f"[{_GROUPS[mark]}]", "").str.replace(",", ".", literal=True)
     valid = plain.str.contains(_NUMBER[mark])
-    if foreign is not None:
-        valid &= ~foreign.fill_null(False)
-    values = digits.cast(pl.Float64, strict=False).set(~valid, None)
-    return values / (1 + 99 * cells.str.ends_with("%").cast(pl.Float64))
+    # Amounts in several currencies are not on one scale: all but the commonest are words.
+    symbols = cells.str.extract(f"({_CURRENCY})")
+    if symbols.count():
+        valid &= (symbols == symbols.drop_nulls().mode().min()).fill_null(True)
+    digits = plain.str.replace_all(f"[{_GROUPS[mark]}]", "").str.replace(",", ".", literal=True)
+    values = digits.cast(pl.Float64, strict=False).set(~valid.fill_null(True), np.inf)
+    return values / (1 + 99 * cells.str.contains("[%％]$").cast(pl.Float64))
 
 
 def _unproven_mark(table: Table, name: str, cells: pl.Series, trained_mark: str | None) -> str:
     """The decimal mark for a column in which 1,234 or 1.234 could be read either way."""
-    unclear = cells.filter(cells.str.contains(r"^[+-]?[0-9]+[.,][0-9]{3}$")).sort()
+    unclear = cells.filter(cells.str.contains(_UNCLEAR))
     if not len(unclear):
         return "."
     commas = unclear.filter(unclear.str.contains(",", literal=True))
     example = (commas if len(commas) else unclear)[0]
-    by_delimiter = {",": ".", ";": "," if len(commas) else None}.get(table.delimiter or "")
-    mark = table.decimal or by_delimiter or trained_mark or (None if len(commas) else ".")
+    mark = table.decimal or ("." if table.delimiter == "," else trained_mark)
+    assumed = mark or ("." if not len(commas) else "," if table.delimiter == ";" else None)
     small, large = example.replace(",", "."), re.sub("[.,]", "", example)
-    if mark is None:
+    # Beside 955, a column's 1.360 is too likely to be in the thousands to be read as a fraction.
+    hundreds = cells.str.contains("^[1-9][0-9]{2}$").any()
+    doubtful = hundreds and table.delimiter == ";" and assumed in list(example) and mark != "."
+    if assumed is None or doubtful:
         raise ValueError(
             f"Column {name!r} has {example!r}, which could mean {small} or {large}. "
-            "Write its numbers with decimal points and without thousands separators."
+            "Write its numbers with decimal points and without thousands separators, "
+            "or save the table as xlsx."
         )
-    if mark == "," or len(commas):
+    if assumed == "," or len(commas) or (mark is None and table.delimiter == ";"):
         table.note(
-            f"In column {name!r}, read {example!r} as {small if mark in example else large}."
+            f"In column {name!r}, read {example!r} as {small if assumed in example else large}."
         )
-    return mark
+    return assumed

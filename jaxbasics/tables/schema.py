@@ -14,6 +14,7 @@ from jaxbasics.tables.missing import missing_levels
 from jaxbasics.tables.numbers import parse_numbers, refuse_words
 from jaxbasics.tables.table import Table
 
+_BLOCK_ROWS = 2048
 _VERSION = 1  # of the JSON, which model files hold: every earlier version must still load
 
 
@@ -53,24 +54,26 @@ class Schema:
         names = self._find(table)
         width = len(self.feature_names)
         check_size(len(table), width, "The encoded table", "Split it into smaller tables.")
-        x, unseen, start = np.zeros((len(table), width)), {}, 0
-        numeric: dict[int, np.ndarray] = {}
+        numbers, categories, unseen, start = {}, {}, {}, 0
         for column, name in zip(self.columns, names, strict=True):
             if column.kind == "number":
-                numbers = parse_numbers(table, name, self.missing, self.decimal)
-                refuse_words(table, name, numbers)
-                numeric[start] = numbers.values
+                parsed = parse_numbers(table, name, self.missing, self.decimal)
+                refuse_words(table, name, parsed)
+                numbers[start] = parsed.values
             else:
-                codes, new = self._categories(table, name, column)
-                rows = np.flatnonzero(codes >= 0)
-                x[rows, start + codes[rows]] = 1
+                categories[start], new = self._categories(table, name, column)
                 if new:
                     unseen[column.name] = new
             start += len(column.feature_names)
+        x = np.zeros((len(table), width))
         # A block of rows stays in the cache while its columns are written one by one.
-        for top in range(0, len(table), 4096):
-            for index, values in numeric.items():
-                x[top : top + 4096, index] = values[top : top + 4096]
+        for top in range(0, len(table), _BLOCK_ROWS):
+            block = slice(top, top + _BLOCK_ROWS)
+            for start, values in numbers.items():
+                x[block, start] = values[block]
+            for start, codes in categories.items():
+                rows = top + np.flatnonzero(codes[block] >= 0)
+                x[rows, start + codes[rows]] = 1
         return Encoded(x, unseen)
 
     def to_json(self) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -28,6 +29,8 @@ class Table:
     hint: str = ""  # advice, if the header looks like data
     # What the user should be told. Typing and encoding add to it, so show it after those.
     notes: list[str] = dataclasses.field(default_factory=list)
+    # Columns already read as numbers, because typing and encoding both need them.
+    parsed: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
     def names(self) -> list[str]:
@@ -63,13 +66,13 @@ class Table:
 
     def cells(self, name: str) -> pl.Series:
         """Any column as text without surrounding spaces; an empty cell is null."""
-        column = self.columns[name]
-        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
-            values = [None if value is None else str(value) for value in column.to_list()]
-            column = pl.Series(values, dtype=pl.String)
-        elif column.dtype.is_float():
-            column = column.fill_nan(None)
-        return column.cast(pl.String).str.strip_chars().replace("", None)
+        return as_text(self.columns[name])
+
+    def sample(self, name: str, rows: int = 5000) -> Table:
+        """One column at evenly spaced rows: enough to rule a type out, at little cost."""
+        step = len(self) // rows + 1
+        column = {name: self.columns[name].gather_every(step)}
+        return dataclasses.replace(self, columns=column, positions=self.positions[::step], notes=[])
 
     def where(self, row: int) -> str:
         return f"{'row' if self.typed else 'line'} {self.positions[row]}"
@@ -103,9 +106,18 @@ class Table:
         return f"Did you mean {folded[close[0]]!r}?" if close else ""
 
 
+def as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
+        values = [None if value is None else str(value) for value in column.to_list()]
+        column = pl.Series(values, dtype=pl.String)
+    elif column.dtype.is_float():
+        column = column.fill_nan(None)
+    return column.cast(pl.String).str.strip_chars().replace("", None)
+
+
 def fold(text: str) -> str:
-    """Text without differences of case, spacing or the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    """Text without differences of case, spacing, width or the encoding of accents."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def listing(values: Sequence[object], most: int = 5) -> str:

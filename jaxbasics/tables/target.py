@@ -20,7 +20,7 @@ from jaxbasics.tables.missing import (
     missing_levels,
     sentinel_note,
 )
-from jaxbasics.tables.numbers import Numbers, is_numeric, parse_numbers, refuse_words
+from jaxbasics.tables.numbers import Numbers, numbers_unless_text, parse_numbers, refuse_words
 from jaxbasics.tables.table import Table, count, listing
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
@@ -53,10 +53,11 @@ def read_target(
     elif task != REGRESSION and dtype in (pl.Categorical, pl.Enum):
         target = _text_labels(table, name, markers)
     else:
-        numbers = parse_numbers(table, name, markers)
+        read = parse_numbers if task == REGRESSION else numbers_unless_text
+        numbers = read(table, name, markers)
         # Asking for classes admits labels such as 1, 2 and "other", but not a slip of the pen.
-        mixed = task == CLASSIFICATION and len(numbers.words) > max(2, 0.02 * len(table))
-        if task == REGRESSION or (is_numeric(table, name, numbers) and not mixed):
+        slips = max(2, 0.02 * len(table)) if task == CLASSIFICATION else len(table)
+        if numbers is not None and len(numbers.words) <= slips:
             target = _numeric_target(table, name, markers, numbers, task)
         else:
             target = _text_labels(table, name, markers)
@@ -65,7 +66,7 @@ def read_target(
     if task is not None:
         target = dataclasses.replace(target, reason="as asked")
     if classes is None and target.task == CLASSIFICATION:
-        distinct = len(np.unique(target.values))
+        distinct = table.columns[name].n_unique()
         if distinct > MAX_LEVELS:
             raise ValueError(
                 f"Column {name!r} has {distinct:,} different values, and the limit is "
