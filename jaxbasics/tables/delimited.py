@@ -22,7 +22,8 @@ from jaxtyping import Bool, Int
 from jaxbasics.tables._polars import pl
 from jaxbasics.tables.layout import HEAD_ROWS, Layout, Row
 from jaxbasics.tables.limits import check_size
-from jaxbasics.tables.table import Table
+from jaxbasics.tables.numbers import looks_numeric
+from jaxbasics.tables.table import Table, count
 
 _DELIMITERS = "\t;|, "  # ties go to the first: commas and spaces also occur inside cells
 _BLOCK_BYTES = 2**18
@@ -41,7 +42,18 @@ def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
     layout = Layout.of(rows(), path, header)
     regular = _split_regular(data, delimiter, layout)
     table = layout.from_rows(rows()) if regular is None else layout.from_cells(*regular)
+    if regular is None:
+        _note_long_rows(table)
     return dataclasses.replace(table, delimiter=delimiter)
+
+
+def _note_long_rows(table: Table) -> None:
+    broken = [column.str.contains("\n", literal=True) for column in table.columns.values()]
+    if len(rows := np.flatnonzero(np.any([each.fill_null(False) for each in broken], axis=0))):
+        table.note(
+            f"A quoted cell spans several lines in {count(len(rows), 'row')}, "
+            f"first at {table.where(rows[0])}."
+        )
 
 
 def _lines(data: bytes, skip: int) -> Iterator[str]:
@@ -70,7 +82,7 @@ def _regularity(lines: Iterable[str], delimiter: str) -> float:
 
 def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterator[Row]:
     """Each row with its first line. A quote that swallows other rows is refused."""
-    width = 0
+    above: list[str] = []
     try:
         # The added line comes out as a row of its own unless a quote is still open at the end.
         for cells in _reader(chain(lines, ["\0"]), delimiter):
@@ -78,14 +90,14 @@ def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterat
                 return
             joined = delimiter.join(cells)
             parts = joined.split("\n")
-            if "\0" in joined or (len(parts) > 1 and _are_rows(parts, delimiter, width)):
+            if "\0" in joined or (len(parts) > 1 and _are_rows(parts, delimiter, above)):
                 raise ValueError(
                     f"{path}: a quote in line {line} is not closed in its cell, and swallows the "
                     "lines below. Remove it, or write the cell in quotes with its own quote "
                     'doubled, as in "5"" disk".'
                 )
             yield Row(line, cells)
-            line, width = line + len(parts), len(cells) or width
+            line, above = line + len(parts), cells or above
     except csv.Error:
         raise ValueError(
             f"{path}: a cell in line {line} is longer than {csv.field_size_limit():,} characters. "
@@ -93,9 +105,16 @@ def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterat
         ) from None
 
 
-def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether the lines of a row that spans several would each be a whole row without quotes."""
-    return width > 1 and all(line.count(delimiter) >= width - 1 for line in lines if line)
+def _are_rows(lines: list[str], delimiter: str, above: list[str]) -> bool:
+    """Whether a row that spans lines would, without its quotes, be rows like the one above it."""
+    rows = [line.split(delimiter) for line in lines]
+    rows = [row for row in rows if len(row) == len(above)]
+    if 2 * len(rows) <= len(lines):
+        return False
+    # Prose with a comma in each line is like two or three columns of text, but has no numbers.
+    numeric = [index for index, cell in enumerate(above) if looks_numeric(cell)]
+    same = all(looks_numeric(row[index]) for row in rows for index in numeric)
+    return len(above) > 3 or (bool(numeric) and same)
 
 
 def _split_regular(

@@ -12,7 +12,7 @@ from jaxbasics.tables._polars import pl
 from jaxbasics.tables.levels import Levels, case_notes, in_order, read_levels
 from jaxbasics.tables.limits import MAX_LEVELS, check_size
 from jaxbasics.tables.missing import as_markers, find_sentinel, missing_levels, sentinel_note
-from jaxbasics.tables.numbers import numbers_unless_text, refuse_words
+from jaxbasics.tables.numbers import numbers_unless_text, parse_numbers, refuse_words
 from jaxbasics.tables.schema import Column, Schema
 from jaxbasics.tables.table import Table
 
@@ -50,22 +50,17 @@ def infer_schema(
     excluded = {table.find(name) for name in exclude}
     declared = {table.find(name) for name in categorical}
     markers = as_markers(missing)
-    columns, dropped = [], {}
-    sentinels: dict[int, list[str]] = defaultdict(list)
-    for name, cells in table.columns.items():
-        if name in excluded:
-            continue
-        if name in declared or cells.dtype in (pl.Categorical, pl.Enum):
-            verdict = _as_category(table, name, markers, declared=True)
-        else:
-            verdict = _infer_column(table, name, markers, sentinels)
-        if isinstance(verdict, Column):
-            columns.append(verdict)
-        else:
-            dropped[name] = verdict
-    for value, names in sentinels.items():
-        table.note(sentinel_note(table, value, names))
 
+    def judge(name: str) -> Column | str:
+        if name in declared or table.columns[name].dtype in (pl.Categorical, pl.Enum):
+            return _as_category(table, name, markers, declared=True)
+        return _infer_column(table, name, markers)
+
+    names = [name for name in table.names if name not in excluded]
+    verdicts = dict(zip(names, table.map(judge, names), strict=True))
+    columns = [column for column in verdicts.values() if isinstance(column, Column)]
+    dropped = {name: reason for name, reason in verdicts.items() if isinstance(reason, str)}
+    _note_sentinels(table, [column.name for column in columns if column.kind == "number"], markers)
     if not columns:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:10])
         raise ValueError(
@@ -82,9 +77,16 @@ def infer_schema(
     return schema
 
 
-def _infer_column(
-    table: Table, name: str, markers: tuple[str, ...], sentinels: dict[int, list[str]]
-) -> Column | str:
+def _note_sentinels(table: Table, names: list[str], markers: tuple[str, ...]) -> None:
+    found = defaultdict(list)
+    for name in names:
+        if (value := find_sentinel(parse_numbers(table, name, markers).values)) is not None:
+            found[value].append(name)
+    for value, columns in found.items():
+        table.note(sentinel_note(table, value, columns))
+
+
+def _infer_column(table: Table, name: str, markers: tuple[str, ...]) -> Column | str:
     """The column's type, or the reason to set it aside."""
     dtype = table.columns[name].dtype
     if dtype.is_temporal():
@@ -111,8 +113,6 @@ def _infer_column(
             return "constant" if len(values) == len(table) else "constant, where it is not missing"
         if len(values) >= 30 and values[0] in (0, 1) and (np.diff(values) == 1).all():
             table.note(f"Column {name!r} counts the rows. If it is an id, leave it out.")
-    if (sentinel := find_sentinel(values)) is not None:
-        sentinels[sentinel].append(name)
     return Column(name, "number")
 
 

@@ -92,6 +92,8 @@ class Layout:
             notes.append(f"Skipped {count(len(empty), 'empty row')}, from line {lines[empty[0]]}.")
             kept = np.delete(np.arange(len(cells)), empty)
             cells, lines = cells[kept], lines[kept]
+        if self.width == 1 and lines[-1] - lines[0] >= len(lines) and not len(empty):
+            notes.append("Skipped blank lines. In a file of one column, write NA for a gap.")
 
         given = [*(self.header or []), *[""] * self.width][: self.width]
         columns, unnamed = {}, set()
@@ -134,7 +136,7 @@ class Layout:
 def _without_total(table: Table) -> Table:
     """Leave out a last row that says "Total" and is one."""
     last = {name: (column[-1] or "").strip() for name, column in table.columns.items()}
-    label = next(cell for cell in last.values() if cell)
+    label = next((cell for cell in last.values() if cell and not looks_numeric(cell)), "")
     if fold(label).rstrip(":") not in _TOTALS:
         return table
     for name in (name for name, cell in last.items() if looks_numeric(cell)):

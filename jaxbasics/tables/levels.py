@@ -39,14 +39,19 @@ class Levels(NamedTuple):
 
 
 def read_levels(table: Table, name: str) -> Levels:
-    column = table.columns[name]
+    if name not in table.parsed:
+        table.parsed[name] = _levels(table.columns[name])
+    return table.parsed[name]
+
+
+def _levels(column: pl.Series) -> Levels:
     cells = column if column.dtype == pl.String else as_text(column)
     distinct = cells.unique().drop_nulls()
     # 1.0 is 1: pandas writes whole numbers that way in any column with a gap.
     tidy = as_text(distinct).str.replace(r"^(-?[0-9]+)\.0$", "${1}").str.normalize("NFC")
     values = tidy.drop_nulls().unique().sort()
     if not len(values):
-        return Levels([], np.full(len(table), -1))
+        return Levels([], np.full(len(column), -1))
     ranks = tidy.rank("dense").cast(pl.Int32).fill_null(0) - 1
     spellings = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
     return Levels(values.to_list(), np.append(ranks.to_numpy(), np.int32(-1))[spellings.to_numpy()])

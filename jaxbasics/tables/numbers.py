@@ -51,7 +51,9 @@ def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
     if not text:
         return None
     heads = pl.concat([column.head(20_000 // len(text) + 20) for column in text])
-    proofs = _proofs(_plain(heads.unique().str.strip_chars()))
+    cells = _plain(heads.unique().str.strip_chars())
+    # 192.168.100.200 would be a number with a decimal comma, but doesn't show one.
+    proofs = _proofs(cells.filter(~cells.str.contains(r"^[0-9]+([.,][0-9]{3})+$")))
     marks = [mark for mark, cells in proofs.items() if cells]
     return marks[0] if len(marks) == 1 else None
 
@@ -81,7 +83,7 @@ def numbers_unless_text(table: Table, name: str, missing: tuple[str, ...] = ()) 
     if table.columns[name].dtype.is_numeric():
         return parse_numbers(table, name, missing)
     cells = table.sample(name).cells(name).drop_nulls()
-    if not _looks_numeric(_plain(cells.head(20))).any():
+    if not any(map(looks_numeric, cells.head(20))):
         cells = cells.unique()
         if not (_looks_numeric(_plain(cells)).any() or is_missing_number(cells, missing).all()):
             return None

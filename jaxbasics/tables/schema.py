@@ -14,7 +14,7 @@ from jaxbasics.tables.missing import missing_levels
 from jaxbasics.tables.numbers import parse_numbers, refuse_words
 from jaxbasics.tables.table import Table
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS = 4096
 _VERSION = 1  # of the JSON, which model files hold: every earlier version must still load
 
 
@@ -54,27 +54,25 @@ class Schema:
         names = self._find(table)
         width = len(self.feature_names)
         check_size(len(table), width, "The encoded table", "Split it into smaller tables.")
-        numbers, categories, unseen, start = {}, {}, {}, 0
-        for column, name in zip(self.columns, names, strict=True):
-            if column.kind == "number":
-                parsed = parse_numbers(table, name, self.missing, self.decimal)
-                refuse_words(table, name, parsed)
-                numbers[start] = parsed.values
-            else:
-                categories[start], new = self._categories(table, name, column)
-                if new:
-                    unseen[column.name] = new
-            start += len(column.feature_names)
+        read = table.map(
+            lambda pair: self._read(table, *pair), zip(names, self.columns, strict=True)
+        )
+        starts = np.cumsum([0, *(len(column.feature_names) for column in self.columns[:-1])])
         x = np.zeros((len(table), width))
-        # A block of rows stays in the cache while its columns are written one by one.
-        for top in range(0, len(table), _BLOCK_ROWS):
+
+        def fill(top: int) -> None:
+            # A block of rows stays in the cache while its columns are written one by one.
             block = slice(top, top + _BLOCK_ROWS)
-            for start, values in numbers.items():
-                x[block, start] = values[block]
-            for start, codes in categories.items():
-                rows = top + np.flatnonzero(codes[block] >= 0)
-                x[rows, start + codes[rows]] = 1
-        return Encoded(x, unseen)
+            for column, start, (values, _) in zip(self.columns, starts, read, strict=False):
+                if column.kind == "number":
+                    x[block, start] = values[block]
+                else:
+                    rows = top + np.flatnonzero(values[block] >= 0)
+                    x[rows, start + values[rows]] = 1
+
+        table.map(fill, range(0, len(table), _BLOCK_ROWS))
+        unseen = zip(self.columns, read, strict=True)
+        return Encoded(x, {column.name: counts for column, (_, counts) in unseen if counts})
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -117,10 +115,12 @@ class Schema:
             found[name] = column.name
         return list(found)
 
-    def _categories(
-        self, table: Table, name: str, column: Column
-    ) -> tuple[np.ndarray, dict[str, int]]:
-        """Each row's level, or -1, and the counts of the values that training never saw."""
+    def _read(self, table: Table, name: str, column: Column) -> tuple[np.ndarray, dict[str, int]]:
+        """Each row's number or level (-1 for none), and counts of the levels that are new."""
+        if column.kind == "number":
+            numbers = parse_numbers(table, name, self.missing, self.decimal)
+            refuse_words(table, name, numbers)
+            return numbers.values, {}
         levels = read_levels(table, name)
         matches = match_levels(levels.values, column.levels)
         absent = missing_levels(levels.values, self.missing)

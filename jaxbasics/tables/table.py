@@ -5,14 +5,18 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from jaxbasics.tables._polars import pl
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,7 +33,7 @@ class Table:
     hint: str = ""  # advice, if the header looks like data
     # What the user should be told. Typing and encoding add to it, so show it after those.
     notes: list[str] = dataclasses.field(default_factory=list)
-    # Columns already read as numbers, because typing and encoding both need them.
+    # Columns already read as numbers or levels, because typing and encoding both need them.
     parsed: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -89,6 +93,17 @@ class Table:
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Do work on this table, in threads if it is long: Polars and NumPy release the GIL."""
+        earlier = len(self.notes)
+        if len(self) < 50_000:
+            results = list(map(function, items))
+        else:
+            with ThreadPoolExecutor(min(8, pl.thread_pool_size())) as pool:
+                results = list(pool.map(function, items))
+        self.notes[earlier:] = sorted(self.notes[earlier:])  # not in the order that threads finish
+        return results
 
     def _advice(self, name: str) -> str:
         if self.hint:

@@ -66,7 +66,7 @@ def read_target(
     if task is not None:
         target = dataclasses.replace(target, reason="as asked")
     if classes is None and target.task == CLASSIFICATION:
-        distinct = table.columns[name].n_unique()
+        distinct = len(read_levels(table, name).values)
         if distinct > MAX_LEVELS:
             raise ValueError(
                 f"Column {name!r} has {distinct:,} different values, and the limit is "
