@@ -34,7 +34,8 @@ def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
     if declared := re.fullmatch(r"sep=([\t;|,:])\n", next(_lines(data, skip), "")):
         delimiter, skip = declared[1], skip + 1  # Excel's way to name the delimiter
     else:
-        delimiter = max(_DELIMITERS, key=lambda each: _regularity(_lines(data, skip), each))
+        lines = filter(str.strip, _lines(data, skip))
+        delimiter = _find_delimiter(list(islice(lines, HEAD_ROWS)), header)
 
     def rows() -> Iterator[Row]:
         return _split(_lines(data, skip), delimiter, path, skip + 1)
@@ -66,18 +67,26 @@ def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def _regularity(lines: Iterable[str], delimiter: str) -> float:
-    """How much the first rows look like a table when they are split at this delimiter."""
-    widths: list[int] = []
+def _find_delimiter(lines: list[str], header: bool) -> str:
+    """The delimiter with which the first lines look most like a table."""
+    one_name = header and not any(each in "".join(lines[:1]) for each in "\t;|,")
+    if one_name and any("," in line for line in lines) and all(map(looks_numeric, lines[1:])):
+        return ";"  # one column of numbers with decimal commas
+    return max(_DELIMITERS, key=lambda delimiter: _regularity(lines, delimiter))
+
+
+def _regularity(lines: list[str], delimiter: str) -> tuple[float, int]:
+    """The share of rows that agree on a width, with a bonus for the first; then the numbers."""
+    rows: list[list[str]] = []
     with contextlib.suppress(csv.Error):
-        for cells in islice(filter(None, _reader(lines, delimiter)), HEAD_ROWS):
-            widths.append(len(cells))
-    rows = max(Counter(width for width in widths if width > 1).values(), default=0)
-    if not rows:
-        return 0.001 if delimiter == "," else 0  # a file of one column counts as CSV
-    if delimiter == " ":  # a last resort, for a file in which nearly all rows agree
-        return 0.1 if widths[0] > 1 and rows > 0.9 * len(widths) else 0
-    return rows / len(widths) + 0.5 * (widths[0] > 1)
+        rows.extend(filter(None, _reader(lines, delimiter)))
+    agree = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+    if not agree:
+        return 0.001 if delimiter == "," else 0, 0  # a file of one column counts as CSV
+    numbers = sum(looks_numeric(cell) for row in rows[:5] for cell in row)
+    if delimiter == " ":  # a last resort, for numbers in rows that nearly all agree
+        return 0.1 if numbers and len(rows[0]) > 1 and agree > 0.9 * len(rows) else 0, 0
+    return agree / len(rows) + 0.5 * (len(rows[0]) > 1), numbers
 
 
 def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterator[Row]:

@@ -55,8 +55,10 @@ def _to_polars(column: Any) -> pl.Series:
     dtype, absent = column.dtype, column.is_null().to_numpy()
     if dtype.is_numeric() and dtype != nw.Decimal and not absent.any():
         return pl.Series(column.to_numpy())
-    if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
-        return pl.Series(column.to_numpy())  # NaN and NaT mark what is missing
+    if dtype.is_float():
+        return pl.Series(column.to_numpy())
+    if dtype in (nw.Datetime, nw.Duration):  # Polars has no unit of seconds
+        return pl.Series(column.to_numpy().astype("M8[us]" if dtype == nw.Datetime else "m8[us]"))
     values = [None if gone else value for value, gone in zip(column.to_list(), absent, strict=True)]
     if dtype.is_integer():
         return pl.Series(values, dtype=pl.UInt64 if dtype.is_unsigned_integer() else pl.Int64)

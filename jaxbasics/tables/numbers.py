@@ -69,7 +69,7 @@ def parse_numbers(
             cells = table.cells(name)
             cells = cells.set(is_missing_number(cells, missing).fill_null(False), None)
             column = _parse_spellings(table, name, cells, trained_mark)
-        values = column.to_numpy(writable=True)
+        values = column.fill_null(np.nan).to_numpy(writable=True)
         if missing:
             values[np.isin(values, marker_values(missing))] = np.nan
         words = np.flatnonzero(np.isinf(values))
@@ -82,9 +82,8 @@ def numbers_unless_text(table: Table, name: str, missing: tuple[str, ...] = ()) 
     """A column's numbers, perhaps with stray words among them; None if it is a column of text."""
     if table.columns[name].dtype.is_numeric():
         return parse_numbers(table, name, missing)
-    cells = table.sample(name).cells(name).drop_nulls()
-    if not any(map(looks_numeric, cells.head(20))):
-        cells = cells.unique()
+    if not any(looks_numeric(str(cell)) for cell in table.columns[name][:20].to_list()):
+        cells = table.sample(name).cells(name).drop_nulls().unique()
         if not (_looks_numeric(_plain(cells)).any() or is_missing_number(cells, missing).all()):
             return None
     numbers = parse_numbers(table, name, missing)
@@ -151,7 +150,7 @@ def _parse_plain(table: Table, name: str, missing: Sequence[str]) -> pl.Series |
     digits = column
     if "," in proven:
         digits, points = column.str.replace(",", ".", literal=True), False
-    if not points and column.str.contains(".", literal=True).any():
+    if not points and column.cast(pl.Binary).bin.contains(b".").any():
         return None
     values = digits.cast(pl.Float64, strict=False)
     if values.null_count() == column.null_count():

@@ -49,6 +49,21 @@ def test_every_spelling_gives_the_same_matrix(read, spelling):
     assert_clean(read(SPELLINGS[spelling]))
 
 
+@pytest.mark.parametrize(
+    ("text", "header", "last"),
+    [
+        ("x\n1,5\n2,5\n", True, ["1,5", "2,5"]),
+        ("x,y\n1,5\n2,5\n", True, ["5", "5"]),
+        ("home city\nNew York\nSan Jose\n", True, ["New York", "San Jose"]),
+        ("1,5;2,5\n3,5;4,5\n", False, ["2,5", "4,5"]),
+        ("1,a;b\n2,a;c\n", False, ["a;b", "a;c"]),
+    ],
+)
+def test_a_second_delimiter_inside_the_cells(read, text, header, last):
+    table = read(text, header=header)
+    assert table.text(table.names[-1]) == last
+
+
 def test_skipped_rows_are_noted(read):
     assert read(SPELLINGS["empty rows"]).notes == ["Skipped 3 empty rows, from line 3."]
     assert read(SPELLINGS["totals"]).notes == ["Skipped line 5, which holds totals."]

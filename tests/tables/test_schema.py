@@ -209,7 +209,7 @@ def test_numbers_in_a_frame_are_deliberate(library):
 
 
 def test_pandas_types():
-    days = pd.date_range("2024-01-01", periods=3)
+    days = pd.date_range("2024-01-01", periods=3, unit="s")
     frame = pd.DataFrame(
         {
             0: np.array([1, 2, 3], np.float16),
@@ -218,7 +218,7 @@ def test_pandas_types():
             "money": [decimal.Decimal("1.10"), None, decimal.Decimal(2)],
             "flag": pd.array([True, None, False]),
             "day": days,
-            "zoned": days.tz_localize("Europe/Paris"),
+            "zoned": days.tz_localize("Europe/Paris").where(days < days[2]),
             "date": [datetime.date(2024, 1, 1), None, datetime.date(2024, 1, 3)],
             "wait": days - days[0],
         },
