@@ -1,0 +1,1 @@
+"""Pipeline steps: pure estimators whose output is new features."""

@@ -1,0 +1,34 @@
+"""The one step that takes missing values."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxbasics.arrays import as_float, divide, matmul
+from jaxbasics.features.step import Step
+
+Table = Float[Array, "rows features"]
+
+
+class Filling(NamedTuple):
+    mean: Float[Array, " features"]
+    observed: Float[Array, " features"]  # 1 if the training rows held any value, else 0
+
+
+class Imputer(Step):
+    """Replace NaN by the column's training mean. A column with no training value becomes zeros."""
+
+    _fills_missing = True
+
+    def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Filling:
+        known = ~jnp.isnan(x) & (weight[:, None] > 0)
+        mass = matmul(weight, known.astype(x.dtype))
+        # Averaging from one of its values fills a constant column with exactly that constant.
+        origin = jnp.where(mass > 0, jnp.where(known, x, -jnp.inf).max(0), 0)
+        mean = origin + divide(matmul(weight, jnp.where(known, x - origin[None], 0)), mass)
+        return Filling(mean, (mass > 0).astype(x.dtype))
+
+    def apply(self, params: Filling, x: Table) -> Table:
+        x = as_float(x)
+        return jnp.where(jnp.isnan(x), params.mean[None], x) * params.observed[None]

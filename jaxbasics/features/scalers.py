@@ -1,0 +1,49 @@
+"""Steps that put the columns on one scale."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxbasics.arrays import as_float, centre, weighted_mean
+from jaxbasics.features.step import Step
+
+Table = Float[Array, "rows features"]
+
+
+class Scaling(NamedTuple):
+    """Each column becomes (x - offset) / scale."""
+
+    offset: Float[Array, " features"]
+    scale: Float[Array, " features"]
+
+
+class Scaler(Step):
+    _ignores_origin = True
+
+    def apply(self, params: Scaling, x: Table) -> Table:
+        return (as_float(x) - params.offset[None]) / params.scale[None]
+
+    def inverse(self, params: Scaling, x: Table) -> Table:
+        return as_float(x) * params.scale[None] + params.offset[None]
+
+
+class StandardScaler(Scaler):
+    """Zero mean and unit variance (over m, not m - 1). A constant column becomes zeros."""
+
+    _needs_only_moments = True
+
+    def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
+        centred, mean = centre(x, weight)
+        # Mask before squaring: a held-out giant could overflow, and zero times infinity is NaN.
+        variance = weighted_mean(jnp.where(weight[:, None] == 0, 0, centred) ** 2, weight)
+        return Scaling(mean, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+
+
+class MinMaxScaler(Scaler):
+    """The training rows span 0 to 1. A constant column becomes zeros."""
+
+    def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
+        counted = weight[:, None] > 0
+        low, high = jnp.where(counted, x, jnp.inf).min(0), jnp.where(counted, x, -jnp.inf).max(0)
+        return Scaling(low, jnp.where(high > low, high - low, 1))

@@ -1,0 +1,59 @@
+"""Class labels of any type, to the core's targets and back."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+MAX_CLASSES = 1000
+
+
+def read_labels(y: Any, positive: Any = None) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
+    """The classes, sorted but with `positive` last, and each row's index among them."""
+    # NumPy would turn a list's NaN or 1 into the text "nan" or "1" if there were text beside it.
+    labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim != 1:
+        raise ValueError(
+            f"y has shape {labels.shape}, but a classifier takes one label a row. "
+            "For one-hot rows, pass y.argmax(axis=1)."
+        )
+    try:
+        if not (labels == labels).all() or np.ma.is_masked(y):
+            raise TypeError
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ValueError(
+            "y has missing (NaN) labels, or mixes text with numbers. "
+            "Drop the rows without a label, and give all labels one type."
+        ) from None
+    classes = np.array(classes.tolist()) if classes.dtype == object else classes
+    _check_classes(classes)
+    if positive is None:
+        return classes, codes
+    if len(classes) != 2 or positive not in classes.tolist():
+        raise ValueError(
+            f"positive is {positive!r}, but it must be one of exactly two classes, "
+            f"and y has {classes.tolist()[:20]}."
+        )
+    return (classes[::-1], 1 - codes) if classes.tolist()[0] == positive else (classes, codes)
+
+
+def as_targets(codes: Int[np.ndarray, " rows"], classes: int) -> Float[np.ndarray, "rows ..."]:
+    """0 or 1 for two classes, and one-hot rows for more."""
+    return codes.astype(np.float32) if classes == 2 else np.eye(classes, dtype=np.float32)[codes]
+
+
+def _check_classes(classes: np.ndarray) -> None:
+    if len(classes) < 2:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()}. A classifier needs rows of two or more."
+        )
+    if classes.dtype.kind == "f" and not np.isfinite(classes).all():
+        raise ValueError("y has infinite values. Drop those rows.")
+    fractional = classes.dtype.kind == "f" and len(classes) > 20 and (classes % 1).any()
+    if fractional or len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} distinct values, and looks continuous (the limit is "
+            f"{MAX_CLASSES:,} classes). Use a regression model, or group the values into classes."
+        )

@@ -1,0 +1,224 @@
+"""Weighted metrics. Each takes `(logits, targets, weight=None)` and returns one number.
+
+A weight acts as that many copies of its row. A logit of zero predicts class 1. With more than two
+classes, precision, recall, F1, ROC AUC and average precision are plain means over the classes,
+each against the rest. A metric that the rows leave undefined, such as the AUC of one class, is NaN.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxbasics import losses
+from jaxbasics.activations import probabilities, unit_step
+from jaxbasics.arrays import as_float, as_weight, divide, matmul, safe_sqrt, weighted_mean
+
+__all__ = [
+    "Metric",
+    "accuracy",
+    "average_precision",
+    "balanced_accuracy",
+    "brier",
+    "f1",
+    "log_likelihood",
+    "log_loss",
+    "mae",
+    "mse",
+    "precision",
+    "r2",
+    "recall",
+    "reconstruction_error",
+    "rmse",
+    "roc_auc",
+]
+
+Scalar = Float[Array, ""]
+Weight = Float[Array, " rows"]
+Columns = Float[Array, "rows columns"]
+MetricFunction = Callable[[Array, Array, Array], Scalar]
+
+
+class Metric:
+    """A pure `(logits, targets, weight) -> score` function, and which way is better.
+
+    Wrap your own in one to sweep by it. For a model without targets, the targets are the rows.
+    """
+
+    def __init__(
+        self, function: MetricFunction, *, higher_is_better: bool, task: str | None = None
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self.higher_is_better, self.task = function, higher_is_better, task
+        self.name: str = getattr(function, "__name__", "metric")
+
+    def __call__(
+        self, logits: ArrayLike, targets: ArrayLike, weight: ArrayLike | None = None
+    ) -> Scalar:
+        logits = as_float(logits)
+        targets = jnp.asarray(targets, logits.dtype)
+        if self.task == "classification" and logits.ndim > 1:
+            targets = losses.one_hot(logits, targets)
+        if self.task in ("classification", "regression"):
+            logits, targets = losses.aligned(logits, targets)
+        score = self.function(logits, targets, as_weight(weight, logits))
+        # Counting metrics would otherwise give a plausible score to a fit that blew up.
+        return jnp.where(jnp.isnan(logits).any(), jnp.nan, score)
+
+    def __reduce__(self) -> Any:
+        return self.name  # pickled by reference, as the function that it stands in for would be
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def _metric(task: str, *, higher_is_better: bool) -> Callable[[MetricFunction], Metric]:
+    return functools.partial(Metric, task=task, higher_is_better=higher_is_better)
+
+
+@_metric("regression", higher_is_better=False)
+def mse(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean squared error, averaged over the targets."""
+    return weighted_mean((logits - targets) ** 2, weight).mean()
+
+
+@_metric("regression", higher_is_better=False)
+def rmse(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The square root of `mse`."""
+    return safe_sqrt(mse(logits, targets, weight))
+
+
+@_metric("regression", higher_is_better=False)
+def mae(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean absolute error."""
+    return weighted_mean(jnp.abs(logits - targets), weight).mean()
+
+
+@_metric("regression", higher_is_better=True)
+def r2(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The share of the targets' variance that the predictions explain."""
+    shifted = targets - targets[weight.argmax()][None]  # a constant target becomes exact zeros
+    variance = weighted_mean((shifted - weighted_mean(shifted, weight)[None]) ** 2, weight)
+    return (1 - divide(weighted_mean((logits - targets) ** 2, weight), variance, jnp.nan)).mean()
+
+
+@_metric("classification", higher_is_better=False)
+def log_loss(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean cross-entropy."""
+    return weighted_mean(jnp.where(weight == 0, 0, losses.log_loss(logits, targets)), weight)
+
+
+@_metric("classification", higher_is_better=False)
+def brier(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean squared error of class 1's probability; with more classes, summed over them."""
+    p = probabilities(logits)[:, 1:] if logits.ndim == 1 else probabilities(logits)
+    return weighted_mean((p - _columns(targets)) ** 2, weight).sum()
+
+
+@_metric("classification", higher_is_better=True)
+def accuracy(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The share of rows whose class is predicted."""
+    return weighted_mean((_decisions(logits) == _columns(targets)).all(1), weight)
+
+
+@_metric("classification", higher_is_better=True)
+def balanced_accuracy(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The mean recall of the classes that occur."""
+    if logits.ndim == 1:  # as two columns, with a tie going to class 1
+        logits, targets = jnp.c_[logits, jnp.zeros_like(logits)], jnp.c_[targets, 1 - targets]
+    hits, _, actual = _counts(logits, targets, weight)
+    return divide(hits, actual).mean(where=actual > 0)
+
+
+@_metric("classification", higher_is_better=True)
+def precision(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The share of predicted positives that are positive; 0 if none is predicted."""
+    hits, predicted, actual = _counts(logits, targets, weight)
+    return _class_mean(divide(hits, predicted), predicted + actual)
+
+
+@_metric("classification", higher_is_better=True)
+def recall(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The share of positives that are found; 0 if there is none."""
+    hits, predicted, actual = _counts(logits, targets, weight)
+    return _class_mean(divide(hits, actual), predicted + actual)
+
+
+@_metric("classification", higher_is_better=True)
+def f1(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The harmonic mean of precision and recall."""
+    hits, predicted, actual = _counts(logits, targets, weight)
+    return _class_mean(divide(2 * hits, predicted + actual), predicted + actual)
+
+
+@_metric("classification", higher_is_better=True)
+def roc_auc(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The chance that a positive outscores a negative; a tie counts half."""
+
+    def area(score: Array, positive: Array, negative: Array) -> Scalar:
+        below, up_to = _mass_below(score, negative)
+        pairs = positive.sum() * negative.sum()
+        return divide(matmul(positive, below + up_to) / 2, pairs, jnp.nan)
+
+    return _one_against_rest(area, logits, targets, weight)
+
+
+@_metric("classification", higher_is_better=True)
+def average_precision(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The mean, over the positives, of the precision with the threshold at that row's score."""
+
+    def area(score: Array, positive: Array, negative: Array) -> Scalar:
+        hits, false_alarms = _mass_below(-score, positive)[1], _mass_below(-score, negative)[1]
+        return divide(matmul(positive, divide(hits, hits + false_alarms)), positive.sum(), jnp.nan)
+
+    return _one_against_rest(area, logits, targets, weight)
+
+
+@_metric("density", higher_is_better=True)
+def log_likelihood(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean log density."""
+    density = jax.nn.logsumexp(_columns(logits), axis=1)
+    return weighted_mean(jnp.where(weight == 0, 0, density), weight)
+
+
+@_metric("transform", higher_is_better=False)
+def reconstruction_error(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean squared difference between the rows and what a transform's inverse restores."""
+    return mse(logits, targets, weight)
+
+
+def _columns(values: Array) -> Columns:
+    return values.reshape(len(values), -1)
+
+
+def _decisions(logits: Array) -> Columns:
+    if logits.ndim == 1:
+        return _columns(unit_step(logits))
+    return jax.nn.one_hot(logits.argmax(1), logits.shape[1], dtype=logits.dtype)
+
+
+def _counts(logits: Array, targets: Array, weight: Weight) -> tuple[Array, Array, Array]:
+    """For each class, the weight of rows rightly predicted as it, predicted as it, and in it."""
+    predicted, actual = _decisions(logits), _columns(targets)
+    return matmul(weight, predicted * actual), matmul(weight, predicted), matmul(weight, actual)
+
+
+def _class_mean(values: Array, seen: Array) -> Scalar:
+    return divide(values.sum(), (seen > 0).sum(dtype=values.dtype))
+
+
+def _mass_below(score: Array, mass: Weight) -> tuple[Array, Array]:
+    """For each row, the mass of the rows that score less than it, and that score no more."""
+    ordered, mass = jax.lax.sort((score, mass), num_keys=1)
+    running = jnp.concatenate([jnp.zeros(1, mass.dtype), mass.cumsum()])
+    below, up_to = (running[jnp.searchsorted(ordered, score, side)] for side in ("left", "right"))
+    return below, up_to
+
+
+def _one_against_rest(area: Callable, logits: Array, targets: Array, weight: Weight) -> Scalar:
+    scores = _columns(logits if logits.ndim == 1 else jax.nn.log_softmax(logits)).T
+    positive = _columns(targets).T * weight[None]
+    return jnp.nanmean(jax.vmap(area)(scores, positive, weight[None] - positive))

@@ -1,0 +1,1 @@
+"""Optimisers. They know objectives and arrays, and no model by name."""

@@ -1,0 +1,65 @@
+"""Ridge regression in closed form: minimise Σ weight · |x·coef - y|² + Σ l2 · coef²."""
+
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, Bool, Float
+
+from jaxbasics.arrays import divide, matmul
+
+Table = Float[Array, "rows features"]
+Targets = Float[Array, "rows targets"]
+Weight = Float[Array, " rows"]
+Coef = Float[Array, "features targets"]
+
+
+def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*features"]) -> Coef:
+    """The solution to full accuracy; the shortest one, if the columns are dependent."""
+    rows, features = x.shape
+    root = jnp.sqrt(weight)[:, None]
+    noise = jnp.finfo(x.dtype).eps * (features + rows**0.5)
+    if features > rows and l2.ndim == 0:
+        u, s, vt = jnp.linalg.svd(root * x, full_matrices=False)
+        gain = divide(jnp.where(s > noise * s[0], s, 0), s**2 + l2)
+        return matmul(vt.T, gain[:, None] * matmul(u.T, root * y))
+
+    # QR shrinks the rows to a triangle without squaring the condition number, as xᵀx would.
+    triangle = jnp.linalg.qr(root * jnp.c_[x, y], mode="r")
+    # The penalty is one more row for each feature, with a target of zero.
+    a = jnp.r_[triangle[:, :features], jnp.diag(jnp.sqrt(jnp.broadcast_to(l2, features)))]
+    # With unit columns the rank does not depend on the features' units.
+    shrink = divide(1, jnp.linalg.norm(a, axis=0))[:, None]
+    u, s, vt = jnp.linalg.svd(a * shrink.T, full_matrices=False)
+    null = s <= noise * s[0]
+    gain = divide(1, jnp.where(null, 0, s))[:, None]
+    coef = shrink * matmul(vt.T, gain * matmul(u[: len(triangle)].T, triangle[:, features:]))
+    directions = jnp.where(shrink == 0, 1, shrink) * vt.T
+    return (shrink != 0) * _without(directions[:, ::-1], null[::-1], coef)
+
+
+def _without(
+    directions: Float[Array, "features features"], leading: Bool[Array, " features"], coef: Coef
+) -> Coef:
+    """coef, less its projection on the leading directions."""
+    q, r = jnp.linalg.qr(directions)
+    r = jnp.where(leading[None], r, jnp.eye(len(r), dtype=r.dtype))
+    return coef - matmul(directions, solve_triangular(r, leading[:, None] * matmul(q.T, coef)))
+
+
+def ridge_path(
+    x: Table, y: Targets, weight: Weight, l2: Float[Array, " penalties"]
+) -> tuple[Float[Array, "penalties features targets"], Bool[Array, " penalties"]]:
+    """Every penalty from one eigendecomposition, and whether rounding left each one accurate."""
+    weighted = x.T * weight[None]
+    values, vectors = jnp.linalg.eigh(matmul(weighted, x))
+    spectrum = values[None] + l2[:, None]
+    rotated = matmul(vectors.T, matmul(weighted, y))
+    coef = matmul(vectors[None], rotated[None] / spectrum[:, :, None])
+
+    # Rounding blurs each eigenvalue by about this much. That must be small beside the eigenvalue,
+    # and the error that it causes in the predictions must be small beside the residual.
+    blur = jnp.finfo(x.dtype).eps * values[-1] * len(values) ** 0.5
+    total = matmul(weight, y**2)[None]
+    explained = matmul((spectrum + l2[:, None]) / spectrum**2, rotated**2)
+    error = blur * (coef**2).sum(1) + jnp.finfo(x.dtype).eps * total
+    sure = (blur < 1e-5 * spectrum[:, 0]) & (error <= 1e-5 * (total - explained)).all(1)
+    return coef, sure
