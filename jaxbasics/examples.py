@@ -1,4 +1,4 @@
-"""Small public data sets that ship with the package. `example_data/CREDITS.md` names the sources."""
+"""Small public data sets that ship with the package, with their credits in `example_data/`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
