@@ -1,0 +1,1 @@
+"""Neural networks, each a few pure functions trained by minibatches."""

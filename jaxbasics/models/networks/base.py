@@ -1,0 +1,133 @@
+"""What the networks share: their objective, their seed, and how they join a sweep."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxbasics import losses
+from jaxbasics.arrays import Rows, as_float, as_rows, cast, matmul
+from jaxbasics.estimator import Estimator, Info, Params, Status
+from jaxbasics.settings import continuous, static
+from jaxbasics.solvers.minibatch import Minibatches
+
+
+class Neural(Minibatches, Estimator):
+    """A function trained by minibatches to minimise, with m the total weight of the rows,
+
+        (1/m) Σ weightᵢ · lossᵢ  +  l2/(2m) · Σ w²
+
+    where w runs over the weight matrices, not the biases. A subclass writes `_start` and `apply`.
+    """
+
+    l2: float = continuous(0.0, at_least=0, simpler="higher")
+    seed: int = static(0, at_least=0, at_most=2**31 - 1)
+
+    _search_dtype: ClassVar[type] = np.float32  # type: ignore[misc]
+
+    def _start(self, key: PRNGKeyArray, rows: Rows) -> Params:
+        """What descent changes, before it begins."""
+        raise NotImplementedError
+
+    def _completion(self, rows: Rows) -> Callable[[Params], Params]:
+        """From what descent changes to the whole params, which may add statistics of the rows."""
+        return lambda trained: trained
+
+    def _loss(self, params: Params, x: Array, y: Any) -> Float[Array, " rows"]:
+        return losses.log_loss(self.apply(params, x), y)
+
+    def _penalty(self, params: Params) -> Float[Array, ""]:
+        squares = [
+            (leaf**2).sum()
+            for path, leaf in jax.tree.leaves_with_path(params)
+            if leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
+        ]
+        return jnp.asarray(self.l2, jax.tree.leaves(params)[0].dtype) * sum(squares) / 2
+
+    def objective(
+        self,
+        params: Params,
+        x: Float[Array, "rows ..."],
+        y: Float[Array, "rows ..."] | None = None,
+        *,
+        weight: Float[Array, " rows"] | None = None,
+    ) -> Float[Array, ""]:
+        x, y, weight = self._rows(x, y, weight)
+        return (matmul(weight, self._loss(params, x, y)) + self._penalty(params)) / weight.sum()
+
+    def solve(
+        self,
+        x: Float[Array, "rows ..."],
+        y: Float[Array, "rows ..."] | None = None,
+        *,
+        weight: Float[Array, " rows"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Params, Info]:
+        rows = self._rows(x, y, weight)
+        key = jax.random.fold_in(jax.random.key(0) if key is None else key, self.seed)
+        # The seed is now in the key. Left in the model, it would be part of the compiled program.
+        return cast(self.replace(seed=0), rows.x.dtype)._solve(rows, key)
+
+    @jax.jit
+    def _solve(self, rows: Rows, key: PRNGKeyArray) -> tuple[Params, Info]:
+        start_key, key = jax.random.split(key)
+        complete = self._completion(rows)
+
+        def loss(trained: Params, x: Array, y: Any) -> Float[Array, " rows"]:
+            return self._loss(complete(trained), x, y)
+
+        trained, info = self._minimise(loss, self._penalty, self._start(start_key, rows), rows, key)
+        return complete(trained), info
+
+    def _batches(self, path: str) -> bool:
+        return path == "seed" or super()._batches(path)
+
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        # A few thousand steps suit most tables, however many rows they have.
+        batches = math.ceil(np.count_nonzero(train.weight) / self.batch_size)
+        epochs = min(max(2000 // batches, 10), 200)
+        return {"l2": [0.01, 0.1, 1.0, 10.0, 100.0], "epochs": [epochs]}
+
+    @property
+    def _fewest_rows(self) -> int:
+        return 1 + self.early_stopping
+
+    def _advice(self, status: Status) -> str:
+        if status == Status.NOT_FINITE:
+            return "Lower learning_rate, or scale the features."
+        return super()._advice(status)
+
+    def _rows(self, x: Array, y: Array | None, weight: Array | None) -> Rows:
+        if self.task == "transform":
+            return as_rows(self._checked(x), None, weight)
+        if y is None:
+            raise ValueError(f"{type(self).__name__} is a {self.task} model, so it needs y.")
+        return as_rows(self._checked(x), y, weight)
+
+    def _checked(self, x: Array) -> Float[Array, "rows ..."]:
+        x, axes = as_float(x), self._input_axes
+        if axes is not None and x.ndim != 1 + len(axes):
+            raise ValueError(
+                f"x has shape {x.shape}, but {type(self).__name__} expects "
+                f"(rows, {', '.join(axes)})."
+            )
+        return x
+
+
+def output_count(rows: Rows) -> int:
+    return math.prod(rows.y.shape[1:])
+
+
+def as_sizes(model: Neural, *names: str) -> None:
+    """Let one number stand for one layer, and refuse what is not a flat list of sizes."""
+    for name in names:
+        value = vars(model)[name]
+        sizes = vars(model)[name] = value if isinstance(value, tuple) else (value,)
+        if not all(type(size) is int and size > 0 for size in sizes):
+            raise ValueError(
+                f"{name} is {value!r}. Give a whole number above 0 for each layer, as in (64, 32)."
+            )

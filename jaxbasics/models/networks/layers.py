@@ -1,0 +1,56 @@
+"""Dense layers, which every network here is made of or ends in."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxbasics.activations import sigmoid
+from jaxbasics.arrays import matmul
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "sigmoid": sigmoid,
+    "tanh": jnp.tanh,
+}
+
+
+class Layer(NamedTuple):
+    weight: Float[Array, "outputs inputs"]
+    bias: Float[Array, " outputs"]
+
+
+def new_layer(key: PRNGKeyArray, inputs: int, outputs: int, dtype: Any) -> Layer:
+    """Glorot's start, which keeps both signals and gradients near their size from layer to layer."""
+    limit = (6 / (inputs + outputs)) ** 0.5
+    weight = jax.random.uniform(key, (outputs * inputs,), jnp.float32, -limit, limit)
+    return Layer(weight.reshape(outputs, inputs).astype(dtype), jnp.zeros(outputs, dtype))
+
+
+def new_layers(key: PRNGKeyArray, sizes: Sequence[int], dtype: Any) -> tuple[Layer, ...]:
+    keys = jax.random.split(key, len(sizes) - 1)
+    return tuple(new_layer(k, *pair, dtype) for k, pair in zip(keys, pairwise(sizes), strict=True))
+
+
+def affine(layer: Layer, columns: Float[Array, "inputs rows"]) -> Float[Array, "outputs rows"]:
+    """One column for each row of data. Then `vmap` can stack candidates' weights into one tall
+    matrix, and neither pass needs a transpose."""
+    return matmul(layer.weight, columns) + layer.bias[:, None]
+
+
+def cascade(
+    layers: Sequence[Layer], x: Float[Array, "rows inputs"], activation: str
+) -> Float[Array, "rows outputs"]:
+    """The layers in turn, with the activation between them but not after the last."""
+    columns = x.T
+    for layer in layers[:-1]:
+        columns = ACTIVATIONS[activation](affine(layer, columns))
+    return affine(layers[-1], columns).T
+
+
+def as_logits(outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows ..."]:
+    """Two classes have one logit a row, not a column of them."""
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs

@@ -1,0 +1,87 @@
+"""Multilayer perceptrons: logistic regressions in a cascade, each making the next one's features."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxbasics import losses
+from jaxbasics.arrays import Rows
+from jaxbasics.features.scalers import StandardScaler
+from jaxbasics.models.networks.base import Neural, as_sizes, output_count
+from jaxbasics.models.networks.layers import ACTIVATIONS, Layer, as_logits, cascade, new_layers
+from jaxbasics.settings import static
+
+Table = Float[Array, "rows features"]
+
+
+class MLPParams(NamedTuple):
+    layers: tuple[Layer, ...]
+
+
+class MLPRegressorParams(NamedTuple):
+    """The layers predict (y - target_offset) / target_scale."""
+
+    layers: tuple[Layer, ...]
+    target_offset: Float[Array, "*targets"]
+    target_scale: Float[Array, "*targets"]
+
+
+class Dense(Neural):
+    """A network with fully connected hidden layers of these sizes."""
+
+    hidden: tuple[int, ...] = static((64,), at_least=1)
+    activation: str = static("relu", choices=tuple(ACTIVATIONS))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_sizes(self, "hidden")
+
+    def _new_layers(self, key: PRNGKeyArray, inputs: int, rows: Rows) -> tuple[Layer, ...]:
+        return new_layers(key, (inputs, *self.hidden, output_count(rows)), rows.x.dtype)
+
+
+class MLPClassifier(Dense):
+    """Minimise (1/m) Σ weightᵢ · cross-entropyᵢ  +  l2/(2m) · Σ w², by minibatches.
+
+    >>> import jaxbasics as jb
+    >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> jb.fit(jb.MLPClassifier(), corners, [0, 1, 1, 0]).predict(corners)
+    array([0, 1, 1, 0])
+    """
+
+    task = "classification"
+
+    def _start(self, key: PRNGKeyArray, rows: Rows) -> MLPParams:
+        return MLPParams(self._new_layers(key, rows.x.shape[1], rows))
+
+    def apply(self, params: MLPParams, x: Table) -> Float[Array, "rows *classes"]:
+        return as_logits(cascade(params.layers, self._checked(x), self.activation))
+
+
+class MLPRegressor(Dense):
+    """Minimise (1/m) Σ weightᵢ · ½ errorᵢ²  +  l2/(2m) · Σ w², by minibatches.
+
+    Errors are measured in standard deviations of each target, so its units change nothing.
+    """
+
+    task = "regression"
+
+    def _start(self, key: PRNGKeyArray, rows: Rows) -> tuple[Layer, ...]:
+        return self._new_layers(key, rows.x.shape[1], rows)
+
+    def _completion(self, rows: Rows) -> Callable[[tuple[Layer, ...]], MLPRegressorParams]:
+        scaling, _ = StandardScaler().solve(rows.y.reshape(len(rows.y), -1), weight=rows.weight)
+        offset, scale = (part.reshape(rows.y.shape[1:]) for part in scaling)
+        return lambda layers: MLPRegressorParams(layers, offset, scale)
+
+    def apply(self, params: MLPRegressorParams, x: Table) -> Float[Array, "rows *targets"]:
+        return self._standard(params, x) * params.target_scale[None] + params.target_offset[None]
+
+    def _loss(self, params: MLPRegressorParams, x: Table, y: Array) -> Float[Array, " rows"]:
+        standard = (y - params.target_offset[None]) / params.target_scale[None]
+        return losses.squared_error(self._standard(params, x), standard)
+
+    def _standard(self, params: MLPRegressorParams, x: Table) -> Float[Array, "rows *targets"]:
+        outputs = cascade(params.layers, self._checked(x), self.activation)
+        return outputs.reshape(len(outputs), *params.target_scale.shape)
