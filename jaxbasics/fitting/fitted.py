@@ -1,7 +1,10 @@
 """A model with its learned parameters, ready to predict."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,8 +18,11 @@ from jaxbasics.activations import probabilities
 from jaxbasics.estimator import Estimator, Info, Params, Status
 from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.fitting.checks import warn
+from jaxbasics.fitting.coefficients import coefficient_table
+from jaxbasics.fitting.display import html_table
 from jaxbasics.fitting.inputs import as_numbers, check_features, check_finite, read_features
 from jaxbasics.fitting.precision import precision_scope
+from jaxbasics.tables._polars import pl
 
 # Rows are predicted in blocks of about this many cells, which bounds the memory.
 BLOCK_CELLS = 2**19
@@ -38,6 +44,7 @@ class Fitted:
     classes: np.ndarray | None = None
     schema: tables.Schema | None = None
     threshold: float = 0.5
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)  # any JSON; it is saved too
 
     @property
     def status(self) -> str:
@@ -62,15 +69,16 @@ class Fitted:
         if self.classes is None:
             self._require_components("predict", output)
             return output.argmax(1)
-        if output.ndim == 2:
-            return self.classes[output.argmax(1)]
-        with np.errstate(divide="ignore"):
-            log_odds = np.log(self.threshold) - np.log1p(-self.threshold)
-        return self.classes[(output >= log_odds).astype(int)]
+        return self.classes[decide(output, self.threshold)]
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """Each row's probabilities, in the order of `classes` or of a mixture's components."""
         self._require("predict_proba", "classification", "density")
+        if not has_probabilities(self.model):
+            raise ValueError(
+                f"{steps_of(self.model)[-1]!r} gives scores, not probabilities. Use "
+                "decision_function, or a model such as LogisticRegression."
+            )
         x = self._read(X)
         if self.classes is None:
             self._require_components("predict_proba", self._run(_apply, x[:1]))
@@ -114,13 +122,33 @@ class Fitted:
         cut = np.quantile(levels, quantile, weights=weights, method="inverted_cdf")
         return self.log_density(X) < cut
 
-    def with_threshold(self, threshold: float) -> "Fitted":
+    def with_threshold(self, threshold: float) -> Fitted:
         """A copy that predicts the second class from this probability upward."""
         if self.classes is None or len(self.classes) != 2:
             raise ValueError("A threshold needs a classifier with exactly two classes.")
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold is {threshold}. Give a probability from 0 to 1.")
-        return dataclasses.replace(self, threshold=float(threshold))
+        return dataclasses.replace(self, threshold=float(threshold), metadata=dict(self.metadata))
+
+    def coefficients(self) -> pl.DataFrame:
+        """A linear model's intercept and coefficients by name, in the columns' own units.
+
+        Scaling and PCA are undone. With two classes they add up to the second one's log odds.
+        """
+        self._require_finite()
+        return coefficient_table(self)
+
+    def summary(self) -> Any:
+        """Standard errors, tests and intervals for the coefficients."""
+        from jaxbasics.fitting.summary import summarise
+
+        return summarise(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file, atomically. `jb.load` opens it."""
+        from jaxbasics.fitting.storage import save
+
+        save(self, path)
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and "params" in vars(self):
@@ -134,12 +162,26 @@ class Fitted:
     def __repr__(self) -> str:
         return f"Fitted({self.model!r}, {self.status})"
 
+    def _repr_html_(self) -> str:
+        rows: list[tuple[str, Any]] = [("task", self.model.task), ("status", self.status)]
+        if self.schema is None:
+            rows.append(("features", " × ".join(map(str, self.input_shape))))
+        else:
+            rows.append(("columns", _listing([column.name for column in self.schema.columns])))
+        if self.classes is not None:
+            rows.append(("classes", _listing(self.classes.tolist())))
+            rows += [("threshold", self.threshold)] * (len(self.classes) == 2)
+        return html_table(repr(self.model), (), rows)
+
     def _require(self, method: str, *tasks: str) -> None:
         if self.model.task not in tasks:
             raise ValueError(
                 f"{method} is for {' or '.join(tasks)}, but {self.model!r} is a "
                 f"{self.model.task} model."
             )
+        self._require_finite()
+
+    def _require_finite(self) -> None:
         if self.info.status == Status.NOT_FINITE:
             raise ValueError(f"This fit diverged. {self.model._advice(Status.NOT_FINITE)}")
 
@@ -180,6 +222,25 @@ class Fitted:
             blocks = (x.take(range(i, i + size), 0, mode="clip") for i in range(0, len(x), size))
             outputs = [np.asarray(function(model, params, b.astype(self.dtype))) for b in blocks]
         return np.concatenate(outputs)[: len(x)]
+
+
+def has_probabilities(model: Estimator) -> bool:
+    return getattr(steps_of(model)[-1], "_has_probabilities", True)
+
+
+def log_odds(threshold: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.log(threshold) - np.log1p(-threshold)
+
+
+def decide(logits: Float[np.ndarray, "rows ..."], threshold: float = 0.5) -> np.ndarray:
+    """Each row's class, as an index."""
+    return logits.argmax(1) if logits.ndim == 2 else (logits >= log_odds(threshold)).astype(int)
+
+
+def _listing(values: list[Any], most: int = 12) -> str:
+    rest = f" and {len(values) - most:,} more" * (len(values) > most)
+    return ", ".join(map(str, values[:most])) + rest
 
 
 @jax.jit

@@ -1,7 +1,10 @@
 """What a sweep found."""
 
+from __future__ import annotations
+
 import dataclasses
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -10,9 +13,15 @@ from jaxbasics.crossval import Folds
 from jaxbasics.estimator import Status
 from jaxbasics.fitting.fitted import Fitted
 from jaxbasics.metrics import Metric
+from jaxbasics.selection import overview, threshold
+from jaxbasics.selection.coefficient_path import CoefficientPath, coefficient_path
 from jaxbasics.selection.grid import Candidate
-from jaxbasics.selection.scoring import summarise
+from jaxbasics.selection.scoring import read_metrics, summarise
 from jaxbasics.selection.search import Search
+from jaxbasics.tables._polars import pl
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Scores = Float[np.ndarray, "candidates folds"]
 
@@ -74,6 +83,41 @@ class SweepResult:
         """Each fit's score on its own training rows. This takes a second sweep."""
         in_sample = Folds(self.folds.train, self.folds.train)
         return self._search.score(self.candidates, in_sample, self._metrics[:1])[0][..., 0]
+
+    def table(self) -> pl.DataFrame:
+        """A row a candidate: settings, each metric's mean and standard error, the worst status."""
+        return overview.table(self)
+
+    def plot(self, *, training: bool = True, ax: Any = None) -> Figure:
+        """A validation curve for one setting, a heat map for two, and a panel each for more.
+
+        The curve's `training` scores take a second sweep. The k of a clustering gets an elbow plot.
+        """
+        return overview.plot(self, training, ax)
+
+    def coefficient_path(self, setting: str | None = None) -> CoefficientPath:
+        """Refit a linear model on all rows for each value of one setting, the rest as in `best`."""
+        return coefficient_path(self, setting)
+
+    def out_of_fold(self) -> threshold.OutOfFold:
+        """The winner's predictions for the held-out rows of every fold."""
+        return self._out_of_fold
+
+    def tune_threshold(self, metric: Any = "f1") -> Fitted:
+        """`fitted`, with the threshold at which the out-of-fold predictions score best."""
+        classes = self._search.dataset.classes
+        if classes is None or len(classes) != 2:
+            raise ValueError("A threshold needs a classifier with exactly two classes.")
+        chosen = read_metrics(metric, self._search.model)[0]
+        threshold.check_metric_of_decisions(chosen)
+        return self.fitted.with_threshold(threshold.best_threshold(self.out_of_fold(), chosen))
+
+    @cached_property
+    def _out_of_fold(self) -> threshold.OutOfFold:
+        return threshold.out_of_fold(self._search, self.best, self.folds)
+
+    def _repr_html_(self) -> str:
+        return overview.as_html(self)
 
     def __repr__(self) -> str:
         return (

@@ -1,0 +1,27 @@
+"""Write a file so that a crash leaves the old one or the new one, never a part."""
+
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    target = Path(path).resolve()  # write through a symbolic link, as `open` would
+    # Beside the target, because a rename is atomic only within one file system.
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(
+            error.errno, error.strerror, os.fspath(path)
+        ) from None  # name their path
+    finally:
+        if draft.exists():
+            draft.unlink()

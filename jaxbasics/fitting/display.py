@@ -1,0 +1,34 @@
+"""Results as small HTML tables, for notebooks. Every cell is escaped, so text stays text."""
+
+import html
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def as_text(value: Any) -> str:
+    """A setting or a score, short enough for a cell or an axis."""
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, precision=4, threshold=6, separator=", ")
+    return getattr(value, "__name__", None) or str(value)
+
+
+def html_table(
+    caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]], notes: Iterable[str] = ()
+) -> str:
+    def row(tag: str, cells: Sequence[Any]) -> str:
+        return (
+            "<tr>" + "".join(f"<{tag}>{html.escape(as_text(c))}</{tag}>" for c in cells) + "</tr>"
+        )
+
+    # The two classes stop notebooks from reading text between dollar signs as mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(caption)}</b></p>'
+        f"<table><thead>{row('th', header) if header else ''}</thead>"
+        f"<tbody>{''.join(row('td', cells) for cells in rows)}</tbody></table>"
+        + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
+        + "</div>"
+    )

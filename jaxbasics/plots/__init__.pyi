@@ -1,0 +1,12 @@
+from .canvas import svg as svg
+from .clustering import cluster_scatter as cluster_scatter
+from .clustering import dendrogram as dendrogram
+from .clustering import elbow as elbow
+from .curves import coefficient_path as coefficient_path
+from .curves import learning_curve as learning_curve
+from .curves import validation_curve as validation_curve
+from .grids import confusion_matrix as confusion_matrix
+from .grids import heat_map as heat_map
+from .predictions import decision_boundary as decision_boundary
+from .predictions import residuals as residuals
+from .predictions import roc_curve as roc_curve

@@ -1,0 +1,151 @@
+"""What every plot shares: its figure, its colours, and the care of users' text."""
+
+import functools
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.text import Text
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
+    *("#000000", "#882255", "#999933", "#7f5fd0"),
+)
+BLUE, ORANGE, GREY = *COLOURS[:2], "#777777"
+DENSE = 1000  # beyond this many marks an SVG gets them as one picture, which bounds its size
+_CJK_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans GB"),
+    *("Microsoft YaHei", "WenQuanYi Zen Hei", "Arial Unicode MS"),
+)
+
+
+class Figure(matplotlib.figure.Figure):
+    """A notebook shows an ordinary figure only after pyplot has been set up."""
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def svg(figure: matplotlib.figure.Figure) -> str:
+    """An `<svg>` element to put in a page. The same plot always gives the same text.
+
+    Labels stay text, so the browser draws them, in any script, with its own fonts.
+    """
+    buffer = io.StringIO()
+    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxbasics", "svg.image_inline": True}
+    unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="svg", dpi=144, metadata=unsigned)
+    text = buffer.getvalue()
+    return text[text.index("<svg") :]
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
+    if ax is None:
+        ax = Figure(figsize=size, layout="constrained").add_subplot()
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def panels(count: int) -> list[Axes]:
+    """Axes with one vertical scale, three to a row."""
+    rows, columns = -(-count // 3), min(count, 3)
+    figure = Figure(figsize=(3.3 * columns, 3.2 * rows), layout="constrained")
+    for index in range(count):
+        ax = figure.add_subplot(rows, columns, index + 1, sharey=next(iter(figure.axes), None))
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure.axes
+
+
+def finish(ax: Axes, x_label: Any = "", y_label: Any = "") -> matplotlib.figure.Figure:
+    """Name the axes, and give text in other scripts a font that has its characters."""
+    ax.set(xlabel=literal(x_label, 60), ylabel=literal(y_label, 50))
+    figure: Any = ax.figure.figure
+    for text in figure.findobj(Text):
+        if any(ord(character) >= 0x2E80 for character in text.get_text()):
+            text.set_fontfamily(["sans-serif", *_installed_cjk_fonts()])
+    return figure
+
+
+def literal(value: Any, longest: int = 28) -> str:
+    """Text that shows as written: on one line, not too long, and never read as mathematics."""
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    text = re.sub(r"[\x00-\x1f\x7f]", " ", text)
+    half = longest // 2
+    text = text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
+    return text.replace("$", r"\$")
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], *, outside: bool = False) -> None:
+    """A key of (artist, label) pairs."""
+    place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {"loc": "best"}
+    # The labels go in afterwards, since matplotlib may drop one that begins with an underscore.
+    key = ax.legend([a for a, _ in entries], [" "] * len(entries), fontsize="small", **place)
+    key.set_frame_on(not outside)
+    for text, (_, label) in zip(key.get_texts(), entries, strict=True):
+        text.set_text(literal(label))
+
+
+def name_ticks(axis: Any, labels: Sequence[Any], most: int = 20) -> None:
+    """Label the positions 0, 1, 2, ..., or evenly spaced ones if there are many."""
+    places = range(0, len(labels), -(-len(labels) // most))
+    texts = [literal(labels[place], 20) for place in places]
+    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 36
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(places, texts, **slant)
+
+
+def scatter_groups(ax: Axes, points: np.ndarray, codes: np.ndarray, labels: Sequence[Any]) -> None:
+    """Each group's points in its own colour, with a key if the colours do not repeat."""
+    entries = [
+        (dots(ax, *points[codes == code].T, colour(code), len(points)), label)
+        for code, label in enumerate(labels)
+    ]
+    if len(entries) <= len(COLOURS):
+        legend(ax, entries, outside=True)
+        for handle in ax.get_legend().get_lines():  # type: ignore[union-attr]
+            handle.set(markersize=5, alpha=1)
+
+
+def dots(ax: Axes, x: np.ndarray, y: np.ndarray, shade: str, total: int) -> Any:
+    dense = total > DENSE
+    size, alpha = (2, 0.4) if dense else (4.5, 0.75)
+    return ax.plot(x, y, "o", color=shade, ms=size, mew=0, alpha=alpha, rasterized=dense)[0]
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def same_length(**arrays: Any) -> None:
+    lengths = {name: len(array) for name, array in arrays.items() if array is not None}
+    if len(set(lengths.values())) > 1 or not all(lengths.values()):
+        raise ValueError(f"The lengths are {lengths}. Give one or more of each, and equally many.")
+
+
+def plane(x: Any, names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
+    """Two columns of numbers, and their names."""
+    points = np.asarray(x, float)
+    if points.shape[1:] != (2,):
+        raise ValueError(
+            f"x has shape {points.shape}, but this plot takes (rows, 2). "
+            "Choose two columns, or reduce them with PCA(2)."
+        )
+    return points, list(getattr(x, "columns", ["x0", "x1"])) if names is None else names
+
+
+@functools.cache
+def _installed_cjk_fonts() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return [name for name in _CJK_FONTS if name in installed][:1]

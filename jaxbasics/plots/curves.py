@@ -1,0 +1,163 @@
+"""Scores and coefficients against one quantity."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from jaxbasics.plots import canvas
+
+Scores = Float[ArrayLike, "values *folds"]
+
+
+def validation_curve(
+    values: Sequence[Any],
+    held_out: Scores,
+    training: Scores | None = None,
+    *,
+    setting: str = "setting",
+    metric: str = "score",
+    chosen: int | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Mean scores against a setting, one standard error each way. `chosen` indexes `values`.
+
+    Where both curves are poor the model underfits; where they part, it overfits.
+    """
+    canvas.same_length(values=values, held_out=held_out, training=training)
+    ax = canvas.axes(ax)
+    x, joined = place(ax, values)
+    entries = [
+        (draw_scores(ax, x, scores, shade, joined), label)
+        for scores, shade, label in [
+            (held_out, canvas.BLUE, "held out"),
+            (training, canvas.ORANGE, "training"),
+        ]
+        if scores is not None
+    ]
+    # One diverged candidate must not flatten the rest of the curve.
+    means = mean_and_error(held_out)[0]
+    finite = means[np.isfinite(means)]
+    if len(finite) and 0 < 100 * finite.min() < finite.max():
+        ax.set_yscale("log")
+    if chosen is not None:
+        entries.append(mark_chosen(ax, x[chosen], values[chosen]))
+    canvas.legend(ax, entries)
+    return canvas.finish(ax, setting, metric)
+
+
+def learning_curve(
+    rows: Float[ArrayLike, " values"],
+    held_out: Scores,
+    training: Scores | None = None,
+    *,
+    metric: str = "score",
+    ax: Axes | None = None,
+) -> Figure:
+    """Scores against the number of training rows. While the curves still close, more rows help."""
+    sizes = np.asarray(rows).tolist()
+    return validation_curve(
+        sizes, held_out, training, setting="training rows", metric=metric, ax=ax
+    )
+
+
+def coefficient_path(
+    values: Sequence[float],
+    coef: Float[ArrayLike, "values features"],
+    names: Sequence[str] | None = None,
+    *,
+    setting: str = "penalty",
+    chosen: int | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Each coefficient against a penalty. The ten largest at `chosen`, or anywhere, are named."""
+    paths = np.asarray(coef, float).reshape(np.shape(coef)[0], -1).T
+    names = [f"x{j}" for j in range(len(paths))] if names is None else names
+    canvas.same_length(values=values, coef=coef)
+    canvas.same_length(features=paths, names=names)
+    ax = canvas.axes(ax, (7, 3.8))
+    x, _ = place(ax, values)
+    order = np.argsort(x)
+    size = np.abs(np.nan_to_num(paths))
+    ranked = np.lexsort([-size.max(1)] + ([] if chosen is None else [-size[:, chosen]]))
+    named, rest = np.split(ranked, [len(canvas.COLOURS)])
+
+    faint = [np.c_[x[order], path[order]] for path in paths[rest]]
+    dense = paths[rest].size > canvas.DENSE
+    ax.add_collection(LineCollection(faint, color="#cccccc", lw=0.7, rasterized=dense))
+    ax.axhline(0, color=canvas.GREY, lw=0.6)
+    entries = [
+        (ax.plot(x[order], paths[j, order], color=shade)[0], names[j])
+        for j, shade in zip(named, canvas.COLOURS, strict=False)
+    ]
+    if chosen is not None:
+        entries.append(mark_chosen(ax, x[chosen], values[chosen]))
+    canvas.legend(ax, entries, outside=True)
+    return canvas.finish(ax, setting, "coefficient")
+
+
+def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
+    """Set up the x axis. Returns each value's position, and whether a line may join them."""
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if not all(is_number(value) for value in values):
+        canvas.name_ticks(ax.xaxis, values)
+        ax.set_xlim(-0.5, len(values) - 0.5)
+        return np.arange(len(values)), False
+
+    x = np.array(values, float)
+    positive = np.unique(x[x > 0])
+    if x.min() >= 0 and _grows_by_factors(positive):
+        if x.min() == 0:  # which a logarithm cannot place: the axis starts with a linear stretch
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.7)
+            ax.xaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
+        else:
+            ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    elif (x % 1 == 0).all():
+        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    if x.min() == x.max():
+        ax.set_xticks(x[:1])
+    return x, True
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and np.isfinite(value)
+
+
+def mean_and_error(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """Over the folds, leaving out those on which nothing has a score."""
+    table = np.asarray(scores, float).reshape(np.shape(scores)[0], -1)
+    table = np.where(np.isfinite(table), table, np.nan)
+    defined = ~np.isnan(table).all(0)
+    table = table[:, defined] if defined.any() else table
+    with np.errstate(over="ignore"):
+        return table.mean(1), table.std(1) / np.sqrt(max(table.shape[1] - 1, 1))
+
+
+def draw_scores(ax: Axes, x: np.ndarray, scores: Scores, shade: str, joined: bool = True) -> Any:
+    order = np.argsort(x)
+    x, mean, error = (part[order] for part in (x, *mean_and_error(scores)))
+    dense = len(x) > canvas.DENSE
+    if not joined or len(x) == 1:
+        return ax.errorbar(x, mean, error, fmt="o", color=shade, capsize=3, rasterized=dense)[0]
+    ax.fill_between(x, mean - error, mean + error, color=shade, alpha=0.15, lw=0, rasterized=dense)
+    return ax.plot(x, mean, "o-" if len(x) <= 30 else "-", color=shade, ms=4, rasterized=dense)[0]
+
+
+def mark_chosen(ax: Axes, position: float, value: Any) -> tuple[Any, str]:
+    line = ax.axvline(position, color=canvas.GREY, ls="--", lw=1, zorder=1)
+    return line, f"chosen: {value:.4g}" if is_number(value) else "chosen"
+
+
+def _grows_by_factors(x: np.ndarray) -> bool:
+    """Whether these sorted values span a wide range, and lie more evenly on a logarithmic axis."""
+    if len(x) < 2 or x[-1] < 20 * x[0]:
+        return False
+    return np.diff(np.log(x)).max() / np.log(x[-1] / x[0]) <= np.diff(x).max() / (x[-1] - x[0])

@@ -1,0 +1,102 @@
+"""Tables of numbers as coloured cells."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from jaxbasics.plots import canvas
+
+
+def heat_map(
+    scores: Float[ArrayLike, "rows columns"],
+    rows: Sequence[Any],
+    columns: Sequence[Any],
+    *,
+    settings: tuple[str, str] = ("", ""),
+    metric: str = "score",
+    higher_is_better: bool = True,
+    chosen: tuple[int, int] | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """A score for each pair of two settings' values. Brighter is better, and NaN is blank.
+
+    `settings` names the rows and the columns, and `chosen` is the (row, column) to frame.
+    """
+    table = np.ma.masked_invalid(np.asarray(scores, float))
+    if table.shape != (len(rows), len(columns)):
+        raise ValueError(f"scores has shape {table.shape}. Give ({len(rows)}, {len(columns)}).")
+    ax = canvas.axes(ax, (6.4, 4.2))
+    # The colours stop at three times the median shortfall, so that the good cells differ.
+    known = table.compressed() if table.count() else np.zeros(1)
+    best = known.max() if higher_is_better else known.min()
+    reach = 3 * np.median(np.abs(known - best)) or np.inf
+    low, high = max(known.min(), best - reach), min(known.max(), best + reach)
+    shades = "viridis" if higher_is_better else "viridis_r"
+    mesh = _cells(ax, table, rows, columns, shades, Normalize(low, high))
+    extend = "min" if known.min() < low else "max" if known.max() > high else "neither"
+    bar = ax.figure.colorbar(mesh, ax=ax, label=canvas.literal(metric), extend=extend)
+    bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
+    _write(ax, mesh, table, "{:.3g}", most_columns=8)
+    if chosen is not None:
+        corner = (chosen[1] - 0.5, chosen[0] - 0.5)
+        ax.add_patch(Rectangle(corner, 1, 1, fill=False, ec=canvas.ORANGE, lw=2.5, clip_on=False))
+    return canvas.finish(ax, settings[1], settings[0])
+
+
+def confusion_matrix(
+    actual: Any,
+    predicted: Any,
+    *,
+    classes: Sequence[Any] | None = None,
+    weight: Float[ArrayLike, " rows"] | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """How many rows of each class were predicted as each, shaded by the share of the class."""
+    canvas.same_length(actual=actual, predicted=predicted, weight=weight)
+    pairs = [np.ravel(labels).tolist() for labels in (actual, predicted)]
+    seen = {*pairs[0], *pairs[1]}
+    labels = sorted(seen) if classes is None else np.asarray(classes).tolist()
+    if unknown := seen - set(labels):
+        raise ValueError(f"The labels {list(unknown)[:10]} are not among the classes. Add them.")
+    index = {label: code for code, label in enumerate(labels)}
+    counts = np.zeros((len(labels), len(labels)))
+    cells: Any = tuple([index[label] for label in part] for part in pairs)
+    np.add.at(counts, cells, 1 if weight is None else np.asarray(weight))
+
+    side = min(2.8 + 0.25 * len(labels), 6.5)
+    ax = canvas.axes(ax, (side + 0.4, side))
+    totals = counts.sum(1, keepdims=True)
+    shares = counts / np.where(totals > 0, totals, 1)
+    mesh = _cells(ax, shares, labels, labels, "Blues", Normalize(0, 1))
+    _write(ax, mesh, counts, "{:,.1f}" if (counts % 1).any() else "{:,.0f}", most_columns=15)
+    ax.invert_yaxis()
+    return canvas.finish(ax, "predicted", "actual")
+
+
+def _cells(
+    ax: Axes, table: Any, rows: Sequence[Any], columns: Sequence[Any], shades: str, norm: Normalize
+) -> Any:
+    edges = (np.arange(count + 1) - 0.5 for count in reversed(table.shape))
+    palette = colormaps[shades].resampled(64)
+    mesh = ax.pcolormesh(*edges, table, cmap=palette, norm=norm, rasterized=table.size > 400)
+    canvas.name_ticks(ax.xaxis, columns)
+    canvas.name_ticks(ax.yaxis, rows)
+    ax.spines[:].set_visible(False)
+    return mesh
+
+
+def _write(ax: Axes, mesh: Any, table: Any, pattern: str, most_columns: int) -> None:
+    """Each cell's number, if there is room, in black or white as its shade requires."""
+    if table.shape[1] > most_columns or len(table) > 15:
+        return
+    brightness = mesh.to_rgba(mesh.get_array())[..., :3] @ [0.3, 0.59, 0.11]
+    for (row, column), value in np.ma.ndenumerate(table):
+        ink = "black" if brightness[row, column] > 0.5 else "white"
+        ax.text(column, row, pattern.format(value), ha="center", va="center", c=ink, size="small")
