@@ -1,0 +1,103 @@
+"""The command `cluster`."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import jaxbasics as jb
+from jaxbasics.cli import console, output, reading
+from jaxbasics.cli.families import pipeline
+from jaxbasics.cli.findings import table_facts
+from jaxbasics.cli.options import Cluster
+from jaxbasics.cli.values import parse_size, parse_values
+from jaxbasics.report.summary import Summary, number
+from jaxbasics.tables.table import count
+
+CLUSTERS, ELBOW, SCATTER = "clusters.csv", "elbow.png", "clusters.png"
+FILES = (CLUSTERS, output.SCORES, output.MODEL, ELBOW, SCATTER, output.REPORT)
+
+
+def run(options: Cluster, warnings: list[str]) -> None:
+    table = reading.open_table(options)
+    kept = reading.kept_columns(table, options.keep)
+    answers = {} if options.example is None else {table.names[-1]: "the example's target"}
+    schema, x = reading.learn_features(table, options, answers)
+    grid = {"k": _counts(options.k, len(x))}
+    if options.out is not None:
+        output.prepare_folder(options.out, FILES, options.file)
+
+    model, memory = pipeline(jb.KMeans(2)), parse_size(options.max_memory)
+    result = jb.sweep(model, grid, x, seed=options.seed, max_memory=memory)
+    labels, k = result.fitted.labels, result.best["k"]
+    sizes = np.bincount(labels, minlength=k)
+    summary = _summary(result, sizes, table_facts(len(x), schema))
+
+    columns = [*kept, pl.Series("cluster", labels)]
+    if options.out is not None:
+        metadata = reading.how_read(options, table)
+        fitted = dataclasses.replace(result.fitted, schema=schema, metadata=metadata)
+        fitted.save(options.out / output.MODEL)
+        output.write_csv(columns, options.out / CLUSTERS)
+        output.write_csv(result.table(), options.out / output.SCORES)
+        _write_pictures(options.out, str(table.path), summary, warnings, result, x)
+        summary.facts["Files"] = f"{', '.join(FILES)} in {options.out}"
+    if options.json:
+        answer = {
+            "rows": len(x),
+            "features": x.shape[1],
+            "task": "clustering",
+            "model": "kmeans",
+            "metric": result.metric,
+            "best": result.best,
+            "score": result.best_score,
+            "sizes": sizes,
+            "labels": labels,
+            "dropped_columns": schema.dropped,
+            "warnings": warnings,
+        }
+        console.show_json(answer)
+        return
+    if options.out is None:
+        output.write_csv(columns, None)
+    console.show(summary, stderr=options.out is None)
+
+
+def _counts(given: str | None, rows: int) -> list[int]:
+    counts = list(range(2, min(max(rows, 3), 11))) if given is None else parse_values(given)
+    if not all(type(k) is int and 2 <= k < rows for k in counts):
+        raise ValueError(
+            f"--k takes whole numbers from 2 to one less than the number of rows ({rows:,})."
+        )
+    return counts
+
+
+def _summary(result: jb.SweepResult, sizes: np.ndarray, facts: dict[str, str]) -> Summary:
+    rows = [
+        [str(candidate["k"]), *(number(each[index, 0]) for each in result.all_scores.values())]
+        for index, candidate in enumerate(result.candidates)
+    ]
+    facts = facts | {
+        "Search": "k-means on the standardised features; the best silhouette wins",
+        "Clusters": "; ".join(f"{label}: {count(size, 'row')}" for label, size in enumerate(sizes)),
+    }
+    headline = f"Best: {len(sizes)} clusters, with a silhouette of {number(result.best_score)}"
+    return Summary(headline, {"Scores": [["k", *result.all_scores], *rows]}, facts)
+
+
+def _write_pictures(
+    folder: Path,
+    source: str,
+    summary: Summary,
+    warnings: list[str],
+    result: jb.SweepResult,
+    x: reading.Matrix,
+) -> None:
+    from jaxbasics.report.clustering import cluster_pictures  # matplotlib is slow to import
+    from jaxbasics.report.page import write_page
+
+    pictures = cluster_pictures(result, x)
+    for name, picture in zip((ELBOW, SCATTER), pictures, strict=True):
+        picture.figure.savefig(folder / name, dpi=150)
+    write_page(folder / output.REPORT, source, summary, warnings, pictures)

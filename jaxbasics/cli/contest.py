@@ -1,0 +1,165 @@
+"""Sweep each family on the same folds, and let cross-validation alone pick the winner."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbasics.cli import scores
+from jaxbasics.cli.families import Family
+from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.problem import Sample
+from jaxbasics.cli.values import parse_size
+from jaxbasics.crossval import Folds
+from jaxbasics.fitting.dataset import Dataset, read_dataset
+from jaxbasics.fitting.fitted import Fitted
+from jaxbasics.metrics import Metric
+from jaxbasics.selection.folds import read_folds
+from jaxbasics.selection.grid import Candidate, expand
+from jaxbasics.selection.learning import LearningCurve, learning_curve
+from jaxbasics.selection.result import SweepResult
+from jaxbasics.selection.scoring import summarise
+from jaxbasics.selection.search import Search
+from jaxbasics.selection.sweep import default_grid, run_sweep
+
+
+class Estimate(NamedTuple):
+    mean: float
+    standard_error: float
+
+    @classmethod
+    def over(cls, folds: Any) -> "Estimate":
+        return cls(*(float(each[0]) for each in summarise(np.array([folds], float))))
+
+
+class Entry(NamedTuple):
+    """One family's sweep."""
+
+    family: Family
+    result: SweepResult
+
+    @property
+    def best(self) -> Candidate:
+        return self.family.fixed | self.result.best
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        index = self.result.best_index
+        return {name: Estimate.over(each[index]) for name, each in self.result.all_scores.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Contest:
+    options: Sweep
+    families: list[Family]
+    metrics: tuple[Metric, ...]
+    positive: Any
+
+    def __post_init__(self) -> None:
+        """Refuse now what would otherwise fail only after the sweep."""
+        threshold = self._threshold
+        if isinstance(threshold, str) and threshold not in scores.DECISION_METRICS:
+            raise ValueError(
+                f"--threshold is {threshold!r}. Give a probability, or a metric to tune it by: "
+                f"{', '.join(scores.DECISION_METRICS)}."
+            )
+        if isinstance(threshold, float) and not 0 < threshold < 1:
+            raise ValueError(f"--threshold is {threshold:g}. Give a probability between 0 and 1.")
+
+    def run(self, sample: Sample, folder: Path | None = None) -> list[Entry]:
+        """Every family's sweep, the best first. A tie goes to the one named first."""
+        _, dataset = read_dataset(self.families[0].model, sample.x, sample.y, **self._classes)
+        folds = sample.folds(self.options.folds, self.options.seed)
+        folds = read_folds(folds, dataset, sample.task)
+        entries = [self._sweep(family, dataset, folds, folder) for family in self.families]
+        sign = -1 if self.metrics[0].higher_is_better else 1
+        return sorted(entries, key=lambda entry: sign * entry.result.best_score)
+
+    def fit(self, winner: Entry) -> Fitted:
+        if isinstance(threshold := self._threshold, str):
+            return winner.result.tune_threshold(metric=threshold)
+        fitted = winner.result.fitted
+        return fitted if threshold is None else fitted.with_threshold(threshold)
+
+    def nested(self, sample: Sample) -> dict[str, Estimate]:
+        """Hold out each fold from the whole contest: its family, settings and threshold."""
+        found = []
+        for inside, outside in zip(
+            *sample.folds(self.options.folds, self.options.seed), strict=True
+        ):
+            fitted = self.fit(self.run(sample.take(inside > 0))[0])
+            found.append(self.score(fitted, sample.take(outside > 0)))
+        return _over_folds(found)
+
+    def learning_curve(self, fitted: Fitted, sample: Sample) -> LearningCurve:
+        return learning_curve(
+            fitted.model,
+            sample.x,
+            sample.y,
+            folds=self.options.folds,
+            metric=self.metrics[0],
+            groups=sample.groups,
+            times=sample.times,
+            **self._classes,
+            **self._resources,
+        )
+
+    def score(self, fitted: Fitted, sample: Sample) -> scores.Scores:
+        outputs, targets = scores.outputs_of(fitted, sample.x), scores.targets_of(fitted, sample.y)
+        return scores.score(self.metrics, outputs, targets, fitted.threshold)
+
+    def baseline(self, fitted: Fitted, sample: Sample, folds: Folds) -> dict[str, Estimate]:
+        targets = scores.targets_of(fitted, sample.y)
+        return _over_folds(
+            [
+                scores.score(
+                    self.metrics, scores.best_guess(fitted, targets[a > 0]), targets[b > 0]
+                )
+                for a, b in zip(*folds, strict=True)
+            ]
+        )
+
+    def _sweep(self, family: Family, dataset: Dataset, folds: Folds, folder: Path | None) -> Entry:
+        grid = family.grid or {
+            key: values
+            for key, values in default_grid(family.model, dataset).items()
+            if key not in family.fixed
+        }
+        search = Search(
+            family.model,
+            dataset,
+            **self._resources,
+            **(
+                {"checkpoint": checkpoint(folder, family)}
+                if folder and hasattr(Search, "checkpoint")
+                else {}
+            ),
+        )
+        candidates = expand({"degree": family.degrees} | grid if family.degrees else grid)
+        result = run_sweep(search, candidates, folds, self.metrics, self.options.select)
+        return Entry(family, result)
+
+    @property
+    def _classes(self) -> dict[str, Any]:
+        weights = "balanced" if self.options.balanced else None
+        return {"class_weight": weights, "positive": self.positive}
+
+    @property
+    def _resources(self) -> dict[str, Any]:
+        return {"seed": self.options.seed, "max_memory": parse_size(self.options.max_memory)}
+
+    @property
+    def _threshold(self) -> float | str | None:
+        try:
+            return float(self.options.threshold or "")
+        except ValueError:
+            return self.options.threshold
+
+
+def checkpoint(folder: Path, family: Family) -> Path:
+    return folder / f"{family.name}.checkpoint"
+
+
+def _over_folds(found: list[scores.Scores]) -> dict[str, Estimate]:
+    return {name: Estimate.over([fold[name] for fold in found]) for name in found[0]}

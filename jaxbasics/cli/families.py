@@ -1,0 +1,130 @@
+"""The models that `--model` names, each as a pipeline with its share of `--grid`."""
+
+import dataclasses
+from typing import Any
+
+import jaxbasics as jb
+from jaxbasics.cli.options import Sweep, split_commas
+from jaxbasics.cli.values import parse_grid, parse_values
+from jaxbasics.estimator import Estimator
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.fitting.checks import check_setting
+from jaxbasics.fitting.fitted import has_probabilities
+from jaxbasics.metrics import Metric
+from jaxbasics.selection.scoring import read_metrics
+from jaxbasics.settings import Setting
+
+# Classes by name, so that only the chosen ones are imported. The first for a task is its default.
+FAMILIES = {
+    "linear": {"regression": "LinearRegression"},
+    "logistic": {"classification": "LogisticRegression"},
+    "lasso": {"regression": "LinearRegression", "classification": "LogisticRegression"},
+    "svm": {"classification": "LinearSVM"},
+    "knn": {"regression": "KNeighborsRegressor", "classification": "KNeighborsClassifier"},
+    "mlp": {"regression": "MLPRegressor", "classification": "MLPClassifier"},
+}
+PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
+PROBABILITY_METRICS = ("log_loss", "brier")
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    name: str
+    model: Estimator
+    fixed: dict[str, Any]  # what the user set to one value, and `model` already holds
+    grid: dict[str, list[Any]]  # empty for the model's own
+    degrees: list[int]  # if several are to be tried
+
+
+def read_families(options: Sweep, task: str, reason: str) -> list[Family]:
+    suitable = [name for name, classes in FAMILIES.items() if task in classes]
+    names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
+    grid, used = parse_grid(options.grid), set()
+    families = []
+    for name in dict.fromkeys(names or suitable[:1]):
+        if name not in suitable:
+            other = f" The task is {task} ({reason}); --task changes it." * (name in FAMILIES)
+            raise ValueError(f"--model {name} is not one of {', '.join(suitable)}.{other}")
+        last = getattr(jb, FAMILIES[name][task])(**PRESETS.get(name, {}))
+        own = {key: found for key in grid if (found := _find(last, key.removeprefix(f"{name}.")))}
+        values = {s.field.name: _suited(s, grid[key]) for key, s in _general_first(own)}
+        families.append(_family(name, last, values, options.degree))
+        used |= set(own)
+    for key in grid.keys() - used:
+        raise ValueError(
+            f"--grid {key} is not a setting. "
+            + " ".join(f"{family.name} has {_setting_names(family)}." for family in families)
+        )
+    return families
+
+
+def choose_metrics(options: Sweep, families: list[Family]) -> tuple[Metric, ...]:
+    """The metrics to report. The first, which chooses the winner, is fair to every family."""
+    models = [family.model for family in families]
+    names = split_commas(options.metric)
+    if not names and models[0].task == "regression":
+        names = ["mse", "r2"]
+    elif not names and options.balanced:
+        names = ["balanced_accuracy", "accuracy"]
+    elif not names:
+        # A margin is no probability, and a vote of a few neighbours is too coarse a one.
+        coarse = any(family.name in ("svm", "knn") for family in families)
+        names = ["accuracy", "balanced_accuracy"] if coarse else ["log_loss", "accuracy"]
+    return checked_metrics(names, models)
+
+
+def checked_metrics(names: list[str], models: list[Estimator]) -> tuple[Metric, ...]:
+    metrics = read_metrics(names, models[0])
+    for name in set(names) & set(PROBABILITY_METRICS):
+        if not all(map(has_probabilities, models)):
+            raise ValueError(
+                f"{name} judges probabilities, and an SVM gives none. "
+                "Choose another --metric, such as accuracy or roc_auc."
+            )
+    return metrics
+
+
+def pipeline(*steps: Estimator) -> Estimator:
+    """The imputer is there even if no cell is blank today, since one may be next month."""
+    return jb.Pipeline(jb.Imputer(), jb.StandardScaler(), *steps)
+
+
+def _family(name: str, last: Estimator, values: dict[str, list], degree: str | None) -> Family:
+    if degree is None:
+        model = pipeline(last)
+    else:
+        model = pipeline(jb.PolynomialFeatures(), jb.StandardScaler(), last)
+        values = values | {"degree": _suited(model._find("degree"), parse_values(degree))}
+    fixed = {key: each[0] for key, each in values.items() if len(each) == 1}
+    grid = {key: each for key, each in values.items() if key not in fixed}
+    degrees = grid.pop("degree", [])
+    return Family(name, model.replace(**fixed), fixed, grid, degrees)
+
+
+def _find(model: Estimator, key: str) -> Setting | None:
+    return next((setting for setting in model._settings() if setting.field.name == key), None)
+
+
+def _general_first(found: dict[str, Setting]) -> list[tuple[str, Setting]]:
+    """So that `mlp.l2` overrides `l2`."""
+    return sorted(found.items(), key=lambda item: "." in item[0])
+
+
+def _suited(setting: Setting, values: list[Any]) -> list[Any]:
+    """Numbers as this setting takes them: a count is whole, and `hidden=64` is one layer."""
+    name, default = setting.field.name, setting.value
+    if not setting.rule.static:
+        if strays := [value for value in values if not isinstance(value, int | float | None)]:
+            raise ValueError(f"--grid {name} takes numbers, not {strays[0]!r}.")
+        values = [value if value is None else float(value) for value in values]
+    elif type(default) in (int, tuple):
+        whole = (round(value) if isinstance(value, float) else value for value in values)
+        layered = isinstance(default, tuple)
+        values = [(value,) if layered and isinstance(value, int) else value for value in whole]
+    for value in values:
+        check_setting(setting, value)
+    return list(dict.fromkeys(values))
+
+
+def _setting_names(family: Family) -> str:
+    return ", ".join(setting.field.name for setting in steps_of(family.model)[-1]._settings())

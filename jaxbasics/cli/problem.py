@@ -1,0 +1,160 @@
+"""What a sweep learns from: features and targets, divided into folds and a test split."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Shaped
+
+from jaxbasics import splits, tables
+from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.reading import Matrix, learn_features
+from jaxbasics.crossval import Folds
+from jaxbasics.fitting.checks import warn
+from jaxbasics.tables.levels import match_levels
+from jaxbasics.tables.table import count, listing
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Some rows, with whatever says how they may be divided."""
+
+    x: Matrix
+    y: Shaped[np.ndarray, " rows"]
+    task: str
+    groups: Shaped[np.ndarray, " rows"] | None = None
+    times: Shaped[np.ndarray, " rows"] | None = None
+
+    def take(self, rows: np.ndarray) -> "Sample":
+        arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return dataclasses.replace(self, **arrays)
+
+    def folds(self, number: int, seed: int) -> Folds:
+        if self.times is not None:
+            return splits.forward(self.times, number)
+        if self.groups is not None:
+            return splits.grouped(self.groups, number, seed=seed)
+        if self.task == "classification":
+            return splits.stratified(self.y, number, seed=seed)
+        return splits.kfold(len(self.y), number, seed=seed)
+
+    def split(self, share: float, seed: int) -> splits.Split:
+        stratify = self.task == "classification" and self.groups is None and self.times is None
+        keys = {
+            "stratify": self.y if stratify else None,
+            "groups": self.groups,
+            "times": self.times,
+        }
+        return splits.train_test(len(self.y), test=share, validation=0, seed=seed, **keys)
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    train: Sample
+    test: Sample
+    schema: tables.Schema
+    target: str
+    reason: str  # why it is that task
+    without_target: int
+    positive: Any = None
+
+
+def read_problem(table: tables.Table, options: Sweep) -> Problem:
+    if options.group is not None and options.time is not None:
+        raise ValueError("--group and --time each decide how the rows are divided. Give one.")
+    if not 0 <= options.test_size < 1:
+        raise ValueError(f"--test-size is {options.test_size:g}. Give a share from 0 to below 1.")
+    name, target = _read_target(table, options)
+    table = table if target.present.all() else table.take(target.present)
+
+    reserved, groups, times = {}, None, None
+    if options.group is not None:
+        reserved[table.find(options.group)] = "the groups"
+        groups = tables.read_keys(table, options.group)
+    if options.time is not None:
+        reserved[table.find(options.time)] = "the times"
+        times = tables.read_times(table, options.time)
+    schema, x = learn_features(table, options, reserved, name)
+
+    everything = Sample(x, target.values, target.task, groups, times)
+    train, _, test = everything.split(options.test_size, options.seed)
+    schema, known = _known_in_training(schema, x[train].any(0))
+    everything = everything if known.all() else dataclasses.replace(everything, x=x[:, known])
+    problem = Problem(
+        train=everything.take(train),
+        test=everything.take(test),
+        schema=schema,
+        target=name,
+        reason=target.reason,
+        without_target=int((~target.present).sum()),
+    )
+    if target.task == "regression":
+        return _checked_regression(problem, options)
+    return _checked_classification(problem, options)
+
+
+def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Target]:
+    if options.target is None and options.example is None:
+        raise ValueError(
+            f"Name the column to predict with --target. The columns are {listing(table.names, 30)}."
+        )
+    name = table.names[-1] if options.target is None else table.find(options.target)
+    # The digits are the one example whose classes look like amounts.
+    task = options.task or (
+        "classification" if (options.example, name) == ("digits", "digit") else None
+    )
+    target = tables.read_target(table, name, task=task, missing=options.missing or ())
+    for note in target.notes:
+        warn(note)
+    return name, target
+
+
+def _known_in_training(
+    schema: tables.Schema, occurs: Bool[np.ndarray, " features"]
+) -> tuple[tables.Schema, Bool[np.ndarray, " features"]]:
+    """Forget the categories that only test rows have: these are as new as next month's will be."""
+    columns, known, flags = [], [], iter(occurs)
+    for column in schema.columns:
+        own = [next(flags) or column.kind == "number" for _ in column.feature_names]
+        levels = tuple(itertools.compress(column.levels, own))
+        columns.append(dataclasses.replace(column, levels=levels))
+        known += own
+    return dataclasses.replace(schema, columns=tuple(columns)), np.array(known)
+
+
+def _checked_regression(problem: Problem, options: Sweep) -> Problem:
+    for flag in ("positive", "balanced", "threshold"):
+        if getattr(options, flag) not in (None, False):
+            raise ValueError(
+                f"--{flag} is for classes, but {problem.target!r} makes a regression "
+                f"({problem.reason}). If it holds classes, pass --task classification."
+            )
+    if np.ptp(problem.train.y) == 0:
+        raise ValueError(
+            f"{problem.target!r} is {problem.train.y[0]:g} in every training row, so there is "
+            "nothing to learn. Choose another target."
+        )
+    return problem
+
+
+def _checked_classification(problem: Problem, options: Sweep) -> Problem:
+    classes = np.unique(problem.train.y)
+    if len(unseen := np.setdiff1d(problem.test.y, classes)):
+        raise ValueError(
+            f"Only test rows have the labels {listing(unseen.tolist())}, so no model could learn "
+            "them. Remove those rows, divide the rows another way, or pass --test-size 0."
+        )
+    for flag in ("positive", "threshold"):
+        if getattr(options, flag) is not None and len(classes) != 2:
+            raise ValueError(
+                f"--{flag} needs exactly two classes, but {problem.target!r} has "
+                f"{count(len(classes), 'different value')}."
+            )
+    if options.positive is None:
+        return problem
+    labels = classes.tolist()
+    (index,) = match_levels([options.positive.strip()], [str(label) for label in labels])
+    if index < 0:
+        raise ValueError(f"--positive is {options.positive!r}. Choose from {listing(labels)}.")
+    return dataclasses.replace(problem, positive=labels[index])

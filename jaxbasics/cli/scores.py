@@ -1,0 +1,56 @@
+"""Scores of a fitted model on given rows, and of the baseline that ignores the features."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxbasics.fitting.fitted import Fitted, log_odds
+from jaxbasics.fitting.labels import as_targets
+from jaxbasics.fitting.precision import precision_scope, resolve_dtype
+from jaxbasics.metrics import Metric
+
+Scores = dict[str, float]  # by metric
+Outputs = Float[np.ndarray, "rows ..."]
+
+DECISION_METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
+
+
+def outputs_of(fitted: Fitted, x: np.ndarray) -> Outputs:
+    return fitted.predict(x) if fitted.classes is None else fitted.decision_function(x)
+
+
+def targets_of(fitted: Fitted, y: np.ndarray) -> Outputs:
+    """y as the metrics take it."""
+    if fitted.classes is None:
+        return y
+    order = fitted.classes.argsort()
+    return as_targets(order[np.searchsorted(fitted.classes, y, sorter=order)], len(order))
+
+
+def best_guess(fitted: Fitted, targets: Outputs) -> np.ndarray:
+    """The best output for a model that sees no feature: the mean, or the logits of the shares."""
+    mean = targets.mean(0, dtype=float)
+    if fitted.classes is None:
+        return mean
+    logit = np.log(np.maximum(mean, 1e-15))
+    return logit if mean.ndim else logit - np.log(np.maximum(1 - mean, 1e-15))
+
+
+def score(
+    metrics: tuple[Metric, ...], outputs: Outputs, targets: Outputs, threshold: float = 0.5
+) -> Scores:
+    """`outputs` may be one row's, for all. A threshold moves decisions, but no probability."""
+    dtype = resolve_dtype(None, np.float64)
+    arrays = (np.broadcast_to(outputs, targets.shape), targets, log_odds(threshold))
+    with precision_scope(dtype):
+        values = _measure(metrics, *(np.asarray(array, dtype) for array in arrays))
+        return {metric.name: float(value) for metric, value in zip(metrics, values, strict=True)}
+
+
+@partial(jax.jit, static_argnums=0)
+def _measure(
+    metrics: tuple[Metric, ...], outputs: Array, targets: Array, cut: Array
+) -> list[Array]:
+    return [m(outputs - cut if m.name in DECISION_METRICS else outputs, targets) for m in metrics]

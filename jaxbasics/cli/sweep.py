@@ -1,0 +1,107 @@
+"""The command `sweep`."""
+
+import dataclasses
+from pathlib import Path
+
+import polars as pl
+
+from jaxbasics.cli import console, output, reading, scores
+from jaxbasics.cli.contest import Contest, Entry, checkpoint
+from jaxbasics.cli.families import choose_metrics, read_families
+from jaxbasics.cli.findings import Findings
+from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.problem import Problem, read_problem
+from jaxbasics.fitting.checks import warn
+
+FILES = (output.MODEL, output.SCORES, output.REPORT)
+
+
+def run(options: Sweep, warnings: list[str]) -> None:
+    if options.resume and options.out is None:
+        raise ValueError("--resume needs the --out folder of the sweep that was interrupted.")
+    table = reading.open_table(options)
+    problem = read_problem(table, options)
+    families = read_families(options, problem.train.task, problem.reason)
+    contest = Contest(options, families, choose_metrics(options, families), problem.positive)
+    if options.out is not None:
+        output.prepare_folder(options.out, FILES, options.file)
+        if not options.resume:
+            _forget_checkpoints(contest, options.out)
+
+    findings = _investigate(contest, problem, reading.how_read(options, table))
+    summary = findings.summary()
+    if options.out is not None:
+        findings.fitted.save(options.out / output.MODEL)
+        output.write_csv(_score_table(findings.entries), options.out / output.SCORES)
+        _write_report(options.out / output.REPORT, str(table.path), contest, findings, warnings)
+        _forget_checkpoints(contest, options.out)
+        summary.facts["Files"] = f"{', '.join(FILES)} in {options.out}"
+    if options.json:
+        console.show_json(findings.to_json() | {"warnings": warnings})
+    else:
+        console.show(summary)
+
+
+def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings:
+    options, train, test = contest.options, problem.train, problem.test
+    entries = contest.run(train, options.out)
+    for family, result in entries:
+        for message in result.warnings:
+            warn(f"{family.name}: {message}" if len(entries) > 1 else message)
+    winner, fitted = entries[0].result, contest.fit(entries[0])
+
+    baseline = contest.baseline(fitted, train, winner.folds)
+    gain = winner.best_score - baseline[winner.metric].mean
+    if (gain if contest.metrics[0].higher_is_better else -gain) <= 0:
+        warn(f"No candidate beats the baseline's {winner.metric}. Try another --model or --metric.")
+
+    guess = scores.best_guess(fitted, scores.targets_of(fitted, train.y))
+    metadata |= {"target": problem.target, "metrics": list(baseline), "baseline": guess.tolist()}
+    tested = len(test.y) > 0
+    return Findings(
+        options=options,
+        problem=problem,
+        entries=entries,
+        fitted=dataclasses.replace(fitted, schema=problem.schema, metadata=metadata),
+        baseline=baseline,
+        nested=contest.nested(train) if options.nested else {},
+        test=contest.score(fitted, test) if tested else {},
+        test_baseline=scores.score(contest.metrics, guess, scores.targets_of(fitted, test.y))
+        if tested
+        else {},
+    )
+
+
+def _write_report(
+    path: Path, source: str, contest: Contest, findings: Findings, warnings: list[str]
+) -> None:
+    from jaxbasics.report import page, supervised  # matplotlib is slow to import
+
+    fitted, problem, winner = findings.fitted, findings.problem, findings.entries[0].result
+    if findings.test:
+        outputs = scores.outputs_of(fitted, problem.test.x)
+        held_out = supervised.HeldOut("the test rows", problem.test.y, outputs)
+    else:
+        folded = winner.out_of_fold()
+        held_out = supervised.HeldOut("the out-of-fold predictions", folded.actual, folded.logits)
+    pictures = [
+        *supervised.prediction_pictures(fitted, held_out, problem.target),
+        *supervised.sweep_pictures({family.name: result for family, result in findings.entries}),
+        *supervised.learning_picture(lambda: contest.learning_curve(fitted, problem.train)),
+        *supervised.path_picture(winner),
+    ]
+    listings = list(supervised.coefficients(fitted, problem.target))
+    page.write_page(path, source, findings.summary(), warnings, pictures, listings)
+
+
+def _score_table(entries: list[Entry]) -> pl.DataFrame:
+    parts = [
+        result.table().select(pl.lit(family.name).alias("model"), pl.all())
+        for family, result in entries
+    ]
+    return pl.concat(parts, how="diagonal_relaxed")
+
+
+def _forget_checkpoints(contest: Contest, folder: Path) -> None:
+    for family in contest.families:
+        checkpoint(folder, family).unlink(missing_ok=True)

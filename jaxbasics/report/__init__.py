@@ -1,0 +1,1 @@
+"""What a command found, as a summary and as one self-contained page."""

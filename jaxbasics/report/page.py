@@ -1,0 +1,50 @@
+"""One HTML file, with its styles and pictures inside it and no script."""
+
+import base64
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from jaxbasics import plots
+from jaxbasics.report.summary import Rows, Summary
+
+
+class Picture(NamedTuple):
+    title: str
+    caption: str
+    figure: Figure
+
+
+class Listing(NamedTuple):
+    title: str
+    caption: str
+    rows: Rows
+
+
+def write_page(
+    path: Path,
+    source: str,
+    summary: Summary,
+    warnings: Iterable[str],
+    pictures: Iterable[Picture],
+    listings: Iterable[Listing] = (),
+) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters["image"] = _image
+    page = environment.get_template("page.html").render(
+        source=source, summary=summary, warnings=warnings, pictures=pictures, listings=listings
+    )
+    path.write_text(page, "utf-8", "replace")
+
+
+def _image(figure: Figure) -> str:
+    """As an image, an SVG can run no script, and its ids cannot clash with another's."""
+    return "data:image/svg+xml;base64," + base64.b64encode(plots.svg(figure).encode()).decode()

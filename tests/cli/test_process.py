@@ -1,0 +1,67 @@
+"""What only a real process shows: its imports, its cache and its exit."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from jaxbasics.cli import contest
+from jaxbasics.cli.cache import remember_compilations
+
+posix = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME and Unix modes")
+
+
+def run(*arguments, home):
+    """The modules that the command imported, and its standard output."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    command = [sys.executable, "-X", "importtime", "-m", "jaxbasics", *arguments]
+    environment["XDG_CACHE_HOME"] = str(home)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    lines = result.stderr.splitlines()
+    assert [line for line in lines if not line.startswith("import time:")] == []
+    return {line.rpartition("|")[2].strip() for line in lines}, result.stdout
+
+
+def test_help_imports_no_numerical_library(tmp_path):
+    modules, text = run("sweep", "--help", home=tmp_path)
+    assert "--target" in text
+    assert "typer" in modules
+    assert not {"jax", "numpy", "polars"} & modules
+
+
+@posix
+def test_a_second_run_compiles_nothing(tmp_path):
+    cache = tmp_path / "jaxbasics"
+    first = run("sweep", "--example", "diabetes", home=tmp_path)[1]
+    compiled = {path: path.stat().st_mtime_ns for path in cache.glob("*-cache")}
+    modules, second = run("sweep", "--example", "diabetes", home=tmp_path)
+    # Every compilation is written to the cache, however short it was.
+    assert compiled
+    assert compiled == {path: path.stat().st_mtime_ns for path in cache.glob("*-cache")}
+    assert second == first
+    assert cache.stat().st_mode & 0o777 == 0o700
+    assert "matplotlib" not in modules
+
+
+@posix
+def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
+    (tmp_path / "jaxbasics").mkdir()
+    (tmp_path / "jaxbasics").chmod(0o777)
+    remember_compilations()
+    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+
+
+def test_an_interrupted_sweep_ends_cleanly_and_resumes(cli, trained, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command = ["sweep", trained[0], "--target", "churn", "--out", tmp_path]
+    with monkeypatch.context() as patch:
+        patch.setattr(contest.Contest, "fit", interrupt)
+        assert cli(*command, code=130).stderr == "Interrupted. Add --resume to go on from here.\n"
+    assert "checkpoint" in cli.error(*command, "--resume", "--seed", "1")
+    assert cli.json(*command, "--resume") == trained[2]
+    files = {path.name for path in tmp_path.iterdir()}
+    assert files == {"model.safetensors", "scores.csv", "report.html"}
