@@ -24,7 +24,7 @@ class Layer(NamedTuple):
 
 
 def new_layer(key: PRNGKeyArray, inputs: int, outputs: int, dtype: Any) -> Layer:
-    """Glorot's start, which keeps both signals and gradients near their size from layer to layer."""
+    """Glorot's start: signals and gradients keep their size from layer to layer."""
     limit = (6 / (inputs + outputs)) ** 0.5
     weight = jax.random.uniform(key, (outputs * inputs,), jnp.float32, -limit, limit)
     return Layer(weight.reshape(outputs, inputs).astype(dtype), jnp.zeros(outputs, dtype))

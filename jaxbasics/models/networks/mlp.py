@@ -1,4 +1,4 @@
-"""Multilayer perceptrons: logistic regressions in a cascade, each making the next one's features."""
+"""Multilayer perceptrons: a cascade of logistic regressions, each making features for the next."""
 
 from collections.abc import Callable
 from typing import NamedTuple
