@@ -22,6 +22,7 @@ from jaxbasics.selection.result import SweepResult
 from jaxbasics.selection.scoring import summarise
 from jaxbasics.selection.search import Search
 from jaxbasics.selection.sweep import default_grid, run_sweep
+from jaxbasics.tables import Schema
 
 
 class Estimate(NamedTuple):
@@ -54,6 +55,7 @@ class Contest:
     options: Sweep
     families: list[Family]
     metrics: tuple[Metric, ...]
+    schema: Schema
     positive: Any
 
     def __post_init__(self) -> None:
@@ -70,6 +72,7 @@ class Contest:
     def run(self, sample: Sample, folder: Path | None = None) -> list[Entry]:
         """Every family's sweep, the best first. A tie goes to the one named first."""
         _, dataset = read_dataset(self.families[0].model, sample.x, sample.y, **self._classes)
+        dataset = dataclasses.replace(dataset, schema=self.schema)
         folds = sample.folds(self.options.folds, self.options.seed)
         folds = read_folds(folds, dataset, sample.task)
         entries = [self._sweep(family, dataset, folds, folder) for family in self.families]
@@ -121,11 +124,12 @@ class Contest:
         )
 
     def _sweep(self, family: Family, dataset: Dataset, folds: Folds, folder: Path | None) -> Entry:
-        grid = family.grid or {
+        # A default grid's single values, such as a network's epochs, suit any grid on these rows.
+        grid = {
             key: values
             for key, values in default_grid(family.model, dataset).items()
-            if key not in family.fixed
-        }
+            if key not in family.fixed and (len(values) == 1 or not family.grid)
+        } | family.grid
         search = Search(
             family.model,
             dataset,

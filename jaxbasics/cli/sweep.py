@@ -12,8 +12,11 @@ from jaxbasics.cli.findings import Findings
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem, read_problem
 from jaxbasics.fitting.checks import warn
+from jaxbasics.selection.overview import setting_columns
+from jaxbasics.tables.table import count
 
 FILES = (output.MODEL, output.SCORES, output.REPORT)
+FEW_TEST_ROWS = 20
 
 
 def run(options: Sweep, warnings: list[str]) -> None:
@@ -22,7 +25,8 @@ def run(options: Sweep, warnings: list[str]) -> None:
     table = reading.open_table(options)
     problem = read_problem(table, options)
     families = read_families(options, problem.train.task, problem.reason)
-    contest = Contest(options, families, choose_metrics(options, families), problem.positive)
+    metrics = choose_metrics(options, families)
+    contest = Contest(options, families, metrics, problem.schema, problem.positive)
     if options.out is not None:
         output.prepare_folder(options.out, FILES, options.file)
         if not options.resume:
@@ -52,8 +56,11 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
 
     baseline = contest.baseline(fitted, train, winner.folds)
     gain = winner.best_score - baseline[winner.metric].mean
-    if (gain if contest.metrics[0].higher_is_better else -gain) <= 0:
-        warn(f"No candidate beats the baseline's {winner.metric}. Try another --model or --metric.")
+    noise = winner.standard_error[winner.best_index]
+    if (gain if contest.metrics[0].higher_is_better else -gain) <= noise:
+        warn(f"The model's {winner.metric} is not clearly better than the baseline's.")
+    if 0 < len(test.y) < FEW_TEST_ROWS:
+        warn(f"A test score on {count(len(test.y), 'row')} is largely luck. Trust it little.")
 
     guess = scores.best_guess(fitted, scores.targets_of(fitted, train.y))
     metadata |= {"target": problem.target, "metrics": list(baseline), "baseline": guess.tolist()}
@@ -62,7 +69,7 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
         options=options,
         problem=problem,
         entries=entries,
-        fitted=dataclasses.replace(fitted, schema=problem.schema, metadata=metadata),
+        fitted=dataclasses.replace(fitted, metadata=metadata),
         baseline=baseline,
         nested=contest.nested(train) if options.nested else {},
         test=contest.score(fitted, test) if tested else {},
@@ -95,11 +102,15 @@ def _write_report(
 
 
 def _score_table(entries: list[Entry]) -> pl.DataFrame:
-    parts = [
-        result.table().select(pl.lit(family.name).alias("model"), pl.all())
-        for family, result in entries
-    ]
-    return pl.concat(parts, how="diagonal_relaxed")
+    """Every family's candidates, with the settings before the scores."""
+    parts = []
+    for family, result in entries:
+        fixed = setting_columns(family.model, [family.fixed])
+        constants = {key: pl.lit(value) for key, (value,) in fixed.items()}
+        parts.append(result.table().with_columns(model=pl.lit(family.name), **constants))
+    settings = dict.fromkeys(key for entry in entries for key in entry.best)
+    table = pl.concat(parts, how="diagonal_relaxed")
+    return table.select("model", *settings, pl.exclude("model", *settings))
 
 
 def _forget_checkpoints(contest: Contest, folder: Path) -> None:

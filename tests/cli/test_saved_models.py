@@ -24,7 +24,7 @@ def test_blanks_and_new_categories_are_predicted_and_counted(cli, trained, custo
     file = write(customers.with_columns(age=None, plan=pl.lit("gold")))
     result = cli("predict", trained[1], file)
     assert "never saw in 200 rows: 'gold'" in result.stderr
-    assert np.isfinite(pl.read_csv(result.stdout_bytes)["probability_yes"]).all()
+    assert pl.read_csv(result.stdout_bytes)["probability_yes"].is_between(0, 1).all()
     assert cli.json("evaluate", trained[1], file)["unseen_categories"] == {"plan": {"gold": 200}}
 
 

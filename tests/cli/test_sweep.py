@@ -104,7 +104,8 @@ def test_the_positive_class_the_weights_and_the_threshold(cli, trained, customer
     model = logistic(answer["best"]["l2"], class_weight="balanced").fit(x[train], y[train])
     p = model.predict_proba(x[test])
     assert (answer["classes"], answer["threshold"]) == (["yes", "no"], 0.8)
-    assert answer["test_score"] == pytest.approx(metrics.log_loss(y[test], p), rel=1e-5)
+    # Close, not equal: here the weights reach the scaler too.
+    assert answer["test_score"] == pytest.approx(metrics.log_loss(y[test], p), rel=1e-3)
     accuracy = np.mean((p[:, 0] >= 0.8) == (y[test] == "no"))
     assert answer["scores"]["accuracy"]["test_score"] == pytest.approx(accuracy)
 
