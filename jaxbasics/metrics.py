@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxbasics import losses
 from jaxbasics.activations import probabilities, unit_step
 from jaxbasics.arrays import as_float, as_weight, divide, matmul, safe_sqrt, weighted_mean
+from jaxbasics.distances import in_blocks, paired, pairwise, sample
 
 __all__ = [
     "Metric",
@@ -24,6 +25,7 @@ __all__ = [
     "balanced_accuracy",
     "brier",
     "f1",
+    "inertia",
     "log_likelihood",
     "log_loss",
     "mae",
@@ -34,12 +36,16 @@ __all__ = [
     "reconstruction_error",
     "rmse",
     "roc_auc",
+    "silhouette",
 ]
 
 Scalar = Float[Array, ""]
 Weight = Float[Array, " rows"]
 Columns = Float[Array, "rows columns"]
 MetricFunction = Callable[[Array, Array, Array], Scalar]
+
+SILHOUETTE_PAIRS = 10**8
+SILHOUETTE_FEWEST_ROWS = 1000
 
 
 class Metric:
@@ -177,6 +183,42 @@ def average_precision(logits: Array, targets: Array, weight: Weight) -> Scalar:
     return _one_against_rest(area, logits, targets, weight)
 
 
+@_metric("clustering", higher_is_better=False)
+def inertia(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The sum of squared distances from each row to the mean of its cluster."""
+    labels, members = _clusters(logits, weight)
+    x = _columns(targets)
+    # Measuring from a row of each cluster keeps the digits of those far from the origin.
+    offsets = jnp.where(weight[:, None] > 0, x - x[members.argmax(0)][labels], 0)
+    means = divide(matmul(members.T, offsets), members.sum(0)[:, None])
+    return matmul(weight, paired(offsets, means[labels]))
+
+
+@_metric("clustering", higher_is_better=True)
+def silhouette(logits: Array, targets: Array, weight: Weight) -> Scalar:
+    """The mean of (b - a) / max(a, b), from -1 to 1; NaN for one cluster.
+
+    a is a row's mean distance to the rest of its cluster, and b to the nearest other cluster. A row
+    alone scores 0. Above 10,000 rows the mean is over a fixed random sample of at least 1,000, each
+    still measured against all rows, so its standard error is at most 0.032, and seldom over 0.01.
+    """
+    labels, members = _clusters(logits, weight)
+    x, mass = _columns(targets), members.sum(0)
+
+    def widths(index: Array) -> Array:
+        distances = jnp.where(weight[None] > 0, safe_sqrt(pairwise(x[index], x)), 0)
+        totals = matmul(distances, members)
+        own = labels[index][:, None] == jnp.arange(len(mass))[None]
+        others = mass[labels[index]] - jnp.minimum(weight[index], 1)
+        a = divide(totals.sum(1, where=own), others)
+        b = jnp.where(own | (mass[None] == 0), jnp.inf, divide(totals, mass[None])).min(1)
+        return jnp.where(others > 0, divide(b - a, jnp.maximum(a, b)), 0)
+
+    chosen = sample(weight, max(SILHOUETTE_PAIRS // len(x), SILHOUETTE_FEWEST_ROWS))
+    scores = jnp.where(weight[chosen] > 0, in_blocks(widths, chosen, len(x)), 0)
+    return jnp.where((mass > 0).sum() > 1, weighted_mean(scores, weight[chosen]), jnp.nan)
+
+
 @_metric("density", higher_is_better=True)
 def log_likelihood(logits: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean log density."""
@@ -198,6 +240,16 @@ def _decisions(logits: Array) -> Columns:
     if logits.ndim == 1:
         return _columns(unit_step(logits))
     return jax.nn.one_hot(logits.argmax(1), logits.shape[1], dtype=logits.dtype)
+
+
+def _clusters(scores: Array, weight: Weight) -> tuple[Array, Columns]:
+    """Each row's cluster, and its weight in that cluster's column."""
+    if scores.ndim != 2:
+        raise ValueError(
+            "A clustering metric takes a score for each row and cluster, then the rows. "
+            "For labels, pass jax.nn.one_hot(labels, k)."
+        )
+    return scores.argmax(1), _decisions(scores) * weight[:, None]
 
 
 def _counts(logits: Array, targets: Array, weight: Weight) -> tuple[Array, Array, Array]:

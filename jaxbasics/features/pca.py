@@ -1,0 +1,100 @@
+"""Principal component analysis."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxbasics.arrays import Rows, as_float, centre, divide, matmul, safe_sqrt
+from jaxbasics.estimator import Info
+from jaxbasics.settings import static
+from jaxbasics.sized import Sized
+
+Table = Float[Array, "rows features"]
+Axes = Float[Array, "axes features"]
+
+
+class Projection(NamedTuple):
+    mean: Float[Array, " features"]
+    components: Float[Array, "k features"]
+    explained_variance: Float[Array, " k"]  # over m - 1
+    explained_variance_ratio: Float[Array, " k"]
+
+
+class PCA(Sized):
+    """Project on the k axes that minimise Σ weightᵢ · |xᵢ - its projection|². None keeps them all.
+
+    Each axis points so that its largest loading is positive. With `whiten`, each output has unit
+    variance, or is zero if the training rows do not vary along its axis.
+    """
+
+    k: int = static(None, kw_only=False, at_least=1, simpler="lower")
+    whiten: bool = static(False, choices=(True, False))
+
+    task = "transform"
+    _needs_only_moments = True
+
+    def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Projection:
+        if self._fewest_rows > rows.x.shape[1]:
+            raise ValueError(
+                f"k is {self.k}, but PCA was given only {rows.x.shape[1]} features. Lower k."
+            )
+        x, mean = centre(rows.x, rows.weight)
+        squares, axes = _spectrum(x * safe_sqrt(rows.weight)[:, None])
+        mass = rows.weight.sum()
+        # Weights that add up to less than two rows are shares, with no m - 1 to correct by.
+        variance = squares / jnp.where(mass > 1.5, mass - 1, mass)
+        ratio = divide(squares, squares.sum())
+        return Projection(mean, _signed(axes[: self.k]), variance[: self.k], ratio[: self.k])
+
+    def _finish(
+        self, shared: Projection, k: Int[ArrayLike, ""] | None, rows: Rows
+    ) -> tuple[Projection, Info]:
+        if k is None:
+            return shared, Info()
+        kept = jnp.arange(self.k)[:, None] < k
+        return shared._replace(components=shared.components * kept), Info()
+
+    def apply(self, params: Projection, x: Table) -> Float[Array, "rows k"]:
+        codes = matmul(as_float(x) - params.mean[None], params.components.T)
+        return divide(codes, safe_sqrt(params.explained_variance)[None]) if self.whiten else codes
+
+    def inverse(self, params: Projection, x: Float[Array, "rows k"]) -> Table:
+        codes = as_float(x) * (safe_sqrt(params.explained_variance)[None] if self.whiten else 1)
+        return matmul(codes, params.components) + params.mean[None]
+
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        most = min(train.x.shape[1], max(int((train.weight > 0).sum()) // 2, 1), 50)
+        return {"k": list(range(1, most + 1))}
+
+    @property
+    def _fewest_rows(self) -> int:
+        return self.k or 1
+
+
+def _signed(axes: Axes) -> Axes:
+    """Of loadings that are equally large but for rounding, the first decides the sign."""
+    largest = jnp.abs(axes) >= (1 - 1e-4) * jnp.abs(axes).max(1, keepdims=True)
+    return axes * jnp.sign(jnp.take_along_axis(axes, largest.argmax(1, keepdims=True), axis=1))
+
+
+@jax.custom_jvp
+def _spectrum(a: Table) -> tuple[Float[Array, " axes"], Axes]:
+    """The eigenvalues and eigenvectors of aᵀa, largest first. Forming it would halve the digits."""
+    square = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
+    _, singular, axes = jnp.linalg.svd(square, full_matrices=False)
+    noise = 8 * jnp.finfo(a.dtype).eps * singular[0]
+    return jnp.where(singular <= noise, 0, singular) ** 2, axes
+
+
+@_spectrum.defjvp
+def _spectrum_jvp(primals: tuple[Table], tangents: tuple[Table]) -> Any:
+    """Perturbation theory. Axes of equal variance do not mix, where JAX's own rule gives NaN."""
+    (a,), (da,) = primals, tangents
+    values, axes = _spectrum(a)
+    pushed = matmul(matmul(axes, a.T), da) + matmul(matmul(axes, da.T), a)
+    mixing = matmul(pushed, axes.T)
+    within = matmul(mixing * divide(1, values[:, None] - values[None]), axes)
+    outside = (pushed - matmul(mixing, axes)) * divide(1, values)[:, None]  # if a is wide
+    return (values, axes), (jnp.diag(mixing), within + (outside if len(a) < a.shape[1] else 0))

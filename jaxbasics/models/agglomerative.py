@@ -1,0 +1,171 @@
+"""Hierarchical clustering, by the nearest-neighbour chain."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from jaxbasics.arrays import Rows, as_float, divide, safe_sqrt
+from jaxbasics.distances import in_blocks, pairwise
+from jaxbasics.estimator import Info, Status
+from jaxbasics.metrics import inertia
+from jaxbasics.settings import static
+from jaxbasics.sized import Sized, first_rows
+
+Table = Float[Array, "rows features"]
+Linkage = Float[Array, "rows-1 4"]
+Vector = Float[Array, " rows"]
+
+MAX_ROWS = 20_000  # their distances fill 3.2 GB in float64
+
+
+class Tree(NamedTuple):
+    linkage: Linkage  # as SciPy's: two clusters, the height at which they merge, and their rows
+    labels: Int[Array, " rows"]
+    rows: Table
+    weight: Vector
+
+
+class Forest(NamedTuple):
+    """The clusters so far. Each lives in the slot of one of its rows."""
+
+    gaps: Float[Array, "rows rows"]
+    mass: Vector  # zero in a slot that is out of use
+    height: Vector
+    chain: Int[Array, " rows"]  # each cluster's nearest is the next
+    length: Int[Array, ""]
+    into: Int[Array, " rows"]  # the slot that this one was merged into
+    when: Int[Array, " rows"]
+
+
+class AgglomerativeClustering(Sized):
+    """Merge the two closest clusters until k are left. A new row joins its nearest training row.
+
+    The gap between two clusters is the least ("single"), greatest ("complete") or mean ("average")
+    L2 distance between their rows, or for "ward" √(2 × the rise in inertia if they merge).
+    Clusters are numbered in the order of their first rows.
+
+    >>> import jaxbasics as jb
+    >>> jb.fit(AgglomerativeClustering(2), [0, 1, 7, 2, 8]).labels.tolist()
+    [0, 0, 1, 0, 1]
+    """
+
+    linkage: Literal["ward", "single", "complete", "average"] = static(
+        "ward", choices=("ward", "single", "complete", "average")
+    )
+
+    task = "clustering"
+
+    @jax.jit
+    def apply(self, params: Tree, x: Table) -> Float[Array, "rows k"]:
+        """Minus each row's distance to the nearest training row of each cluster."""
+        labels = jnp.where(params.weight > 0, params.labels, self.k)  # out of range: left out
+
+        def scores(block: Table) -> Float[Array, "rows k"]:
+            return -safe_sqrt(jax.ops.segment_min(pairwise(params.rows, block), labels, self.k)).T
+
+        return in_blocks(scores, as_float(x), len(params.rows))
+
+    def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Linkage:
+        if len(rows.x) > MAX_ROWS:
+            raise ValueError(
+                f"AgglomerativeClustering holds the distance between every two rows, so its limit "
+                f"is {MAX_ROWS:,} rows, and there are {len(rows.x):,}. Use a sample, or KMeans."
+            )
+        x, _, weight = jax.lax.stop_gradient(rows)
+        gaps = pairwise(x, x)
+        # A row of zero weight joins its nearest row before anything else merges.
+        host = jnp.where(weight[None] > 0, gaps, jnp.inf).argmin(1).astype(jnp.int32)
+        if self.linkage == "ward":
+            gaps *= 2 * weight[:, None] * divide(weight[None], weight[:, None] + weight[None])
+        elif self.linkage == "average":
+            gaps = jnp.sqrt(gaps)
+
+        zeros = jnp.zeros(len(x), jnp.int32)
+        forest = Forest(gaps, weight, jnp.zeros_like(weight), zeros, zeros[0], host, zeros)
+        forest = jax.lax.fori_loop(1, (weight > 0).sum(dtype=jnp.int32), self._merge, forest)
+        height = forest.height if self.linkage == "average" else jnp.sqrt(forest.height)
+        # The chain finds merges out of order. The one slot that is still in use sorts last.
+        order = jnp.lexsort((forest.when, height, forest.mass > 0))[:-1]
+        return _numbered(order, forest.into[order], height[order])
+
+    def _merge(self, turn: Array, forest: Forest) -> Forest:
+        """Merge two clusters that are each other's nearest. No other merge can part them."""
+        gaps, mass, height = forest[:3]
+        chain, length = _grow_chain(forest)
+        a, b = jnp.sort(jnp.stack([chain[length - 1], chain[length - 2]]))
+        from_a, from_b = gaps[a], gaps[b]
+        gap = from_a[b]
+        # The Lance-Williams rules give the new cluster's gaps from those of its two parts.
+        merged = {
+            "single": jnp.minimum(from_a, from_b),
+            "complete": jnp.maximum(from_a, from_b),
+            "average": (mass[a] * from_a + mass[b] * from_b) / (mass[a] + mass[b]),
+            "ward": ((mass[a] + mass) * from_a + (mass[b] + mass) * from_b - mass * gap)
+            / (mass[a] + mass[b] + mass),
+        }[self.linkage]
+        level = jnp.maximum(gap, jnp.maximum(height[a], height[b]))  # despite any rounding
+        return Forest(
+            gaps.at[b].set(merged).at[:, b].set(merged),
+            mass.at[b].add(mass[a]).at[a].set(0),
+            height.at[a].set(level).at[b].set(level),
+            chain,
+            length - 2,
+            forest.into.at[a].set(b),
+            forest.when.at[a].set(turn),
+        )
+
+    def _finish(self, shared: Linkage, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Tree, Info]:
+        """Undo the last k - 1 merges: by count, since several may share a height."""
+        count = len(rows.x)
+        nodes = jnp.arange(2 * count - 1, dtype=jnp.int32)
+        children = shared[:, :2].astype(jnp.int32)
+        made = nodes[count:, None]
+        top = nodes.at[children].set(jnp.where(made < 2 * count - k, made, children))
+        # Each pass doubles how far up the tree a node points.
+        top = jax.lax.fori_loop(0, count.bit_length(), lambda _, up: up[up], top)[:count]
+        first = first_rows(top, rows.weight, len(nodes))[top]
+        labels = jnp.cumsum(first == nodes[:count], dtype=jnp.int32)[first] - 1
+        return Tree(shared, labels, rows.x, rows.weight), Info()
+
+    def _facts(self, params: Tree, train: Rows) -> dict[str, Array]:
+        scores = jax.nn.one_hot(params.labels, self.k, dtype=train.x.dtype)
+        return {"labels": params.labels, "inertia": inertia(scores, train.x, train.weight)}
+
+    def _advice(self, status: Status) -> str:
+        return "Scale the features."
+
+
+def _grow_chain(forest: Forest) -> tuple[Int[Array, " rows"], Int[Array, ""]]:
+    """Follow nearest neighbours until the last two clusters are each other's."""
+    slots, used = jnp.arange(len(forest.mass)), forest.mass > 0
+
+    def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Bool[Array, ""]]:
+        chain, length, _ = state
+        last, before = chain[length - 1], chain[length - 2]
+        gaps = jnp.where(used & (slots != last), forest.gaps[last], jnp.inf)
+        closest = gaps.argmin().astype(jnp.int32)
+        # A tie goes to the cluster before, so the chain cannot circle. Nor can NaN keep it going.
+        mutual = (length > 1) & ~(gaps[closest] < gaps[before])
+        return chain.at[length].set(closest), length + ~mutual, mutual
+
+    first = jnp.where(forest.length > 0, forest.chain[0], used.argmax().astype(jnp.int32))
+    start = forest.chain.at[0].set(first), jnp.maximum(forest.length, 1), jnp.bool(False)
+    return jax.lax.while_loop(lambda state: ~state[2], extend, start)[:2]
+
+
+def _numbered(absorbed: Array, into: Array, height: Array) -> Linkage:
+    """From merges of slots to SciPy's matrix, in which merge i makes cluster number rows + i."""
+    count = len(height) + 1
+
+    def record(slots: Array, merge: tuple[Array, ...]) -> tuple[Array, Array]:
+        a, b, made = merge
+        (name_a, size_a), (name_b, size_b) = slots[a], slots[b]
+        pair = jnp.minimum(name_a, name_b), jnp.maximum(name_a, name_b)
+        size = size_a + size_b
+        return slots.at[b].set(jnp.stack([made, size])), jnp.stack([*pair, size])
+
+    slots = jnp.c_[jnp.arange(count), jnp.ones(count, int)]
+    merges = jax.lax.scan(record, slots, (absorbed, into, jnp.arange(count, 2 * count - 1)))[1]
+    return jnp.insert(merges.astype(height.dtype), 2, height, axis=1)

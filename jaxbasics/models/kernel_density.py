@@ -1,0 +1,114 @@
+"""A density with a Gaussian bump on every training row."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxbasics.arrays import Rows, as_float, as_rows, centre, divide, weighted_mean
+from jaxbasics.distances import check_pairs, in_blocks, pairwise, sample
+from jaxbasics.estimator import Estimator, Info, Score, Scored, Status, Swept
+from jaxbasics.settings import continuous
+
+Table = Float[Array, "rows features"]
+Vector = Float[Array, " rows"]
+
+CALIBRATION_ROWS = 5000  # the most training rows whose densities set the quantiles of anomalies
+
+
+class Kernels(NamedTuple):
+    rows: Table
+    weight: Vector
+    bandwidth: Float[Array, ""]
+
+
+class KernelDensity(Estimator):
+    """p(x) = (1/m) Σ weightᵢ · Normal(x; xᵢ, bandwidth² I), with m the total weight.
+
+    `bandwidth=None` is Scott's rule, σ · m^(-1 / (features + 4)), where σ² is the columns' mean
+    variance. `sweep` finds a better one by held-out likelihood.
+
+    >>> import jaxbasics as jb
+    >>> jb.fit(KernelDensity(bandwidth=1), [0, 1, 3]).log_density([40]).round(3)
+    array([-686.518])
+    """
+
+    bandwidth: float | Array | None = continuous(None, kw_only=False, above=0, simpler="higher")
+
+    task = "density"
+    _ignores_origin = True
+
+    def solve(
+        self,
+        x: Table,
+        y: Float[Array, "rows ..."] | None = None,
+        *,
+        weight: Vector | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Kernels, Info]:
+        x, _, weight = as_rows(x, None, weight)
+        if x.ndim != 2 or np.ndim(self.bandwidth):
+            raise ValueError("KernelDensity takes x of shape (rows, features), and one bandwidth.")
+        if self.bandwidth is not None:
+            return Kernels(x, weight, jnp.asarray(self.bandwidth, x.dtype)), Info()
+        bandwidth, varies = _scott(x, weight)
+        status = jnp.where(varies, Status.CONVERGED, Status.DEGENERATE)
+        return Kernels(x, weight, bandwidth), Info(status)
+
+    @jax.jit
+    def apply(self, params: Kernels, x: Table) -> Vector:
+        def log_density(block: Table) -> Vector:
+            return _log_density(params, block, params.weight[None])
+
+        # Without the checkpoint, a gradient would keep every block's distances.
+        return in_blocks(jax.checkpoint(log_density), as_float(x), len(params.rows))
+
+    def _facts(self, params: Kernels, train: Rows) -> dict[str, Array]:
+        """Each row's density without its own kernel, which a new row would not have either."""
+
+        def left_out(index: Array) -> Vector:
+            own = index[:, None] == jnp.arange(len(train.x))[None]
+            weight = train.weight[None] - own * jnp.minimum(train.weight, 1)[None]
+            return _log_density(params, train.x[index], weight)
+
+        chosen = sample(train.weight, CALIBRATION_ROWS)
+        levels = in_blocks(left_out, chosen, len(train.x))
+        return {"training_log_density": levels, "training_weight": train.weight[chosen]}
+
+    def _sweep(
+        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+    ) -> Scored:
+        # `vmap` shares the distances, but each bandwidth takes its own pass over them.
+        check_pairs(len(test.x), len(train.x), passes=len(swept.get("bandwidth", [None])))
+        return super()._sweep(swept, train, test, key, score)
+
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        # Scott's rule suits one Gaussian. Anything lumpier wants less, often far less.
+        return {"bandwidth": float(_scott(train.x, train.weight)[0]) * np.logspace(-2, 0.5, 21)}
+
+    def _advice(self, status: Status) -> str:
+        if status == Status.DEGENERATE:
+            return "The rows are all equal, so they suggest no bandwidth, and 1 was used. Give one."
+        return "Scale the features."
+
+
+def _scott(x: Table, weight: Vector) -> tuple[Float[Array, ""], Array]:
+    """Scott's bandwidth, or 1 if the rows do not vary; and whether they do."""
+    centred = jnp.where(weight[:, None] > 0, centre(x, weight)[0], 0)
+    variance = weighted_mean(centred**2, weight).mean()
+    rows = jnp.where(weight > 0, jnp.maximum(weight, 1), 0).sum()  # a light row is still a row
+    squared = jnp.where(variance > 0, variance * rows ** (-2 / (x.shape[1] + 4)), 1)
+    return jnp.sqrt(squared), variance > 0
+
+
+def _log_density(params: Kernels, queries: Table, weight: Float[Array, "#queries rows"]) -> Vector:
+    """Measured from the nearest row's kernel, so that a far tail cannot underflow."""
+    squared = pairwise(queries, params.rows)
+    least = jax.lax.stop_gradient(jnp.where(weight > 0, squared, jnp.inf).min(1))
+    rate = 0.5 / params.bandwidth**2
+    kernels = jnp.exp(-rate * jnp.where(weight > 0, squared - least[:, None], 0))
+    height = queries.shape[1] * jnp.log(math.sqrt(2 * math.pi) * params.bandwidth)
+    return jnp.log(divide((kernels * weight).sum(1), weight.sum(1))) - rate * least - height

@@ -1,0 +1,133 @@
+"""A mixture of Gaussians, fitted by expectation-maximisation."""
+
+import math
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxbasics.arrays import Rows, as_float, centre, divide, matmul, weighted_mean
+from jaxbasics.estimator import Info, Status
+from jaxbasics.models.kmeans import KMeans, Start
+from jaxbasics.settings import static
+from jaxbasics.sized import Sized
+
+Table = Float[Array, "rows features"]
+Vector = Float[Array, " features"]
+
+
+class Components(NamedTuple):
+    proportions: Float[Array, " k"]
+    means: Float[Array, "k features"]
+    covariances: Float[Array, "k features *features"]  # only the variances, if diagonal
+
+
+class Progress(NamedTuple):
+    params: Components
+    likelihood: Float[Array, ""]
+    gain: Float[Array, ""]
+    steps: Int[Array, ""]
+
+
+class GaussianMixture(Sized):
+    """Maximise the mean log of p(x) = Σ proportionⱼ · Normal(x; meanⱼ, covarianceⱼ), locally.
+
+    It starts from `KMeans(k)`, and has converged when a step gains less than `tolerance`. So that
+    no component can collapse on a point, each variance is raised by `floor` times that column's
+    variance within the starting clusters.
+    """
+
+    covariance: Literal["full", "diagonal"] = static("full", choices=("full", "diagonal"))
+    floor: float = static(1e-6, above=0)
+    max_steps: int = static(1000, at_least=1)
+    tolerance: float = static(1e-5, at_least=0)
+
+    task = "density"
+
+    @jax.jit
+    def apply(self, params: Components, x: Table) -> Float[Array, "rows k"]:
+        """log(proportion · density) for each row and component."""
+        x = as_float(x)
+
+        def log_share(component: Components) -> Float[Array, " rows"]:
+            proportion, mean, covariance = component
+            if self.covariance == "full":
+                factor = jnp.linalg.cholesky(covariance)
+                identity = jnp.eye(len(mean), dtype=x.dtype)
+                inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+                z, scales = matmul(x - mean[None], inverse.T), jnp.diag(factor)
+            else:
+                scales = jnp.sqrt(covariance)
+                z = (x - mean[None]) / scales[None]
+            height = jnp.log(proportion) - jnp.log(math.sqrt(2 * math.pi) * scales).sum()
+            return height - (z**2).sum(1) / 2
+
+        return jax.lax.map(log_share, params).T
+
+    def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Start:
+        return KMeans(self.k)._prepare(rows, key)
+
+    def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Components, Info]:
+        # A giant in a row of zero weight could overflow, and zero times infinity is NaN.
+        x = jnp.where(rows.weight[:, None] > 0, rows.x, rows.x[rows.weight.argmax()][None])
+        weight = rows.weight / rows.weight.sum()
+        start, seeded = KMeans(self.k)._finish(shared, k, rows)
+        labels = KMeans(self.k).apply(start, x).argmax(1)
+        floor = self.floor * _spread(x, start.centres[labels], weight)
+
+        def maximise(share: Float[Array, "rows k"], means: Array) -> Components:
+            mass = share.T * weight[None]
+            return jax.lax.map(lambda one: self._estimate(x, *one, floor), (mass, means))
+
+        def step(state: Progress) -> Progress:
+            shares = self.apply(state.params, x)
+            likelihood = matmul(weight, jax.nn.logsumexp(shares, axis=1))
+            params = maximise(jax.nn.softmax(shares), state.params.means)
+            return Progress(params, likelihood, likelihood - state.likelihood, state.steps + 1)
+
+        params = maximise(jax.nn.one_hot(labels, self.k, dtype=x.dtype), start.centres)
+        unknown = jnp.array(jnp.inf, x.dtype)
+        end = jax.lax.while_loop(
+            lambda state: (state.gain > self.tolerance) & (state.steps < self.max_steps),
+            step,
+            Progress(params, -unknown, unknown, jnp.int32(0)),
+        )
+        status = jnp.where(seeded.status == Status.DEGENERATE, seeded.status, Status.CONVERGED)
+        status = jnp.where(end.gain > self.tolerance, Status.STEP_LIMIT, status)
+        return end.params, Info(status.astype(jnp.int32), end.steps)
+
+    def _estimate(
+        self, x: Table, mass: Float[Array, " rows"], near: Vector, floor: Vector
+    ) -> Components:
+        """One component from its share of each row. With no share, it gets a proportion of zero."""
+        weight = divide(mass, mass.sum())
+        mean = near + matmul(weight, x - near[None])
+        offsets = x - mean[None]
+        if self.covariance == "diagonal":
+            return Components(mass.sum(), mean, matmul(weight, offsets**2) + floor)
+        covariance = matmul(offsets.T * weight[None], offsets)
+        rounding = 20 * jnp.finfo(x.dtype).eps * jnp.diag(covariance)  # or Cholesky could fail
+        return Components(mass.sum(), mean, covariance + jnp.diag(floor + rounding))
+
+    def _facts(self, params: Components, train: Rows) -> dict[str, Array]:
+        shares = self.apply(params, train.x)
+        return {
+            "labels": shares.argmax(1),
+            "training_log_density": jax.nn.logsumexp(shares, axis=1),
+            "training_weight": train.weight,
+        }
+
+    def _advice(self, status: Status) -> str:
+        return {
+            Status.DEGENERATE: "There are fewer distinct rows than components. Lower k.",
+            Status.STEP_LIMIT: "Raise max_steps or tolerance.",
+            Status.NOT_FINITE: "Scale the features, or raise floor.",
+        }[status]
+
+
+def _spread(x: Table, centres: Table, weight: Float[Array, " rows"]) -> Vector:
+    """Each column's variance within clusters; failing that, over all rows; failing that, 1."""
+    within = weighted_mean((x - centres) ** 2, weight)
+    overall = weighted_mean(centre(x, weight)[0] ** 2, weight)
+    return jnp.where(within > 0, within, jnp.where(overall > 0, overall, 1))
