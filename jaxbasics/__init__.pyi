@@ -24,6 +24,7 @@ from .fitting.checks import FitWarning as FitWarning
 from .fitting.fit import fit as fit
 from .fitting.fitted import Fitted as Fitted
 from .fitting.storage import load as load
+from .fitting.words import WordVectors as WordVectors
 from .information import cross_entropy as cross_entropy
 from .information import entropy as entropy
 from .information import kl_divergence as kl_divergence

@@ -49,9 +49,12 @@ def read_dataset(
     weight: Any = None,
     class_weight: ClassWeight = None,
     positive: Any = None,
+    all_labels: list[Any] | None = None,
 ) -> tuple[Estimator, Dataset]:
     """The checked data, and the model: with an `Imputer` in front if a frame has missing cells."""
     check_model(model)
+    if model.task == "embedding":
+        raise ValueError(f"{model!r} learns from text and has no held-out score. Use it in jb.fit.")
     schema = None
     if tables.is_frame(X):
         table = tables.from_frame(X)
@@ -71,7 +74,7 @@ def read_dataset(
     if model.task in ("regression", "classification") and y is None:
         raise ValueError(f"{model!r} is a {model.task} model, so it needs y.")
     if model.task == "classification":
-        classes, codes = read_labels(y, positive)
+        classes, codes = read_labels(y, positive, all_labels)
         targets = as_targets(codes, len(classes))
         _check_class_weight(class_weight, classes)
     elif positive is not None or class_weight is not None:
@@ -87,7 +90,9 @@ def read_dataset(
     dataset = Dataset(
         x, targets, _read_weight(weight, len(x)), classes, codes, class_weight, schema
     )
-    if codes is not None and np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
+    if codes is None or all_labels is not None:
+        return model, dataset
+    if np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
         raise ValueError("Only one class has any weight. A classifier needs rows of two or more.")
     return model, dataset
 

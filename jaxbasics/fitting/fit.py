@@ -10,7 +10,12 @@ from jaxbasics.arrays import Rows
 from jaxbasics.estimator import Estimator, Info, Params, checked_status
 from jaxbasics.fitting.checks import check_rows, check_seed, trouble, warn
 from jaxbasics.fitting.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.fitting.compiler import compiled
 from jaxbasics.fitting.fitted import Fitted
+from jaxbasics.fitting.memory import device_memory, require_memory, working_memory
+from jaxbasics.fitting.placement import Placement
+from jaxbasics.fitting.words import fit_words
+from jaxbasics.models.networks.word2vec import Word2Vec
 from jaxbasics.fitting.precision import precision_scope, resolve_dtype
 
 
@@ -34,19 +39,40 @@ def fit(
     >>> jb.fit(jb.LinearRegression(), [[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(6)
     array([21.])
     """
+    if isinstance(model, Word2Vec):
+        if any(given is not None for given in (y, weight, class_weight, positive)):
+            raise ValueError("Word2Vec learns from the text alone: jb.fit(model, text).")
+        return fit_words(model, X, seed=seed, dtype=dtype)
     model, dataset = read_dataset(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive
     )
     return fit_dataset(model, dataset, seed=seed, dtype=dtype)
 
 
-def fit_dataset(model: Estimator, dataset: Dataset, *, seed: int = 0, dtype: Any = None) -> Fitted:
-    dtype = resolve_dtype(dtype, model._fit_dtype)
+def fit_dataset(
+    model: Estimator,
+    dataset: Dataset,
+    seed: int = 0,
+    dtype: Any = None,
+    placement: Placement | None = None,
+) -> Fitted:
+    """Fit on one device, or on all if the placement divides the rows among them."""
+    dtype, placement = resolve_dtype(dtype, model._fit_dtype), placement or Placement()
     rows = Rows(dataset.x, dataset.y, dataset.training_weight())
-    check_rows(model, np.count_nonzero(rows.weight), "the data")
+    check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
     with precision_scope(dtype):
-        arguments = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (model, rows))
-        params, info, facts = jax.device_get(solve(*arguments, check_seed(seed)))
+        settings, rows = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (model, rows))
+        arguments = (settings, rows, check_seed(seed))
+        if placement.divides_rows:
+            arguments = (
+                placement.put(settings),
+                _divide(rows, placement),
+                placement.put(arguments[2]),
+            )
+        program = compiled(_solve, arguments, not placement.divides_rows)
+        remedy = "Use fewer rows or features, or a smaller model."
+        require_memory(working_memory(program), device_memory(), "The fit", "exists", remedy)
+        params, info, facts = jax.device_get(program(arguments))
     for message in trouble(model, info.status):
         warn(message)
     return Fitted(
@@ -61,7 +87,15 @@ def fit_dataset(model: Estimator, dataset: Dataset, *, seed: int = 0, dtype: Any
     )
 
 
-@jax.jit
-def solve(model: Estimator, rows: Rows, seed: Array) -> tuple[Params, Info, dict[str, Array]]:
+def _solve(
+    arguments: tuple[Estimator, Rows, Array], with_facts: bool
+) -> tuple[Params, Info, dict[str, Array]]:
+    model, rows, seed = arguments
     params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
-    return params, info._replace(status=checked_status(params, info)), model._facts(params, rows)
+    facts = model._facts(params, rows) if with_facts else {}
+    return params, info._replace(status=checked_status(params, info)), facts
+
+
+def _divide(rows: Rows, placement: Placement) -> Rows:
+    x, y = (np.concatenate(placement.in_shards(part)) for part in rows[:2])
+    return placement.put(Rows(x, y, placement.in_shards(rows.weight, 0).ravel()), 0, local=True)

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from jaxbasics.estimator import Estimator
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.fitting.memory import require_host_memory
 from jaxbasics.fitting.precision import aligned_empty
 
 
@@ -24,6 +25,7 @@ def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
         raise ValueError(f"X has shape {given.shape}, but {name} expects ({expected}).")
     if not given.size:
         raise ValueError(f"X has shape {given.shape}. Give at least one row and one feature.")
+    require_host_memory(8 * given.size, "A copy of X", "Sweep a sample of its rows.")
     x = aligned_empty(given.shape, np.float32 if given.dtype == np.float32 else np.float64)
     x[...] = given
     return x

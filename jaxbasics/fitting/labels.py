@@ -8,8 +8,29 @@ from jaxtyping import Float, Int
 MAX_CLASSES = 1000
 
 
-def read_labels(y: Any, positive: Any = None) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
-    """The classes, sorted but with `positive` last, and each row's index among them."""
+def read_labels(
+    y: Any, positive: Any = None, all_labels: list[Any] | None = None
+) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
+    """The classes, sorted but with `positive` last, and each row's index among them.
+
+    `all_labels` includes those that occur only in other hosts' rows.
+    """
+    classes, codes = distinct_labels(y)
+    if all_labels is not None:
+        classes, local = distinct_labels(all_labels)[0], classes
+        codes = np.searchsorted(classes, local)[codes]
+    _check_classes(classes)
+    if positive is None:
+        return classes, codes
+    if len(classes) != 2 or positive not in classes.tolist():
+        raise ValueError(
+            f"positive is {positive!r}, but it must be one of exactly two classes, "
+            f"and y has {classes.tolist()[:20]}."
+        )
+    return (classes[::-1], 1 - codes) if classes.tolist()[0] == positive else (classes, codes)
+
+
+def distinct_labels(y: Any) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
     # NumPy would turn a list's NaN or 1 into the text "nan" or "1" if there were text beside it.
     labels = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
@@ -27,16 +48,7 @@ def read_labels(y: Any, positive: Any = None) -> tuple[np.ndarray, Int[np.ndarra
             "y has missing (NaN) labels, or mixes text with numbers. "
             "Drop the rows without a label, and give all labels one type."
         ) from None
-    classes = np.array(classes.tolist()) if classes.dtype == object else classes
-    _check_classes(classes)
-    if positive is None:
-        return classes, codes
-    if len(classes) != 2 or positive not in classes.tolist():
-        raise ValueError(
-            f"positive is {positive!r}, but it must be one of exactly two classes, "
-            f"and y has {classes.tolist()[:20]}."
-        )
-    return (classes[::-1], 1 - codes) if classes.tolist()[0] == positive else (classes, codes)
+    return np.array(classes.tolist()) if classes.dtype == object else classes, codes
 
 
 def as_targets(codes: Int[np.ndarray, " rows"], classes: int) -> Float[np.ndarray, "rows ..."]:

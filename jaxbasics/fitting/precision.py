@@ -1,5 +1,6 @@
 """Which floating-point type the verbs compute in."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,30 +29,35 @@ def precision_scope(dtype: np.dtype) -> Any:
 
 
 def search_features(
-    models: list[Estimator], x: Float[np.ndarray, "rows ..."], dtype: Any
+    models: list[Estimator], x: Float[np.ndarray, "rows ..."], dtype: Any, pool: Callable
 ) -> Float[np.ndarray, "rows ..."]:
-    """x as a sweep sees it: in float32 where that is safe, and centred first if the models allow."""
+    """x as a sweep sees it: in float32 where that is safe, and centred first if the models allow.
+
+    `pool` stacks a summary from every host that has rows, so that all of them decide alike.
+    """
     narrow = all(model._search_dtype == np.float32 for model in models)
     chosen = resolve_dtype(dtype, np.float32 if narrow else np.float64)
     if chosen == np.float64:
         return x.astype(chosen, copy=False)
 
     centred = all(model._ignores_origin for model in models)
-    low, high = np.fmin.reduce(x), np.fmax.reduce(x)  # these pass over NaN
-    spread = np.where(high > low, high.astype(float) - low, np.nan)
+    # These pass over NaN.
+    low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
+    spread = np.where(high > low, high - low, np.nan)
     unsafe = (spread < FLOAT32_SPREAD[0]) | (spread > FLOAT32_SPREAD[1])
     if not centred:
         unsafe |= np.abs(low) > FLOAT32_DISTANCE * spread
     if unsafe.any():
         chosen = resolve_dtype(dtype, np.float64)
-    return np.subtract(x, typical_row(x) if centred else 0, out=aligned_empty(x.shape, chosen))
+    origin = typical_row(pool(typical_row(x).astype(float))) if centred else 0
+    return np.subtract(x, np.nan_to_num(origin), out=aligned_empty(x.shape, chosen))
 
 
 def typical_row(x: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "..."]:
     """Each column's median in a sample. Unlike the mean, no outlier can drag it from the rest."""
     sample = np.sort(x[:: max(len(x) // 32, 1)], axis=0)
     middle = np.maximum((~np.isnan(sample)).sum(0, keepdims=True) - 1, 0) // 2
-    return np.nan_to_num(np.take_along_axis(sample, middle, axis=0)[0])
+    return np.take_along_axis(sample, middle, axis=0)[0]
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -9,6 +9,8 @@ from jaxbasics import splits
 from jaxbasics.crossval import Folds
 from jaxbasics.fitting.checks import check_seed
 from jaxbasics.fitting.dataset import Dataset
+from jaxbasics.fitting.memory import require_host_memory
+from jaxbasics.fitting.placement import Placement
 
 DEFAULT_FOLDS = 5
 
@@ -28,6 +30,7 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
 
     if isinstance(folds, numbers.Real):
         count: Any = folds
+        require_host_memory(32 * min(count, rows) * rows, f"{count} folds", "Ask for fewer.")
         if groups is not None:
             built = splits.grouped(groups, count, seed=seed)
         elif dataset.codes is not None:
@@ -61,13 +64,15 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
     return built
 
 
-def missing_classes(folds: Folds, dataset: Dataset) -> list[str]:
+def missing_classes(
+    folds: Folds, dataset: Dataset, placement: Placement | None = None
+) -> list[str]:
     """A warning if some fold must predict a class that it never trained on."""
     if dataset.classes is None or dataset.codes is None:
         return []
     count = len(dataset.classes)
     mass = [np.bincount(dataset.codes, dataset.weight * w, count) for w in np.asarray(folds.train)]
-    absent = np.array(mass) == 0
+    absent = (placement or Placement()).pool(mass).sum(0) == 0
     if not absent.any():
         return []
     return [

@@ -1,20 +1,26 @@
 """The compiled unit of a sweep: some candidates, fitted and scored on some folds."""
 
-import functools
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int
 
 from jaxbasics.arrays import Rows
 from jaxbasics.crossval import map_folds
 from jaxbasics.estimator import Estimator, Scored, Swept
+from jaxbasics.fitting.placement import AXIS
 from jaxbasics.metrics import Metric
+
+Metrics = tuple[Metric, ...] | None  # None asks for the model's outputs themselves
 
 
 class Table(NamedTuple):
-    x: Float[Array, "rows ..."]
+    """All rows, in one shard unless the devices divide them."""
+
+    x: Float[Array, "shards rows ..."]
     y: Any
 
 
@@ -24,8 +30,8 @@ class Picks(NamedTuple):
     Gathering them spares the arithmetic on masked rows, and keeps held-out ones out of reach.
     """
 
-    index: Int[Array, "folds picked"]
-    weight: Float[Array, "folds picked"]
+    index: Int[Array, "folds shards picked"]
+    weight: Float[Array, "folds shards picked"]
 
 
 class Chunk(NamedTuple):
@@ -36,8 +42,20 @@ class Chunk(NamedTuple):
     seed: Int[Array, ""]
 
 
-def score_chunk(chunk: Chunk, metrics: tuple[Metric, ...] | None, shortcuts: bool) -> Scored:
-    """Scores and statuses, (folds, candidates, ...). Without metrics, the raw outputs instead."""
+def score_chunk(
+    chunk: Chunk, metrics: Metrics, shortcuts: bool, mesh: Mesh | None = None
+) -> Scored:
+    """Scores and statuses, (folds, candidates, ...). A mesh's devices divide the candidates."""
+    if mesh is not None:
+        whole, divided = PartitionSpec(), PartitionSpec(AXIS)
+        return jax.shard_map(
+            partial(score_chunk, metrics=metrics, shortcuts=shortcuts),
+            mesh=mesh,
+            in_specs=(Chunk(whole, divided, whole, whole, whole),),  # type: ignore[arg-type]
+            out_specs=PartitionSpec(None, AXIS),
+            check_vma=False,  # each device's loops stop in their own time
+        )(chunk)
+
     model, key = chunk.model, jax.random.key(chunk.seed)
 
     def score(output: Array, test: Rows) -> Array:
@@ -56,19 +74,11 @@ def score_chunk(chunk: Chunk, metrics: tuple[Metric, ...] | None, shortcuts: boo
     return map_folds(fold, chunk.picks)
 
 
-def compiled(chunk: Chunk, metrics: tuple[Metric, ...] | None, shortcuts: bool) -> Any:
-    """The program for chunks of this one's shapes. Compiling ahead reveals its memory needs."""
-    leaves, tree = jax.tree.flatten(chunk)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    return _compile(tree, shapes, metrics, shortcuts)
-
-
-@functools.lru_cache(maxsize=128)
-def _compile(tree: Any, shapes: tuple, metrics: tuple[Metric, ...] | None, shortcuts: bool) -> Any:
-    chunk = tree.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    return jax.jit(score_chunk, static_argnums=(1, 2)).lower(chunk, metrics, shortcuts).compile()
-
-
 def _gather(table: Table, picks: Picks) -> Rows:
-    x, y = jax.tree.map(lambda rows: rows.at[picks.index].get(mode="promise_in_bounds"), table)
-    return Rows(x, y, picks.weight)
+    def take(shard: Array, index: Array) -> Array:
+        return shard.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    x, y = jax.tree.map(
+        lambda rows: jax.lax.collapse(jax.vmap(take)(rows, picks.index), 0, 2), table
+    )
+    return Rows(x, y, picks.weight.ravel())

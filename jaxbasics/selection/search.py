@@ -1,8 +1,10 @@
-"""The host's loop over chunks of candidates and folds."""
+"""Scoring candidates: first by every shortcut, then by plain `solve` wherever one was unsure."""
 
+import contextlib
 import dataclasses
+import functools
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,14 +13,21 @@ from jaxtyping import Float, Int
 
 from jaxbasics.crossval import Folds
 from jaxbasics.estimator import UNSURE, Estimator, Status
-from jaxbasics.fitting.checks import check_rows
+from jaxbasics.fitting.checks import check_rows, check_seed
 from jaxbasics.fitting.dataset import Dataset
 from jaxbasics.fitting.fit import fit_dataset
 from jaxbasics.fitting.fitted import Fitted
+from jaxbasics.fitting.memory import read_max_memory
+from jaxbasics.fitting.placement import Placement, from_all_hosts, json_from_all_hosts
 from jaxbasics.fitting.precision import precision_scope, resolve_dtype, search_features
-from jaxbasics.metrics import Metric
+from jaxbasics.selection import moments
+from jaxbasics.selection.chunks import Work, parallel_map, progress_bar, score_in_chunks
 from jaxbasics.selection.grid import Batch, Candidate, into_batches
-from jaxbasics.selection.program import Chunk, Picks, Table, compiled
+from jaxbasics.selection.ledger import PENDING, Ledger, digest
+from jaxbasics.selection.program import Metrics
+from jaxbasics.selection.sources import Source, pick_rows, place_table
+
+Path = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,79 +40,119 @@ class Search:
     dtype: Any = None
     max_memory: int | None = None
     progress: bool | None = None
+    checkpoint: Path | None = None  # for the main sweep; what follows from it is not kept
+    placement: Placement = Placement()
 
     def fit(self, candidate: Candidate) -> Fitted:
         model = self.model.replace(**candidate)
-        return fit_dataset(model, self.dataset, seed=self.seed, dtype=self.dtype)
+        return fit_dataset(model, self.dataset, self.seed, self.dtype, self.placement)
 
     def outputs(self, candidate: Candidate, folds: Folds) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the numbers of its held-out rows and the model's outputs for them."""
-        outputs, _ = self.score([candidate], folds, None)
-        held_out = [np.flatnonzero(test * self.dataset.weight) for test in np.asarray(folds.test)]
-        return [(rows, out[: len(rows)]) for rows, out in zip(held_out, outputs[0], strict=True)]
+        self.require_all_rows()
+        weights = self.dataset.weight * np.asarray(folds.test)
+        picked = pick_rows(weights, weights.dtype, self.placement).weight.reshape(len(weights), -1)
+        each_fold = zip(weights, self.score([candidate], folds, None)[0][0], picked, strict=True)
+        return [(np.flatnonzero(weight), output[real > 0]) for weight, output, real in each_fold]
+
+    def require_all_rows(self) -> None:
+        if self.placement.rows_elsewhere:
+            raise ValueError("This needs all rows on one host. Sweep a sample there to get it.")
 
     def score(
-        self, candidates: list[Candidate], folds: Folds, metrics: tuple[Metric, ...] | None
+        self,
+        candidates: list[Candidate],
+        folds: Folds,
+        metrics: Metrics,
+        checkpoint: Path | None = None,
     ) -> tuple[Float[np.ndarray, "candidates folds metrics"], Int[np.ndarray, "candidates folds"]]:
-        data = self.dataset
         batches = into_batches(self.model, candidates)
-        train = _picks([data.training_weight(share) for share in np.asarray(folds.train)])
-        test = _picks([data.weight * share for share in np.asarray(folds.test)])
+        counted = np.logical_and(folds.train, self.dataset.training_weight())
+        fewest = self.placement.pool(min(map(np.count_nonzero, counted))).sum()
         for batch in batches:
-            check_rows(batch.model, np.count_nonzero(train.weight, 1).min(), "the smallest fold")
-        status = np.full((len(candidates), len(train.index)), UNSURE)
-        scores = {}
+            check_rows(batch.model, fewest, "the smallest training fold")
+        if np.ptp(from_all_hosts(len(counted))):
+            raise ValueError("The hosts have different numbers of folds. Give each the same.")
+        needs_identity = checkpoint is not None or jax.process_count() > 1
+        identity = self._identity(candidates, folds, metrics) if needs_identity else {}
+        ledger = Ledger((len(candidates), len(counted)), checkpoint, identity)
+        max_memory = from_all_hosts(read_max_memory(self.max_memory)).min()
 
-        def run(batches: list[Batch], x: np.ndarray, shortcuts: bool) -> None:
-            def cast(tree: Any) -> Any:
-                return jax.tree.map(
-                    lambda a: a if a.dtype == np.int32 else a.astype(x.dtype, copy=False),
-                    jax.tree.map(np.asarray, tree),
-                )
+        def run(batches: list[Batch], state: int, lay_out: Callable) -> None:
+            batches = [batch for batch in batches if ledger.waiting(batch.members, state).any()]
+            if not batches:
+                return
+            sources = lay_out()
+            work = Work(
+                sources,
+                metrics,
+                state == PENDING,
+                check_seed(self.seed),
+                self.placement,
+                max_memory,
+            )
+            waiting = functools.partial(ledger.waiting, state=state)
+            with precision_scope(sources[0].table.x.dtype):
+                for batch in batches:
+                    with contextlib.closing(score_in_chunks(work, batch, waiting)) as chunks:
+                        for chunk in chunks:
+                            ledger.record(*chunk)
+                            show(np.count_nonzero(ledger.status > UNSURE))
 
-            with precision_scope(x.dtype):
-                table = jax.device_put(Table(x, cast(data.y)))
-            picks = cast((train, test))
-            for batch in batches:
-                swept = {
-                    p: v.astype(np.int32 if batch.model._find(p).rule.static else x.dtype)
-                    for p, v in batch.swept.items()
-                }
-                model = cast(batch.model)
+        with progress_bar(ledger.status.size, self.progress) as show:
+            models = [batch.model for batch in batches]
+            run(batches, PENDING, lambda: self._quick_sources(models, folds, metrics))
+            doubtful = np.flatnonzero((ledger.status == UNSURE).any(1))
+            alone = [Batch(self.model.replace(**candidates[i]), {}, i[None]) for i in doubtful]
+            exact = resolve_dtype(self.dtype, np.float64)
+            run(
+                alone,
+                UNSURE,
+                lambda: self._sources(self.dataset.x.astype(exact, copy=False), folds),
+            )
+        ledger.scores[ledger.status == Status.NOT_FINITE] = np.nan
+        return ledger.scores, ledger.status
 
-                def chunk(fold: int) -> Chunk:
-                    chosen = jax.tree.map(lambda a: a[fold : fold + 1], picks)
-                    return Chunk(model, swept, (table, table), chosen, np.uint32(self.seed))
+    def _quick_sources(
+        self, models: list[Estimator], folds: Folds, metrics: Metrics
+    ) -> tuple[Source, Source]:
+        data, placement = self.dataset, self.placement
+        if not placement.pool(moments.applies(models, data, folds)).all():
+            return self._sources(search_features(models, data.x, self.dtype, placement.pool), folds)
+        dtype = resolve_dtype(self.dtype, np.float64)
+        with precision_scope(dtype), parallel_map(len(np.asarray(folds.test))) as each:
+            train, test = moments.stand_ins(data, folds, dtype, placement, each)
+        if metrics is None or not set(metrics) <= moments.QUADRATIC_METRICS:
+            test = self._sources(data.x.astype(dtype, copy=False), folds)[1]
+        return train, test
 
-                with precision_scope(x.dtype):
-                    program = compiled(chunk(0), metrics, shortcuts)
-
-                def work(fold: int) -> None:
-                    with precision_scope(x.dtype):
-                        got, ended = jax.device_get(program(chunk(fold)))
-                    got = np.broadcast_to(got[0], (len(batch.members), *got.shape[2:]))
-                    status[batch.members, fold] = ended[0]
-                    scores.update({(m, fold): g for m, g in zip(batch.members, got)})
-
-                with ThreadPoolExecutor(os.cpu_count()) as pool:
-                    list(pool.map(work, np.flatnonzero((status[batch.members] == UNSURE).any(0))))
-
-        run(batches, search_features([b.model for b in batches], data.x, self.dtype), True)
-        if len(again := np.flatnonzero((status == UNSURE).any(1))):
-            singles = [Batch(self.model.replace(**candidates[i]), {}, np.array([i])) for i in again]
-            run(singles, data.x.astype(resolve_dtype(self.dtype, np.float64), copy=False), False)
-        table = np.array(
-            [[scores[i, f] for f in range(status.shape[1])] for i in range(len(status))], float
+    def _sources(self, x: np.ndarray, folds: Folds) -> tuple[Source, Source]:
+        data, placement = self.dataset, self.placement
+        with precision_scope(x.dtype):
+            table = place_table(x, data.y, placement)
+        train = pick_rows(map(data.training_weight, np.asarray(folds.train)), x.dtype, placement)
+        test = pick_rows(
+            (data.weight * part for part in np.asarray(folds.test)), x.dtype, placement
         )
-        table[status == Status.NOT_FINITE] = np.nan
-        return table, status
+        return Source(table, train, placement), Source(table, test, placement)
 
-
-def _picks(weights: list[np.ndarray]) -> Picks:
-    chosen = [np.flatnonzero(weight) for weight in weights]
-    index = np.empty((len(chosen), max(map(len, chosen))), np.int32)
-    weight = np.zeros(index.shape)
-    for fold, rows in enumerate(chosen):
-        index[fold], index[fold, : len(rows)] = rows[0], rows
-        weight[fold, : len(rows)] = weights[fold][rows]
-    return Picks(index, weight)
+    def _identity(
+        self, candidates: list[Candidate], folds: Folds, metrics: Metrics
+    ) -> dict[str, str]:
+        """Hashes of all that decides the scores. Every host must arrive at the same ones."""
+        data, dtype = self.dataset, self.dtype and np.dtype(self.dtype).name
+        identity = {
+            "data": digest((data.x, data.y, data.weight, data.training_weight())),
+            "folds": digest([np.asarray(part, np.float32) for part in folds]),
+            "settings": digest((self.model, candidates, metrics, int(self.seed), dtype)),
+        }
+        hosts = json_from_all_hosts(identity)
+        for part in identity:
+            if self.placement.rows_elsewhere and part != "settings":
+                identity[part] = digest([host[part] for host in hosts])
+            elif any(host[part] != identity[part] for host in hosts):
+                raise ValueError(
+                    f"The hosts were given different {part}. Make the same call on each, "
+                    'or pass shard="rows" and an explicit grid if each has rows of its own.'
+                )
+        return identity

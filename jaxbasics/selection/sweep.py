@@ -1,5 +1,6 @@
 """The verb `sweep`."""
 
+import os
 from typing import Any, Literal
 
 import jax
@@ -10,10 +11,12 @@ from jaxbasics.crossval import Folds
 from jaxbasics.estimator import Estimator, Status
 from jaxbasics.fitting.checks import trouble, warn
 from jaxbasics.fitting.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.fitting.placement import Placement
 from jaxbasics.fitting.precision import precision_scope, resolve_dtype
 from jaxbasics.metrics import Metric
 from jaxbasics.selection.folds import missing_classes, read_folds
 from jaxbasics.selection.grid import Candidate, expand
+from jaxbasics.selection.hosts import check_row_sharding
 from jaxbasics.selection.result import SweepResult
 from jaxbasics.selection.scoring import choose, edge_warnings, read_metrics, summarise
 from jaxbasics.selection.search import Search
@@ -36,6 +39,8 @@ def sweep(
     dtype: Any = None,
     max_memory: int | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    shard: Literal["candidates", "rows"] = "candidates",
 ) -> SweepResult:
     """Cross-validate every candidate in a grid, and choose one.
 
@@ -51,12 +56,16 @@ def sweep(
         class_weight: "balanced" or a dict by label. It affects training only.
         dtype: by default the search uses float32 where that keeps each mean score within 0.1%.
         max_memory: a bound, in bytes, on the working memory.
-        progress: a bar on standard error; by default only on a terminal or in a notebook.
+        progress: a bar on standard error; by default only on a terminal.
+        checkpoint: a file that keeps each finished chunk, from which the same call goes on.
+        shard: what several devices divide. With "rows", each host passes only its own.
     """
+    placement = Placement(shard)
+    labels = check_row_sharding(model, X, y, class_weight, placement) if shard == "rows" else None
     model, dataset = read_dataset(
-        model, X, y, weight=weight, class_weight=class_weight, positive=positive
+        model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
     )
-    search = Search(model, dataset, seed, dtype, max_memory, progress)
+    search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
     result = run_sweep(
         search,
         expand(default_grid(model, dataset) if grid is None else grid),
@@ -66,6 +75,8 @@ def sweep(
     )
     for message in result.warnings:
         warn(message)
+    if placement.rows_elsewhere:
+        _ = result.fitted  # all hosts must refit together, so it cannot wait until one asks
     return result
 
 
@@ -80,14 +91,16 @@ def run_sweep(
     if select not in ("best", "one_se"):
         raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
     model, name = search.model, metrics[0].name
-    scores, status = search.score(candidates, folds, metrics)
+    scores, status = search.score(candidates, folds, metrics, search.checkpoint)
     failed = status == Status.NOT_FINITE
     if failed.any(1).all():
         raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
 
-    messages = missing_classes(folds, search.dataset)
+    messages = missing_classes(folds, search.dataset, search.placement)
     undefined = np.isnan(scores[..., 0]).all(0)
-    cause = "as when the held-out rows are all of one class or value. Use fewer folds or another metric."
+    cause = (
+        "as when its held-out rows are of one class or value. Use fewer folds or another metric."
+    )
     if undefined.all():
         raise ValueError(f"{name} is undefined on every fold, {cause}")
     if undefined.any():

@@ -1,5 +1,6 @@
 """Ridge regression in closed form: minimise Σ weight · |x·coef - y|² + Σ l2 · coef²."""
 
+import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float
@@ -23,7 +24,7 @@ def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*featu
         return matmul(vt.T, gain[:, None] * matmul(u.T, root * y))
 
     # QR shrinks the rows to a triangle without squaring the condition number, as xᵀx would.
-    triangle = jnp.linalg.qr(root * jnp.c_[x, y], mode="r")
+    triangle = _triangle(root * jnp.c_[x, y])
     # The penalty is one more row for each feature, with a target of zero.
     a = jnp.r_[triangle[:, :features], jnp.diag(jnp.sqrt(jnp.broadcast_to(l2, features)))]
     # With unit columns the rank does not depend on the features' units.
@@ -34,6 +35,14 @@ def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*featu
     coef = shrink * matmul(vt.T, gain * matmul(u[: len(triangle)].T, triangle[:, features:]))
     directions = jnp.where(shrink == 0, 1, shrink) * vt.T
     return (shrink != 0) * _without(directions[:, ::-1], null[::-1], coef)
+
+
+def _triangle(a: Float[Array, "rows columns"]) -> Float[Array, "_ columns"]:
+    """The R of QR, by way of one block a device, so that divided rows can stay where they are."""
+    blocks = jax.device_count()
+    if blocks > 1 and len(a) % blocks == 0:
+        a = jax.lax.collapse(jnp.linalg.qr(a.reshape(blocks, -1, a.shape[1]), mode="r"), 0, 2)
+    return jnp.linalg.qr(a, mode="r")
 
 
 def _without(

@@ -1,61 +1,79 @@
-"""L-BFGS without a line search, so that a batch of runs advances by one gradient at a time."""
+"""L-BFGS without a line search, so that a whole batch of runs advances by one gradient a step."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
-MEMORY = 6
+Points = Float[Array, "lanes size"]
+Column = Float[Array, "lanes 1"]
 
 
-class _State(NamedTuple):
-    count: Array
-    params: Array
-    gradient: Array
-    step: Array
-    decrement: Array
-    history: tuple[Array, Array, Array]
+class Run(NamedTuple):
+    point: Points
+    step: Points  # the next move: once converged, an estimate of what remains
+    converged: Bool[Array, "lanes 1"]
+    count: Int[Array, ""]
 
 
 def lbfgs(
-    gradient: Callable[[Array], Array],
-    precondition: Callable[[Array], Array],
-    start: Array,
-    tolerance: Float[Array, ""],
-    limit: Array,
-) -> tuple[Array, Array, Array]:
-    dot = lambda a, b: (a * b).sum()  # noqa: E731
+    gradient: Callable[[Points], Points],
+    start: Points,
+    tolerance: Column,
+    limit: Int[Array, ""],
+    memory: int,
+) -> Run:
+    """Minimise one convex function in each lane, in coordinates where its Hessian is near I.
 
-    def direction(g: Array, history: tuple[Array, Array, Array]) -> Array:
-        def backward(g: Array, pair: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            alpha = pair[2] * dot(pair[0], g)
-            return g - alpha * pair[1], alpha
+    A lane stops when gradient · H⁻¹ · gradient, twice the gain still to come, is within tolerance.
+    """
 
-        def forward(g: Array, item: tuple) -> tuple[Array, None]:
-            pair, alpha = item
-            return g + pair[0] * (alpha - pair[2] * dot(pair[1], g)), None
+    def iterate(state: tuple[Run, Points, Array]) -> tuple[Run, Points, Array]:
+        (point, step, converged, count), slope, history = state
+        new_slope = gradient(point + step)
+        change = new_slope - slope
+        descent, rise = -_dot(slope, step), _dot(change, step)
+        # Judge a step by the slope at its end: float32 cannot resolve differences of the cost.
+        taken = (rise <= 1.5 * descent) & ~converged
+        pair = jnp.stack([step, change]) * jnp.where(taken & (rise > 0), rise**-0.5, 0)[None]
+        history = jnp.concatenate([pair[None], history[:-1]])
+        onward = -_inverse_hessian(history, new_slope)
+        shrink = jnp.where(converged, 1, jnp.fmin(jnp.fmax(descent / rise, 0.1), 0.5))
+        run = Run(
+            point=jnp.where(taken, point + step, point),
+            step=jnp.where(taken, onward, shrink * step),
+            converged=converged | (taken & (-_dot(new_slope, onward) <= tolerance)),
+            count=count + 1,
+        )
+        return run, jnp.where(taken, new_slope, slope), history
 
-        g, alphas = jax.lax.scan(backward, g, history)
-        change, rho = history[1][0], history[2][0]
-        g = precondition(g) / jnp.where(rho > 0, rho * dot(change, precondition(change)), 1)
-        return -jax.lax.scan(forward, g, (history, alphas), reverse=True)[0]
+    # The first step is zero: it only measures the slope, and so the loop holds the only gradient.
+    zero = jnp.zeros_like(start)
+    first = Run(start, zero, jnp.isinf(tolerance), jnp.int32(0))
+    state = (first, zero, jnp.zeros((memory, 2, *start.shape), start.dtype))
+    return jax.lax.while_loop(
+        lambda state: (state[0].count < limit) & ~state[0].converged.all(), iterate, state
+    )[0]
 
-    def iterate(s: _State) -> _State:
-        g = gradient(s.params + s.step)
-        descent, rise = -dot(s.gradient, s.step), dot(g - s.gradient, s.step)
-        pair = (s.step, g - s.gradient, jnp.where(rise > 0, 1 / rise, 0))
-        history = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), pair, s.history)
-        step = direction(g, history)
-        taken = _State(s.count + 1, s.params + s.step, g, step, -dot(g, step), history)
-        shrunk = s._replace(count=s.count + 1, step=s.step * jnp.clip(descent / rise, 0.1, 0.5))
-        return jax.tree.map(partial(jnp.where, rise < 1.5 * descent), taken, shrunk)
 
-    g = gradient(start)
-    step, empty = -precondition(g), jnp.zeros((MEMORY, *start.shape), start.dtype)
-    s = _State(jnp.int32(1), start, g, step, -dot(g, step), (empty, empty, empty[:, 0, 0]))
-    s = jax.lax.while_loop(lambda s: (s.count < limit) & (s.decrement > tolerance), iterate, s)
-    converged = jnp.abs(s.decrement) <= tolerance
-    return s.params + jnp.where(converged, s.step, 0), s.count, converged
+def _inverse_hessian(history: Float[Array, "memory 2 lanes size"], slope: Points) -> Points:
+    """The two-loop recursion. Each (step, change of slope) is scaled to a product of 1, or is 0."""
+
+    def unwind(vector: Points, pair: Array) -> tuple[Points, Column]:
+        share = _dot(pair[0], vector)
+        return vector - share * pair[1], share
+
+    def rewind(vector: Points, item: tuple[Array, Column]) -> tuple[Points, None]:
+        pair, share = item
+        return vector + (share - _dot(pair[1], vector)) * pair[0], None
+
+    vector, shares = jax.lax.scan(unwind, slope, history)
+    curvature = _dot(history[0, 1], history[0, 1])
+    vector = vector / jnp.where(curvature > 0, curvature, 1)
+    return jax.lax.scan(rewind, vector, (history, shares), reverse=True)[0]
+
+
+def _dot(a: Points, b: Points) -> Column:
+    return (a * b).sum(1, keepdims=True)

@@ -1,0 +1,163 @@
+"""The host's loop over equal chunks, which gives the memory bound, progress and Ctrl-C."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads the BLAS behind JAX's factorisations, for `_blas` to find)
+import threadpoolctl
+
+from jaxbasics.fitting.compiler import compiled
+from jaxbasics.fitting.memory import require_memory, working_memory
+from jaxbasics.fitting.placement import Placement
+from jaxbasics.fitting.precision import precision_scope
+from jaxbasics.selection.grid import Batch
+from jaxbasics.selection.program import Chunk, Metrics, score_chunk
+from jaxbasics.selection.sources import Source
+
+# On each device. Larger chunks would share little more, and Ctrl-C would wait longer for them.
+MOST_CANDIDATES = 256
+
+
+class Work(NamedTuple):
+    """What all chunks of one pass have in common."""
+
+    sources: tuple[Source, Source]
+    metrics: Metrics
+    shortcuts: bool
+    seed: np.uint32
+    placement: Placement
+    max_memory: int
+
+
+def score_in_chunks(
+    work: Work, batch: Batch, waiting: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield (members, folds, scores, status) for each chunk that `waiting(members)` asks for."""
+    sources, placement = work.sources, work.placement
+    dtype = sources[0].table.x.dtype
+    mesh = placement.mesh if batch.swept and not placement.divides_rows else None
+    model, seed = placement.put(
+        (jax.tree.map(lambda a: np.asarray(a, dtype), batch.model), work.seed)
+    )
+    values = {
+        path: values.astype(np.int32 if batch.model._find(path).rule.static else dtype)
+        for path, values in batch.swept.items()
+    }
+
+    def chunk(chosen: np.ndarray, folds: np.ndarray) -> Chunk:
+        swept = placement.put({p: v[chosen] for p, v in values.items()}, 0 if mesh else None)
+        tables, picks = zip(*((s.table, s.for_folds(folds)) for s in sources), strict=True)
+        return Chunk(model, swept, tables, picks, seed)
+
+    def program_for(candidates: int, folds: int) -> jax.stages.Compiled:
+        example = chunk(np.zeros(candidates, int), np.zeros(folds, int))
+        return compiled(score_chunk, example, work.metrics, work.shortcuts, mesh)
+
+    def run(job: tuple[np.ndarray, np.ndarray]) -> tuple:
+        with precision_scope(dtype):  # the scope belongs to the thread
+            return batch.members[job[0]], job[1], *jax.device_get(program(chunk(*job)))
+
+    program, candidates, folds = _largest_chunk(
+        program_for,
+        len(batch.members),
+        1 if jax.default_backend() == "cpu" else len(sources[0].picks.index),
+        mesh.size if mesh else 1,
+        work.max_memory,
+    )
+    jobs = [
+        (chosen, some_folds)
+        for chosen in _padded_runs(np.arange(len(batch.members)), candidates)
+        for some_folds in _padded_runs(np.flatnonzero(waiting(batch.members[chosen])), folds)
+    ]
+    with parallel_map(min(len(jobs), work.max_memory // max(working_memory(program), 1))) as each:
+        yield from each(run, jobs)
+
+
+def _largest_chunk(
+    program_for: Callable[[int, int], jax.stages.Compiled],
+    candidates: int,
+    folds: int,
+    devices: int,
+    max_memory: int,
+) -> tuple[jax.stages.Compiled, int, int]:
+    """Ask the compiler what a chunk needs, and shrink it until it fits: folds, then candidates."""
+    share = -(-candidates // devices)
+    size, fold_size = _equal_part(share, MOST_CANDIDATES), folds
+    while (
+        needed := working_memory(program := program_for(size * devices, fold_size))
+    ) > max_memory:
+        fraction = min(max_memory / needed, 0.5)
+        if fold_size > 1:
+            fold_size = _equal_part(folds, int(fold_size * fraction))
+        elif size > 1:
+            size = _equal_part(share, int(size * fraction))
+        else:
+            remedy = "Raise max_memory, use fewer rows or features, or shard the rows over devices."
+            require_memory(needed, max_memory, "One fit", "is allowed by max_memory", remedy)
+    return program, size * devices, fold_size
+
+
+def _equal_part(total: int, most: int) -> int:
+    """The size of the fewest equal parts, of at most this size, that cover the total."""
+    parts = -(-total // max(most, 1))
+    return -(-total // parts)
+
+
+def _padded_runs(items: np.ndarray, size: int) -> np.ndarray:
+    """Runs of one length, so that one program serves all. The last repeats its final item."""
+    return items[np.arange(len(items) + -len(items) % size).clip(max=len(items) - 1)].reshape(
+        -1, size
+    )
+
+
+@contextlib.contextmanager
+def parallel_map(most_workers: int) -> Iterator[Callable]:
+    """A `map` over a lone CPU device's cores. Small products cannot fill them, but several folds can.
+
+    Several devices must be given their work in one order, so they get the plain `map`.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = min(most_workers, cores or 1)
+    if workers < 2 or jax.default_backend() != "cpu" or jax.device_count() > 1:
+        yield map
+        return
+    pool = ThreadPoolExecutor(workers)
+    with _blas().limit(limits=max((cores or 1) // workers, 1), user_api="blas"):
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController()
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    """A function that shows how many fits are done. By default only people see it, not logs."""
+    if wanted is None:
+        wanted = "ipykernel" not in sys.modules and sys.stderr is not None and sys.stderr.isatty()
+    if not wanted:
+        yield lambda done: None
+        return
+    from rich import console, progress
+
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        "fits",
+        progress.TimeElapsedColumn(),
+    )
+    screen = console.Console(stderr=True, force_jupyter=False)
+    with progress.Progress(*columns, console=screen, transient=screen.is_terminal) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,37 @@
+"""What hosts must agree on before each reads its own rows."""
+
+from typing import Any
+
+from jaxbasics import tables
+from jaxbasics.estimator import Estimator
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.step import Step
+from jaxbasics.fitting.checks import check_model
+from jaxbasics.fitting.dataset import ClassWeight
+from jaxbasics.fitting.labels import distinct_labels
+from jaxbasics.fitting.placement import Placement, json_from_all_hosts
+from jaxbasics.models.linear import Linear
+
+
+def check_row_sharding(
+    model: Estimator, X: Any, y: Any, class_weight: ClassWeight, placement: Placement
+) -> list[Any] | None:
+    """Refuse what cannot be divided by rows. Return the labels of all hosts, if there are several."""
+    check_model(model)
+    *steps, last = steps_of(model)
+    if not isinstance(last, Linear) or not all(isinstance(step, Step) for step in steps):
+        raise ValueError(
+            f'shard="rows" is for the linear models, not {model!r}. Leave it out, and the devices '
+            "will divide the candidates."
+        )
+    if not placement.rows_elsewhere:
+        return None
+    if tables.is_frame(X) or isinstance(class_weight, str):
+        raise ValueError(
+            "Each host would encode a frame, or balance classes, by its own rows alone. "
+            "Pass arrays with the same columns on every host, and class weights as a dict."
+        )
+    if model.task != "classification":
+        return None
+    hosts = json_from_all_hosts(distinct_labels(y)[0].tolist())
+    return [label for labels in hosts for label in labels]

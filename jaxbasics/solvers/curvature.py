@@ -1,0 +1,67 @@
+"""One factorised Hessian that preconditions a linear model under every strength of its penalty."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from jaxbasics.arrays import matmul
+
+# Added to the Hessian's diagonal, in units of its rounding, so that dependent columns factorise.
+JITTER = 500
+
+
+class Curvature(NamedTuple):
+    """In `basis` the Hessian at strength `pivot` is I, and the penalty's own is diag(`penalty`).
+
+    At another strength it is then still diagonal, which is what lets all candidates share it.
+    There is one group for each output, or one that all outputs share.
+    """
+
+    basis: Float[Array, "groups columns columns"]
+    penalty: Float[Array, "groups columns"]
+    jitter: Float[Array, "groups columns"]  # the part of each direction's curvature that is added
+    pivot: Float[Array, ""]
+    mass: Float[Array, ""]  # the rows' total curvature, which is of the order of their loss
+
+    def diagonal(self, strengths: Float[Array, " lanes"]) -> Float[Array, "lanes groups columns"]:
+        return 1 + jnp.maximum(strengths - self.pivot, 0)[:, None, None] * self.penalty[None]
+
+    def resolves(self, strengths: Float[Array, " lanes"]) -> Bool[Array, " lanes"]:
+        """False where the jitter dwarfs some true curvature, so that a solver may stop too soon."""
+        held = 100 * strengths[:, None, None] * self.penalty[None] > self.jitter[None]
+        return (held | (self.jitter[None] < 0.9)).all((1, 2))
+
+
+def measure(
+    design: Float[Array, "rows columns"],
+    row_curvature: Float[Array, "groups rows"],
+    penalty: Float[Array, " columns"],
+    pivot: Float[Array, ""],
+    shared: bool,
+) -> Curvature:
+    """Factorise designᵀ · diag(row_curvature) · design + pivot · diag(penalty).
+
+    Only a curvature that is `shared` among strengths needs the eigendecomposition.
+    """
+    eps = jnp.finfo(design.dtype).eps
+    identity = jnp.eye(len(penalty), dtype=design.dtype)
+
+    def factorise(rows: Float[Array, " rows"]) -> tuple[Array, Array, Array]:
+        scaled = design.T * jnp.sqrt(rows)[None]
+        hessian = matmul(scaled, scaled.T) + identity * (pivot * penalty)[None]
+        jitter = JITTER * eps * (identity * hessian).sum(1)
+        padded = hessian + identity * jnp.where(jitter > 0, jitter, 1)[None]
+        # Cholesky, unlike an eigendecomposition, is indifferent to the columns' units.
+        lower = jax.lax.linalg.cholesky(padded, symmetrize_input=False)
+        basis = jax.lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
+        values = jnp.zeros_like(penalty)
+        if shared:
+            whitened = matmul(basis.T, basis * penalty[:, None])
+            vectors, values = jax.lax.linalg.eigh(whitened, symmetrize_input=False)
+            # Erring low on curvature errs toward more steps, never toward stopping early.
+            basis, values = matmul(basis, vectors), jnp.maximum(values - 4 * eps * values[-1], 0)
+        return basis, values, matmul(jitter, basis**2)
+
+    return Curvature(*jax.lax.map(factorise, row_curvature), pivot, row_curvature.sum())
