@@ -41,7 +41,8 @@ class GradientCheck:
                 f"OK: {self._subject} matches finite differences in all {entries}, "
                 f"to within {self.tolerance:g}."
             )
-        wrong = np.argsort(-self.error)[: np.count_nonzero(self.error > self.tolerance)]
+        worst_first = np.argsort(-self.error.round(3), kind="stable")
+        wrong = worst_first[self.error[worst_first] > self.tolerance]
         lines = [
             f"  {self.names[i]}: {self.gradient[i]:.7g}, but finite differences give "
             f"{self.numerical[i]:.7g}"

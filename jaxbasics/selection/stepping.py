@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 def scan(losses_at: Callable[[Vector], Vector], centre: float) -> tuple[Vector, Vector]:
-    """Positions on a coarse grid around `centre`, and their losses.
+    """Positions on a grid around `centre`, and their losses.
 
     A validation curve is flat at both ends, where a gradient says nothing. So the grid grows
     outward for as long as an end is as good as the best, and there is no sign of having passed it.
@@ -42,8 +42,9 @@ def scan(losses_at: Callable[[Vector], Vector], centre: float) -> tuple[Vector, 
                 break
             further = positions[end] + side * window
             positions, losses = np.r_[positions, further], np.r_[losses, losses_at(further)]
-    order = positions.argsort()
-    return positions[order], losses[order]
+    # A closer look steps over small bumps, which an L1 penalty makes and descent would stop at.
+    closer = positions[losses.argmin()] + np.linspace(-SPACING, SPACING, WINDOW)
+    return np.r_[positions, closer], np.r_[losses, losses_at(closer)]
 
 
 def descend(evaluate: Callable[[Vector], Point], start: Vector) -> Iterator[Point]:

@@ -140,7 +140,8 @@ def tune(
 def _best_single_value(landscape: Landscape, folds: Folds) -> float:
     setting = landscape.setting
     given = 0 if setting.value is None else np.mean(setting.value)
-    positions, losses = scan(partial(landscape.coarse, folds), np.log(given or 1))
+    centre = np.log(given or 1)
+    positions, losses = scan(partial(landscape.coarse, folds), centre)
     if np.isinf(losses).all():
         raise ValueError(
             f"No value of {setting.field.name} gave converged fits with a finite "
@@ -148,7 +149,8 @@ def _best_single_value(landscape: Landscape, folds: Folds) -> float:
         )
     if np.ptp(losses) <= FLAT * abs(losses.min()):
         warn(f"{setting.field.name} has no effect on the held-out {landscape.metric.name}.")
-    return positions[losses.argmin()]
+    tied = positions[losses <= losses.min() + 1e-9 * abs(losses.min())]
+    return tied[np.abs(tied - centre).argmin()]  # on a plateau, go no further out than need be
 
 
 def _nests(folds: Folds, dataset: Dataset) -> list[tuple[Folds, Folds]]:

@@ -1,0 +1,105 @@
+import dataclasses
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import jaxbasics as jb
+
+LINEAR, LOGISTIC = jb.LinearRegression(), jb.LogisticRegression(l2=0)
+RNG = np.random.default_rng(0)
+X = RNG.standard_normal((60, 3))
+Y = X @ [1.0, 0, -0.5] + RNG.standard_normal(60)
+
+
+@pytest.mark.parametrize("name", ["Filip", "Longley", "NoInt1", "Wampler4", "Wampler5"])
+def test_nists_certified_errors(data, name):
+    lines = (data / f"nist/{name}.dat").read_text().splitlines()
+    rows = [line.split() for line in lines[:60]]
+    certified = np.array([r[1:] for r in rows if len(r) == 3 and r[0].startswith("B")], float)
+    y, x = np.hsplit(np.loadtxt(lines[60:]), [1])
+    if x.shape[1] == 1:
+        x = x ** np.arange(1, max(len(certified), 2))
+    summary = jb.fit(LINEAR.replace(intercept=len(certified) > 1), x, y).summary()
+    np.testing.assert_allclose(summary.standard_error, certified[:, 1], rtol=1e-6)
+    np.testing.assert_allclose(summary.coefficient, certified[:, 0], rtol=1e-5)
+
+
+def test_the_heart_disease_table(data, tmp_path):
+    frame = pl.read_csv(data / "books/SAheart.csv").with_columns(pl.col("famhist") == "Present")
+    names = ["sbp", "tobacco", "ldl", "famhist", "obesity", "alcohol", "age"]
+    x = frame.select(pl.col(names).cast(str).str.strip_chars().replace({"true": "1", "false": "0"}))
+    jb.fit(LOGISTIC, x.cast(float), frame["chd"]).save(tmp_path / "heart")
+    summary = jb.load(tmp_path / "heart").summary()
+    assert summary.names == ["(intercept)", *names]
+    published = [0.964, 0.006, 0.026, 0.057, 0.225, 0.029, 0.004, 0.010]
+    assert summary.standard_error == pytest.approx(published, abs=5e-4)
+    assert summary.p == pytest.approx(2 * stats.norm.sf(np.abs(summary.z)))
+    assert "famhist" in str(summary) and summary.reason is None
+
+
+def test_tests_and_intervals_match_scipy():
+    summary = jb.fit(LINEAR, X[:, :1], Y).summary()
+    line = stats.linregress(X[:, 0], Y)
+    assert summary.standard_error == pytest.approx([line.intercept_stderr, line.stderr])
+    assert summary.p[1] == pytest.approx(line.pvalue, abs=0)
+    expected = stats.t.interval(0.9, 58, line.slope, line.stderr)
+    assert summary.interval(0.9)[1] == pytest.approx(expected)
+    assert summary.table()["z"][1] == pytest.approx(line.slope / line.stderr)
+
+
+@pytest.mark.parametrize(("model", "y"), [(LINEAR, Y), (LOGISTIC, Y > 0)])
+def test_weights_are_frequencies(model, y):
+    counts = np.tile([2, 0, 1], 20)
+    weighted = jb.fit(model, X, y, weight=counts).summary()
+    repeated = jb.fit(model, X.repeat(counts, 0), y.repeat(counts)).summary()
+    assert weighted.standard_error == pytest.approx(repeated.standard_error)
+    assert weighted.p == pytest.approx(repeated.p)
+
+
+def test_several_targets_are_separate_regressions():
+    both = jb.fit(LINEAR, X, np.c_[Y, Y**2]).summary()
+    assert both.standard_error[4:] == pytest.approx(
+        jb.fit(LINEAR, X, Y**2).summary().standard_error
+    )
+    assert both.names[5] == "target 1: x0"
+
+
+def test_dependent_columns_are_named_and_the_rest_keep_their_errors():
+    frame = pl.DataFrame({"<b>": X[:, 0], "kind": np.where(X[:, 1] > 0, "a", "b")})
+    summary = jb.fit(LINEAR, frame, Y).summary()
+    assert "(intercept), kind=a, kind=b" in summary.reason
+    dropped = jb.fit(LINEAR, np.c_[X[:, 0], X[:, 1] > 0, np.ones(60)], Y).summary()
+    design = np.c_[np.ones(60), X[:, 0], X[:, 1] > 0]
+    noise = np.linalg.lstsq(design, Y)[1][0] / 57
+    expected = np.sqrt(noise * np.linalg.inv(design.T @ design)[1, 1])
+    assert [summary.standard_error[1], dropped.standard_error[1]] == pytest.approx([expected] * 2)
+    assert "&lt;b&gt;" in summary._repr_html_()
+
+
+RARE = np.c_[X[:, :2], (Y > 0) & (X[:, 2] > 0)]  # its last column is 1 only in class 1
+REFUSALS = {
+    "penalised": (LINEAR.replace(l2=1), X, Y, None),
+    "separable": (LOGISTIC, X, X[:, 0] > 0, None),
+    "in all rows or some": (LOGISTIC, RARE, Y > 0, None),
+    "gradient descent": (LINEAR.replace(solver=jb.GradientDescent()), X, Y, None),
+    "no more rows": (LINEAR, X, Y, np.arange(60) < 4),
+}
+
+
+@pytest.mark.filterwarnings("ignore::jaxbasics.FitWarning")
+@pytest.mark.parametrize("reason", REFUSALS)
+def test_it_says_why_it_gives_none(reason):
+    model, x, y, weight = REFUSALS[reason]
+    summary = jb.fit(model, x, y, weight=weight).summary()
+    assert reason in summary.reason and summary.reason in str(summary)
+    assert np.isnan(summary.p).all() and summary.table().columns == ["feature", "coefficient"]
+
+
+def test_it_declines_an_unfinished_fit_and_a_loss_that_is_no_likelihood():
+    fitted = jb.fit(LOGISTIC, X, Y > 0)
+    stopped = dataclasses.replace(fitted, info=jb.Info(jb.Status.STEP_LIMIT))
+    assert "not converged" in stopped.summary().reason
+    focal = dataclasses.replace(fitted, model=LOGISTIC.replace(loss="focal"))
+    assert "not a likelihood" in focal.summary().reason
