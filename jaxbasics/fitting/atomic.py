@@ -19,9 +19,7 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise OSError(
-            error.errno, error.strerror, os.fspath(path)
-        ) from None  # name their path
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # name their path
     finally:
         if draft.exists():
             draft.unlink()

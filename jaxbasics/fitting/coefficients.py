@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxbasics.estimator import Estimator, Params
 from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pca import PCA
 from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.features.polynomial import MAX_TERMS, PolynomialFeatures
 from jaxbasics.features.scalers import Scaler
@@ -97,7 +98,7 @@ def _outputs(step: Estimator, params: Params, width: int, dtype: np.dtype) -> li
         return [{(j,): observed} for j, observed in enumerate(params.observed.tolist())]
     if isinstance(step, PolynomialFeatures):
         return [{term: 1.0} for term in step._terms(width)]
-    if type(step).__name__ == "PCA":
+    if isinstance(step, PCA):
         with precision_scope(dtype):
             project = functools.partial(step.apply, jax.device_put(params))
             origin = np.zeros((1, width), dtype)

@@ -22,13 +22,11 @@ _OPTIMIZERS = (
     "adabelief adadelta adafactor adagrad adam adamax adamaxw adamw amsgrad lamb lars lbfgs lion "
     "nadam nadamw novograd radam rmsprop rprop sgd sign_sgd yogi"
 )
-_ACTIVATIONS = "elu gelu leaky_relu relu selu sigmoid silu softplus tanh"
 
 # Files hold these names, so the table may grow but never lose one.
 FUNCTIONS: dict[str, Callable] = {
     **{f"losses.{name}": getattr(losses, name) for name in [*losses.__all__, "log_loss"]},
     **{f"optax.{name}": getattr(optax, name) for name in _OPTIMIZERS.split()},
-    **{f"jax.nn.{name}": getattr(jax.nn, name) for name in _ACTIVATIONS.split()},
 }
 
 

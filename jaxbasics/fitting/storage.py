@@ -17,6 +17,7 @@ from jaxbasics.fitting.container import FilePath, Tensors, read_container, write
 from jaxbasics.fitting.fitted import Fitted
 from jaxbasics.fitting.precision import precision_scope
 from jaxbasics.fitting.recipe import AbsentOptimizer, complete, from_recipe, to_recipe
+from jaxbasics.fitting.words import WordVectors
 from jaxbasics.tables import Schema
 
 TRACED_ROWS = 256  # any count will do: it sets the sizes of the leaves at most, not the tree
@@ -50,7 +51,7 @@ def load(path: FilePath, /, **functions: Any) -> Fitted:
     check_model(model)
     dtype, classes = np.dtype(content["dtype"]), content["classes"]
     outline = _outline(model, content["input_shape"], content["target_shape"], dtype)
-    return Fitted(
+    return (WordVectors if model.task == "embedding" else Fitted)(
         model=model,
         params=_fill(outline, tensors, path),
         info=Info(**_under("info", tensors)),
@@ -109,13 +110,13 @@ def _fill(outline: Params, tensors: Tensors, path: FilePath) -> Params:
 
 def _target_shape(fitted: Fitted) -> tuple[int, ...] | None:
     """One row of y, as the core takes it."""
-    if fitted.classes is not None:
+    if fitted.model.task == "classification" and fitted.classes is not None:
         return () if len(fitted.classes) == 2 else fitted.classes.shape
     if fitted.model.task != "regression":
         return None
     with precision_scope(fitted.dtype):
         x = jax.ShapeDtypeStruct((TRACED_ROWS, *fitted.input_shape), fitted.dtype)
-        return jax.eval_shape(type(fitted.model).apply, fitted.model, fitted.params, x).shape[1:]
+        return jax.eval_shape(lambda p, x: fitted.model.apply(p, x), fitted.params, x).shape[1:]
 
 
 def _labels_to_json(classes: np.ndarray) -> dict[str, Any]:

@@ -44,9 +44,13 @@ def svg(figure: matplotlib.figure.Figure) -> str:
     buffer = io.StringIO()
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxbasics", "svg.image_inline": True}
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in figure.axes]
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(buffer, format="svg", dpi=144, metadata=unsigned)
+    for ax, position, in_layout in places:  # each drawing starts its layout from the last one's
+        ax.set_position(position)
+        ax.set_in_layout(in_layout)
     text = buffer.getvalue()
     return text[text.index("<svg") :]
 

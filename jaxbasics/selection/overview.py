@@ -47,7 +47,7 @@ def table(result: SweepResult) -> pl.DataFrame:
 
 def as_html(result: SweepResult) -> str:
     frame = table(result)
-    others = [index for index in _ranking(result) if index != result.best_index]
+    others = [index for index in _ranking(result).tolist() if index != result.best_index]
     shown = [result.best_index, *others][:SHOWN_CANDIDATES]
     rows = [("chosen" * (index == result.best_index), *frame.row(index)) for index in shown]
     caption = (
