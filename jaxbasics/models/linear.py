@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jax.scipy.linalg import cho_solve
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbasics.arrays import Rows, as_float, as_rows, cast, centre, matmul
-from jaxbasics.estimator import Estimator, Info, Score, Scored, Swept
+from jaxbasics.estimator import Estimator, Info, Score, Scored, Status, Swept
 from jaxbasics.settings import continuous, static
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.solvers.descent import GradientDescent
@@ -17,6 +18,9 @@ from jaxbasics.solvers.implicit import at_optimum
 
 Table = Float[Array, "rows features"]
 Theta = Float[Array, "outputs features+1"]  # the solvers' view: one matrix, the intercept last
+
+# The logit of a class that has no training row. Its true optimum is minus infinity.
+ABSENT = -36.0
 
 
 class LinearParams(NamedTuple):
@@ -46,6 +50,9 @@ class Linear(Estimator):
     def _loss(self, logits: Array, y: Array) -> Float[Array, " rows"]:
         raise NotImplementedError
 
+    def _total_loss(self, logits: Array, y: Array, weight: Array) -> Float[Array, ""]:
+        return matmul(weight, self._loss(logits, y))
+
     def _curvature(self, logits: Float[Array, "outputs rows"]) -> Float[Array, "outputs rows"]:
         """Roughly the loss's second derivative. It only steers solvers, and changes no answer."""
         return jnp.ones_like(logits)
@@ -70,7 +77,7 @@ class Linear(Estimator):
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
         x, y, weight = self._rows(x, y, weight)
-        fit = matmul(weight, self._loss(self.apply(params, x), y))
+        fit = self._total_loss(self.apply(params, x), y, weight)
         return (fit + self._penalty(params.coef)) / weight.sum()
 
     def _penalty(self, coef: Float[Array, "*outputs features"]) -> Float[Array, ""]:
@@ -96,9 +103,21 @@ class Linear(Estimator):
         rows, mean = self._centred(rows)
         frozen, frozen_rows = jax.lax.stop_gradient((self, rows))
         theta, info = frozen._optimum(frozen_rows)
-        theta = at_optimum(_stationarity, _rough_inverse_hessian, theta, (self, rows))
-        coef, intercept = self._unpack(theta, rows)
+        coef, intercept = self._unpack(self._differentiable(theta, info, rows), rows)
         return LinearParams(coef, intercept - matmul(coef, mean)), info
+
+    def _differentiable(self, theta: Theta, info: Info, rows: Rows) -> Theta:
+        converged = jnp.equal(info.status, Status.CONVERGED.value)
+        theta = at_optimum(_stationarity, _rough_inverse_hessian, theta, (self, rows), converged)
+        return self._among_optima(theta, rows)
+
+    def _among_optima(self, theta: Theta, rows: Rows) -> Theta:
+        """Where there are many optima, choose one, in a way that the derivative follows."""
+        return theta
+
+    def _support(self, theta: Theta) -> Bool[Array, "outputs features+1"] | None:
+        """The entries that move when the inputs change a little. None means all of them."""
+        return None
 
     def _sweep(
         self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
@@ -112,12 +131,7 @@ class Linear(Estimator):
         if basis := row_space(train.x):
             train, x = train._replace(x=matmul(train.x, *basis)), matmul(x, *basis)
         thetas, status = self._path(l2, train)
-
-        def scores(theta: Theta) -> Array:
-            logits = (matmul(theta[:, :-1], x.T) + theta[:, -1:]).T
-            return score(logits.reshape(len(x), *train.y.shape[1:]), test)
-
-        return jax.vmap(scores)(thetas), status
+        return scores_of(thetas, x, test, score), status
 
     def _batches(self, path: str) -> bool:
         return path == "l2" if isinstance(self.solver, AutoSolver) else super()._batches(path)
@@ -129,16 +143,28 @@ class Linear(Estimator):
     def _ignores_origin(self) -> bool:
         return self.intercept and isinstance(self.solver, AutoSolver)
 
+    @property
+    def _is_likelihood(self) -> bool:
+        """Whether the loss is a negative log-likelihood, on which standard errors rest."""
+        return False
+
     def _rows(self, x: Table, y: Array | None, weight: Array | None) -> Rows:
         rows = as_rows(x, y, weight)
         if rows.y is None or rows.x.ndim != 2:
             raise ValueError(f"{type(self).__name__} takes x of shape (rows, features), and y.")
-        if jnp.shape(self.l2) not in ((), rows.x.shape[1:]):
-            raise ValueError(
-                f"l2 has shape {jnp.shape(self.l2)}. Give one number, or one for each of the "
-                f"{rows.x.shape[1]} features. To try several, write the grid as {{'l2': values}}."
-            )
+        self._check_penalty("l2", rows)
         return rows
+
+    def _check_penalty(self, name: str, rows: Rows) -> None:
+        if (shape := np.shape(getattr(self, name))) not in ((), rows.x.shape[1:]):
+            raise ValueError(
+                f"{name} has shape {shape}. Give one number, or one for each of the "
+                f"{rows.x.shape[1]} features. To try several, write the grid as {{{name!r}: values}}."
+            )
+
+    def _step_limit(self, default: int) -> int:
+        assert isinstance(self.solver, AutoSolver)
+        return self.solver.max_steps or default
 
     def _centred(self, rows: Rows) -> tuple[Rows, Float[Array, " features"]]:
         """The intercept absorbs any shift, and centred columns lose fewer digits."""
@@ -162,6 +188,22 @@ def zeros(rows: Rows) -> Theta:
     return jnp.zeros((rows.y.size // len(rows.y), rows.x.shape[1] + 1), rows.x.dtype)
 
 
+def check_classes(rows: Rows) -> Rows:
+    if rows.y.shape[1:] == (1,):
+        raise ValueError("y is a single column. Give two classes as shape (rows,): y.ravel().")
+    return rows
+
+
+def scores_of(thetas: Array, x: Table, test: Rows, score: Score) -> Array:
+    """Score each theta, given the test rows' features as the solver saw them."""
+
+    def scores(theta: Theta) -> Array:
+        logits = (matmul(theta[:, :-1], x.T) + theta[:, -1:]).T
+        return score(logits.reshape(test.y.shape), test)
+
+    return jax.vmap(scores)(thetas)
+
+
 def row_space(x: Table) -> tuple[Float[Array, "features rows"], ...]:
     """For wide x, a basis for its rows; otherwise nothing.
 
@@ -170,9 +212,21 @@ def row_space(x: Table) -> tuple[Float[Array, "features rows"], ...]:
     return (jnp.linalg.qr(x.T)[0],) if x.shape[1] > len(x) else ()
 
 
+def in_row_space(
+    solve: Callable[[Rows], tuple[Theta, Info]], rows: Rows, l2: Array
+) -> tuple[Theta, Info]:
+    """Solve with no more columns than rows, where the penalty allows it."""
+    if l2.ndim or not (basis := row_space(rows.x)):
+        return solve(rows)
+    theta, info = solve(rows._replace(x=matmul(rows.x, *basis)))
+    return jnp.c_[matmul(theta[:, :-1], basis[0].T), theta[:, -1]], info
+
+
 def _stationarity(theta: Theta, inputs: tuple[Linear, Rows]) -> Theta:
     model, rows = inputs
-    return jax.grad(model._cost)(theta, rows)
+    if (support := model._support(theta)) is None:
+        return jax.grad(model._cost)(theta, rows)
+    return support * jax.grad(model._cost)(support * theta, rows)
 
 
 def _rough_inverse_hessian(theta: Theta, inputs: tuple[Linear, Rows]) -> Callable[[Theta], Theta]:
@@ -183,5 +237,10 @@ def _rough_inverse_hessian(theta: Theta, inputs: tuple[Linear, Rows]) -> Callabl
     hessian = matmul(design.T * curvature[None], design) + jnp.diag(penalty)
     # A little extra on the diagonal lets dependent and constant columns factorise.
     extra = jnp.finfo(x.dtype).eps ** 0.5 * jnp.diag(hessian) + (jnp.diag(hessian) == 0)
-    factor = jax.scipy.linalg.cho_factor(hessian + jnp.diag(extra))
-    return lambda gradient: jax.scipy.linalg.cho_solve(factor, gradient.T).T
+    hessian = hessian + jnp.diag(extra)
+    if (support := model._support(theta)) is None:
+        factor = jnp.linalg.cholesky(hessian)
+        return lambda gradient: cho_solve((factor, True), gradient.T).T
+    kept = (support[:, :, None] & support[:, None]) | jnp.eye(len(hessian), dtype=bool)[None]
+    factors = jnp.linalg.cholesky(kept * hessian[None])
+    return lambda gradient: cho_solve((factors, True), gradient[..., None])[..., 0]
