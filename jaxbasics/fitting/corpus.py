@@ -21,7 +21,7 @@ class Corpus(NamedTuple):
 
 
 def read_corpus(source: Any, min_count: int, max_words: int) -> Corpus:
-    """Read a UTF-8 file with a sentence on each line, or lists of words, which are taken as given."""
+    """Read a UTF-8 file with a sentence on each line, or take lists of words as they are."""
     sentences = _from_file(source) if isinstance(source, str | os.PathLike) else _from_lists(source)
     tokens = sentences.list.concat(pl.lit(None, pl.String)).explode(empty_as_null=True)
     words = tokens.filter(tokens.str.len_chars().is_between(1, LONGEST_WORD))

@@ -74,7 +74,7 @@ class Minibatches(Settings):
         optimiser = self._optimiser()
 
         def batch_loss(params: Params, index: Array, weight: Array) -> Array:
-            x, y = jax.tree.map(lambda column: column[index], (rows.x, rows.y))
+            x, y = jax.tree.map(lambda part: _take(part, index), (rows.x, rows.y))
             return matmul(weight, loss(params, x, y))
 
         def mean_loss(params: Params, weight: Array) -> Array:
@@ -115,7 +115,8 @@ class Minibatches(Settings):
             epochs = jnp.int32(self.epochs)
 
         # A loss that has doubled has diverged, whether or not it has overflowed yet.
-        before, after = mean_loss(start, train), mean_loss(params, train)
+        ends = jax.tree.map(lambda *pair: jnp.stack(pair), start, params)
+        before, after = jax.lax.map(lambda params: mean_loss(params, train), ends)
         sound = after - before <= jnp.abs(before)  # false for NaN too
         return params, Info(jnp.where(sound, Status.FINISHED, Status.NOT_FINITE), epochs, history)
 
@@ -174,6 +175,10 @@ def deal(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -
     index = order[place % rows]
     share = jnp.where((batch < count) & (place < rows), weight[index] / weight.sum(), 0)
     return Batches(index, share, count)
+
+
+def _take(rows: Array, index: Int[Array, " size"]) -> Array:
+    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _count_to(stop: int) -> Int[Array, " stop"]:

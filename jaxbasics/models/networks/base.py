@@ -38,7 +38,11 @@ class Neural(Minibatches, Estimator):
         return lambda trained: trained
 
     def _loss(self, params: Params, x: Array, y: Any) -> Float[Array, " rows"]:
-        return losses.log_loss(self.apply(params, x), y)
+        logits = self.apply(params, x)
+        if logits.ndim == 1:
+            return losses.binary_cross_entropy(logits, y)
+        # The softmax cross-entropy down columns, as the layers make them: a faster backward pass.
+        return -(losses.aligned(logits, y)[1].T * jax.nn.log_softmax(logits.T, axis=0)).sum(0)
 
     def _penalty(self, params: Params) -> Float[Array, ""]:
         squares = [

@@ -105,4 +105,4 @@ class CNNClassifier(Dense):
         def candidate(values: Swept) -> Scored:
             return self.replace(**values)._fit_and_score(train, test, key, score)
 
-        return map_folds(candidate, {"l2": jnp.asarray(self.l2)[None]} if not swept else swept)
+        return map_folds(candidate, swept or {"l2": jnp.asarray(self.l2)[None]})

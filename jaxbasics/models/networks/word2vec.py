@@ -49,7 +49,7 @@ class Word2Vec(Estimator):
     window: int = static(5, at_least=1)
     negative: float = continuous(5.0, above=0)
     subsample: float = continuous(1e-3, at_least=0, at_most=1)
-    learning_rate: float = continuous(0.025, above=0)
+    learning_rate: float = continuous(0.05, above=0)
     epochs: int = static(5, at_least=1)
     min_count: int = static(5, at_least=1)
     max_words: int = static(1_000_000, at_least=2)
@@ -155,10 +155,17 @@ class Word2Vec(Estimator):
         value, (v_slope, u_slope) = jax.value_and_grad(loss, (0, 1))(v, u)
         rate = self.learning_rate * pace
         params = Embeddings(
-            params.vectors.at[centres].add(-rate * v_slope),
-            params.context_vectors.at[others].add(-rate * u_slope),
+            _move(params.vectors, centres, -rate * v_slope),
+            _move(params.context_vectors, others, -rate * u_slope),
         )
         return params, jnp.stack([value, pairs.sum()])
 
     def _advice(self, status: Status) -> str:
         return "Lower learning_rate."
+
+
+def _move(table: Array, words: Int[Array, " rows"], steps: Float[Array, "rows _"]) -> Array:
+    """A word that recurs takes the mean of its steps. Each was worked out without the others, so
+    in a small vocabulary their sum would overshoot."""
+    repeats = (words[:, None] == words[None]).sum(1, keepdims=True, dtype=steps.dtype)
+    return table.at[words].add(steps / repeats)
