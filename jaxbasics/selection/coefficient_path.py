@@ -67,6 +67,7 @@ class CoefficientPath:
 
 def coefficient_path(result: SweepResult, setting: str | None) -> CoefficientPath:
     require_linear(result._search.model)
+    result._search.require_all_rows()
     winner, data = result.fitted, result._search.dataset
     key, values = _swept_values(result, setting)
     found, dtype = winner.model._find(key), winner.dtype

@@ -87,7 +87,7 @@ def learning_curve(
     """Cross-validate one model on growing parts of each fold's training rows.
 
     The held-out rows stay the same, and each part contains the smaller ones. The arguments are
-    those of `sweep`, and:
+    as in `sweep`, but for:
 
     Args:
         sizes: shares of the training rows (floats up to 1), or numbers of rows (integers).

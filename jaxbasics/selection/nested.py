@@ -87,7 +87,7 @@ def nested_cv(
 ) -> NestedResult:
     """Score the whole procedure of sweeping and choosing, on rows that the choice never saw.
 
-    The arguments are those of `sweep`, and:
+    The arguments are as in `sweep`, but for:
 
     Args:
         inner_folds: a count or a scikit-learn splitter, for each outer fold's training rows.
