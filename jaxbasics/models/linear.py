@@ -108,8 +108,9 @@ class Linear(Estimator):
 
     def _differentiable(self, theta: Theta, info: Info, rows: Rows) -> Theta:
         converged = jnp.equal(info.status, Status.CONVERGED.value)
+        support = self._support(theta)
         theta = at_optimum(_stationarity, _rough_inverse_hessian, theta, (self, rows), converged)
-        return self._among_optima(theta, rows)
+        return self._among_optima(theta if support is None else support * theta, rows)
 
     def _among_optima(self, theta: Theta, rows: Rows) -> Theta:
         """Where there are many optima, choose one, in a way that the derivative follows."""
@@ -159,7 +160,7 @@ class Linear(Estimator):
         if (shape := np.shape(getattr(self, name))) not in ((), rows.x.shape[1:]):
             raise ValueError(
                 f"{name} has shape {shape}. Give one number, or one for each of the "
-                f"{rows.x.shape[1]} features. To try several, write the grid as {{{name!r}: values}}."
+                f"{rows.x.shape[1]} features. To try several, give the grid {{{name!r}: values}}."
             )
 
     def _step_limit(self, default: int) -> int:
