@@ -97,7 +97,7 @@ def fit_words(model: Word2Vec, text: Any, *, seed: int = 0, dtype: Any = None) -
     vocabulary, counts, stream = read_corpus(text, model.min_count, model.max_words)
     model = model.replace(max_words=len(vocabulary))
     with precision_scope(dtype):
-        params, info = model.solve(stream, key=jax.random.key(checked_seed))
+        params, info = model.solve(jax.device_put(stream), key=jax.random.key(checked_seed))
         params, info = jax.device_get((params, info._replace(status=checked_status(params, info))))
     for message in trouble(model, info.status):
         warn(message)

@@ -17,11 +17,11 @@ Cost = Callable[[Params], Float[Array, ""]]
 
 
 class Batches(NamedTuple):
-    """One epoch. Their shape allows for every row, so only the first `count` may be needed."""
+    """One epoch. Its shape allows for every row, but only the first `needed` hold any weight."""
 
-    index: Int[Array, "batches size"]
+    rows: Int[Array, "batches size"]
     weight: Float[Array, "batches size"]  # each row's share of the total weight
-    count: Int[Array, ""]
+    needed: Int[Array, ""]
 
 
 class Best(NamedTuple):
@@ -61,7 +61,7 @@ class Minibatches(Settings):
         if self.optimizer is optax.adam:
             # Adam's usual epsilon, moved under the root, whose slope is infinite at zero.
             # Otherwise one idle unit would make every derivative of the fit NaN.
-            return optax.adam(self.learning_rate, eps=0, eps_root=1e-16)
+            return optax.adam(self.learning_rate, eps=0, eps_root=1e-16)  # type: ignore[call-arg]
         return self.optimizer(self.learning_rate)
 
     def _minimise(

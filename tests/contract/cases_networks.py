@@ -14,7 +14,7 @@ def init(key, x):
 
 
 def apply(params, x):
-    return jnp.tanh(x) @ params["w"]
+    return jnp.matmul(jnp.tanh(x), params["w"], precision="highest")
 
 
 CASES = [

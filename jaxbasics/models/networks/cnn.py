@@ -1,6 +1,6 @@
 """A convolutional network: small filters slide over the image, and dense layers classify."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class CNNParams(NamedTuple):
     layers: tuple[Layer, ...]
 
 
-def new_filters(key: PRNGKeyArray, size: int, inputs: int, outputs: int, dtype: type) -> Filters:
+def new_filters(key: PRNGKeyArray, size: int, inputs: int, outputs: int, dtype: Any) -> Filters:
     """A convolution is one dense layer, shared by every patch of the image."""
     ((weight, bias),) = new_layers(key, (size * size * inputs, outputs), dtype)
     return Filters(weight.T.reshape(size, size, inputs, outputs), bias)
