@@ -24,6 +24,7 @@ from jaxbasics.arrays import matmul
 from jaxbasics.plots import canvas
 
 RATE = 0.5
+EAGER_OVERHEAD = 100_000  # rows: with fewer, an eager step takes about as long as with these
 BASELINES = ("numpy", "numpy batched")
 RUNNERS = (*BASELINES, "eager", "jit", "jit + vmap")
 
@@ -126,8 +127,10 @@ def too_big(runner, x, candidates, options, earlier):
     batched = runner in ("numpy batched", "jit + vmap")
     if batched and 4 * len(x) * candidates * x.itemsize > options.memory * 1e9:
         return "memory"
+    fewest = EAGER_OVERHEAD if runner == "eager" else 0
+    work = max(len(x), fewest) * candidates
     estimates = [
-        cell["runners"][runner]["run"] * len(x) * candidates / cell["rows"] / cell["candidates"]
+        cell["runners"][runner]["run"] * work / max(cell["rows"], fewest) / cell["candidates"]
         for cell in earlier
         if "run" in cell["runners"][runner] and cell["candidates"] <= candidates
     ]

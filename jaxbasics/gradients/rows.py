@@ -68,11 +68,13 @@ def influence(
     model, train = read_dataset(model, X, y, weight=weight)
     fitted = fit_dataset(model, train, seed=seed)
     x_test = fitted._read(X_test)
-    test = Rows(x_test, _read_targets(fitted, y_test, len(x_test), train.y), np.ones(len(x_test)))
+    test = (x_test, _read_targets(fitted, y_test, len(x_test), train.y), np.ones(len(x_test)))
+    model, rows, test = jax.tree.map(
+        partial(np.asarray, dtype=fitted.dtype), (model, (train.x, train.y, train.weight), test)
+    )
     with precision_scope(fitted.dtype):
-        arguments = (model, Rows(train.x, train.y, train.weight), test)
-        arguments = jax.tree.map(partial(np.asarray, dtype=fitted.dtype), arguments)
-        slope = np.asarray(_weight_gradient(*arguments, check_seed(seed)), float)
+        slope = _weight_gradient(model, Rows._make(rows), Rows._make(test), check_seed(seed))
+        slope = np.asarray(slope, float)
     if not np.isfinite(slope).all() or not slope.any():
         raise ValueError(
             f"The test loss of {model!r} has no usable derivative in the rows' weights. Influence "

@@ -75,7 +75,7 @@ def descent_path(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    solver = GradientDescent(learning_rate, steps, optimizer)
+    solver = GradientDescent(learning_rate=learning_rate, steps=steps, optimizer=optimizer)
     for setting in solver._settings():
         check_setting(setting, setting.value)
     with flattened(cost, start, data) as (flat, vector):

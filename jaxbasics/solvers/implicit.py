@@ -71,7 +71,7 @@ def conjugate_gradients(
         step = precondition(residual)
         return step, (residual * step).sum()
 
-    def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def iterate(state: Any) -> Any:
         count, x, residual, direction, size = state
         image = matrix(direction)
         length = size / (direction * image).sum()
