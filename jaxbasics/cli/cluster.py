@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from warnings import filterwarnings
 
 import numpy as np
 import polars as pl
@@ -28,7 +29,8 @@ def run(options: Cluster, warnings: list[str]) -> None:
     if options.out is not None:
         output.prepare_folder(options.out, FILES, options.file)
 
-    model, memory = pipeline(jb.KMeans(2)), parse_size(options.max_memory)
+    model, memory = pipeline(jb.KMeans(k=2)), parse_size(options.max_memory)
+    filterwarnings("ignore", "The best k, 2,")  # at the edge, but one cluster has no silhouette
     result = jb.sweep(model, grid, x, seed=options.seed, max_memory=memory)
     labels, k = result.fitted.labels, result.best["k"]
     sizes = np.bincount(labels, minlength=k)
@@ -42,7 +44,7 @@ def run(options: Cluster, warnings: list[str]) -> None:
         output.write_csv(columns, options.out / CLUSTERS)
         output.write_csv(result.table(), options.out / output.SCORES)
         _write_pictures(options.out, str(table.path), summary, warnings, result, x)
-        summary.facts["Files"] = f"{', '.join(FILES)} in {options.out}"
+        console.tell(f"Wrote {', '.join(FILES)} in {options.out}")
     if options.json:
         answer = {
             "rows": len(x),

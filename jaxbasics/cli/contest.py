@@ -88,11 +88,9 @@ class Contest:
     def nested(self, sample: Sample) -> dict[str, Estimate]:
         """Hold out each fold from the whole contest: its family, settings and threshold."""
         found = []
-        for inside, outside in zip(
-            *sample.folds(self.options.folds, self.options.seed), strict=True
-        ):
-            fitted = self.fit(self.run(sample.take(inside > 0))[0])
-            found.append(self.score(fitted, sample.take(outside > 0)))
+        for inside, outside in _masks(sample.folds(self.options.folds, self.options.seed)):
+            fitted = self.fit(self.run(sample.take(inside))[0])
+            found.append(self.score(fitted, sample.take(outside)))
         return _over_folds(found)
 
     def learning_curve(self, fitted: Fitted, sample: Sample) -> LearningCurve:
@@ -116,10 +114,8 @@ class Contest:
         targets = scores.targets_of(fitted, sample.y)
         return _over_folds(
             [
-                scores.score(
-                    self.metrics, scores.best_guess(fitted, targets[a > 0]), targets[b > 0]
-                )
-                for a, b in zip(*folds, strict=True)
+                scores.score(self.metrics, scores.best_guess(fitted, targets[train]), targets[test])
+                for train, test in _masks(folds)
             ]
         )
 
@@ -130,16 +126,8 @@ class Contest:
             for key, values in default_grid(family.model, dataset).items()
             if key not in family.fixed and (len(values) == 1 or not family.grid)
         } | family.grid
-        search = Search(
-            family.model,
-            dataset,
-            **self._resources,
-            **(
-                {"checkpoint": checkpoint(folder, family)}
-                if folder and hasattr(Search, "checkpoint")
-                else {}
-            ),
-        )
+        kept = folder and checkpoint(folder, family)
+        search = Search(family.model, dataset, checkpoint=kept, **self._resources)
         candidates = expand({"degree": family.degrees} | grid if family.degrees else grid)
         result = run_sweep(search, candidates, folds, self.metrics, self.options.select)
         return Entry(family, result)
@@ -163,6 +151,11 @@ class Contest:
 
 def checkpoint(folder: Path, family: Family) -> Path:
     return folder / f"{family.name}.checkpoint"
+
+
+def _masks(folds: Folds) -> np.ndarray:
+    """For each fold, which rows train and which are held out."""
+    return np.stack([folds.train, folds.test], axis=1) > 0
 
 
 def _over_folds(found: list[scores.Scores]) -> dict[str, Estimate]:

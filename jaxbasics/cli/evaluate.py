@@ -61,7 +61,7 @@ def run(options: Evaluate, warnings: list[str]) -> None:
 
 def _usual(fitted: Fitted) -> list[str]:
     if fitted.model.task == "regression":
-        usual = ["mse", "r2"]
+        usual = ["mse", "rmse", "r2"]
     else:
         usual = ["log_loss"] * has_probabilities(fitted.model) + ["accuracy"]
     return fitted.metadata.get("metrics", usual)

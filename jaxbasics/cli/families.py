@@ -1,6 +1,7 @@
 """The models that `--model` names, each as a pipeline with its share of `--grid`."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jaxbasics as jb
@@ -50,9 +51,9 @@ def read_families(options: Sweep, task: str, reason: str) -> list[Family]:
         values = {s.field.name: _suited(s, grid[key]) for key, s in _general_first(own)}
         families.append(_family(name, last, values, options.degree))
         used |= set(own)
-    for key in grid.keys() - used:
+    if unused := [key for key in grid if key not in used]:
         raise ValueError(
-            f"--grid {key} is not a setting. "
+            f"--grid {unused[0]} is not a setting. "
             + " ".join(f"{family.name} has {_setting_names(family)}." for family in families)
         )
     return families
@@ -63,7 +64,7 @@ def choose_metrics(options: Sweep, families: list[Family]) -> tuple[Metric, ...]
     models = [family.model for family in families]
     names = split_commas(options.metric)
     if not names and models[0].task == "regression":
-        names = ["mse", "r2"]
+        names = ["mse", "rmse", "r2"]
     elif not names and options.balanced:
         names = ["balanced_accuracy", "accuracy"]
     elif not names:
@@ -118,7 +119,7 @@ def _suited(setting: Setting, values: list[Any]) -> list[Any]:
             raise ValueError(f"--grid {name} takes numbers, not {strays[0]!r}.")
         values = [value if value is None else float(value) for value in values]
     elif type(default) in (int, tuple):
-        whole = (round(value) if isinstance(value, float) else value for value in values)
+        whole = (round(v) if isinstance(v, float) and math.isfinite(v) else v for v in values)
         layered = isinstance(default, tuple)
         values = [(value,) if layered and isinstance(value, int) else value for value in whole]
     for value in values:

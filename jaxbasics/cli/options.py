@@ -56,7 +56,7 @@ class Learning(Reading):
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(Learning):
-    """Tune a model by cross-validation, and score it on held-back rows."""
+    """Tune a model by cross-validation, and test it."""
 
     target: Annotated[Text, _flag("COLUMN", "The column to predict.")] = None
     task: Annotated[Text, _flag("TASK", "regression or classification; else inferred.")] = None
@@ -90,7 +90,7 @@ class Sweep(Learning):
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster(Learning):
-    """Sweep the number of k-means clusters, and write each row's cluster."""
+    """Choose k for k-means, and write each row's cluster."""
 
     k: Annotated[Text, Option("--k", metavar="VALUES", help="As in 2:10 (the default) or 4.")] = (
         None

@@ -1,7 +1,5 @@
 """Scores of a fitted model on given rows, and of the baseline that ignores the features."""
 
-from functools import partial
-
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -43,14 +41,20 @@ def score(
 ) -> Scores:
     """`outputs` may be one row's, for all. A threshold moves decisions, but no probability."""
     dtype = resolve_dtype(None, np.float64)
-    arrays = (np.broadcast_to(outputs, targets.shape), targets, log_odds(threshold))
+    # Padded to a power of two, the folds and the test rows mostly share one compiled program.
+    rows = np.arange(1 << (len(targets) - 1).bit_length())
+    pair = (a.take(rows, 0, mode="clip") for a in np.broadcast_arrays(outputs, targets))
+    arrays = (*pair, rows < len(targets), log_odds(threshold))
     with precision_scope(dtype):
         values = _measure(metrics, *(np.asarray(array, dtype) for array in arrays))
         return {metric.name: float(value) for metric, value in zip(metrics, values, strict=True)}
 
 
-@partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _measure(
-    metrics: tuple[Metric, ...], outputs: Array, targets: Array, cut: Array
+    metrics: tuple[Metric, ...], outputs: Array, targets: Array, weight: Array, cut: Array
 ) -> list[Array]:
-    return [m(outputs - cut if m.name in DECISION_METRICS else outputs, targets) for m in metrics]
+    return [
+        metric(outputs - cut if metric.name in DECISION_METRICS else outputs, targets, weight)
+        for metric in metrics
+    ]

@@ -27,23 +27,26 @@ def run(options: Sweep, warnings: list[str]) -> None:
     families = read_families(options, problem.train.task, problem.reason)
     metrics = choose_metrics(options, families)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)
-    if options.out is not None:
-        output.prepare_folder(options.out, FILES, options.file)
-        if not options.resume:
-            _forget_checkpoints(contest, options.out)
+    folder = options.out
+    checkpoints = [checkpoint(folder, family) for family in families] if folder else []
+    if folder:
+        output.prepare_folder(folder, [*FILES, *(path.name for path in checkpoints)], options.file)
+    if not options.resume:
+        _remove(checkpoints)
 
     findings = _investigate(contest, problem, reading.how_read(options, table))
-    summary = findings.summary()
-    if options.out is not None:
-        findings.fitted.save(options.out / output.MODEL)
-        output.write_csv(_score_table(findings.entries), options.out / output.SCORES)
-        _write_report(options.out / output.REPORT, str(table.path), contest, findings, warnings)
-        _forget_checkpoints(contest, options.out)
-        summary.facts["Files"] = f"{', '.join(FILES)} in {options.out}"
+    if folder:
+        _remove([folder / output.REPORT])  # an earlier one must not pass for this model's
+        findings.fitted.save(folder / output.MODEL)
+        output.write_csv(_score_table(findings.entries), folder / output.SCORES)
+    if not options.json:
+        console.show(findings.summary())  # now, since the report takes further fits
+    if folder:
+        _write_report(folder / output.REPORT, str(table.path), contest, findings, warnings)
+        _remove(checkpoints)
+        console.tell(f"Wrote {', '.join(FILES)} in {folder}")
     if options.json:
         console.show_json(findings.to_json() | {"warnings": warnings})
-    else:
-        console.show(summary)
 
 
 def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings:
@@ -113,6 +116,6 @@ def _score_table(entries: list[Entry]) -> pl.DataFrame:
     return table.select("model", *settings, pl.exclude("model", *settings))
 
 
-def _forget_checkpoints(contest: Contest, folder: Path) -> None:
-    for family in contest.families:
-        checkpoint(folder, family).unlink(missing_ok=True)
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

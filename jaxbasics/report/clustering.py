@@ -15,7 +15,7 @@ def cluster_pictures(result: SweepResult, x: Float[np.ndarray, "rows features"])
     fitted = result.fitted
     scaled = fitted.transform(x)
     scaled, centres = (np.pad(a, [(0, 0), (0, x.shape[1] == 1)]) for a in (scaled, fitted.centres))
-    pca = fit(PCA(2), scaled)
+    pca = fit(PCA(k=2), scaled)
     names = [
         f"component {number} ({share:.0%} of the variance)"
         for number, share in enumerate(pca.explained_variance_ratio, 1)

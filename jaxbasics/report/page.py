@@ -40,7 +40,11 @@ def write_page(
     )
     environment.filters["image"] = _image
     page = environment.get_template("page.html").render(
-        source=Path(source).name, summary=summary, warnings=warnings, pictures=pictures, listings=listings
+        source=Path(source).name,
+        summary=summary,
+        warnings=warnings,
+        pictures=pictures,
+        listings=listings,
     )
     path.write_text(page, "utf-8", "replace")
 

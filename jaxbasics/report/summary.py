@@ -18,12 +18,12 @@ class Summary:
 def number(value: float) -> str:
     """Four significant digits, with no exponent for amounts such as prices.
 
-    >>> number(0.123456), number(68923.4), number(4.7e9)
-    ('0.1235', '68,923', '4.7e+09')
+    >>> number(0.123456), number(68923.4), number(4.7e12)
+    ('0.1235', '68,923', '4.7e+12')
     """
     if math.isnan(value):
         return "undefined"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value + 0:.4g}"
 
 
 def estimate(mean: float, standard_error: float) -> str:

@@ -76,5 +76,11 @@ def test_cluster_finds_three_blobs(cli, write, tmp_path):
     assert cli.csv(*command).equals(expected)
     assert cli.csv("predict", folder, file)["prediction"].to_list() == truth.tolist()
     assert list(pictures((folder / "report.html").read_text("utf-8"))) == ["Elbow", "Clusters"]
+    assert (
+        cli.json(
+            "cluster", write(pl.DataFrame({"a": x[:, 0], "b": -x[:, 0]}), "two.csv"), "--k", "2:5"
+        )["warnings"]
+        == []
+    )
     assert "no target" in cli.error("evaluate", folder, file)
     assert "--k takes whole numbers" in cli.error("cluster", file, "--k", "1")
