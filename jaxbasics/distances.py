@@ -110,7 +110,7 @@ def nearest(
     root = safe_sqrt if power == 2 else jnp.asarray
     listed = min(k + SPARE, len(x))
     narrow = frame_of(frozen, weight).narrow
-    small = narrow(frozen)
+    small = jnp.where(weight[:, None] > 0, narrow(frozen), 0)
     offset = barred.astype(jnp.float32) + (paired(small, 0) if power == 2 else 0)
     rounding = (math.sqrt(x.shape[1]) + 4) * float(jnp.finfo(jnp.float32).eps)
 
@@ -124,7 +124,8 @@ def nearest(
         # The list is sure if its last row is beyond its k-th by more than rounding can explain.
         kth = jnp.abs(values[:, k - 1] + (size if power == 2 else 0))
         slack = 2 * rounding * (2 * root(size) + root(kth)) ** power + 1e-30
-        sure = (values[:, -1] - values[:, k - 1] > slack).all()
+        sure = ((values[:, -1] - values[:, k - 1] > slack) & jnp.isfinite(values[:, -1])).all()
+        sure &= ((offset < 1e30) == (weight > 0)).all()  # no overflow
         return jax.lax.cond(sure, lambda: index, lambda: by_differences(block))
 
     def by_differences(block: Queries) -> Int[Array, "queries listed"]:
@@ -148,6 +149,19 @@ def _size(difference: Array, power: int) -> Array:
 
 
 def _smallest(values: Float[Array, "queries rows"], count: int) -> tuple[Array, Array]:
-    """Each query's smallest values in order, and their columns. Ties fall in any order."""
-    negated, index = jax.lax.top_k(-values, count)
-    return -negated, index
+    """Each query's smallest values in order, and their columns. Ties fall in any order.
+
+    They lie in the groups of columns that have the smallest minima. Minima vectorise and `top_k`
+    does not, so two short searches beat one long one.
+    """
+    size = math.isqrt(values.shape[1] // count)
+    if size < 4:
+        negated, columns = jax.lax.top_k(-values, count)
+        return -negated, columns
+    values = jnp.pad(values, ((0, 0), (0, -values.shape[1] % size)), constant_values=jnp.inf)
+    minima = values.reshape(len(values), size, -1).min(1)
+    groups = jax.lax.top_k(-minima, count)[1]
+    members = minima.shape[1] * jnp.arange(size, dtype=jnp.int32)
+    columns = (groups[:, :, None] + members[None, None]).reshape(len(values), -1)
+    negated, best = jax.lax.top_k(-jnp.take_along_axis(values, columns, axis=1), count)
+    return -negated, jnp.take_along_axis(columns, best, axis=1)

@@ -37,6 +37,7 @@ class Forest(NamedTuple):
     length: Int[Array, ""]
     into: Int[Array, " rows"]  # the slot that this one was merged into
     when: Int[Array, " rows"]
+    pending: tuple[Int[Array, ""], Vector]  # the newest cluster's slot and gaps, not yet written
 
 
 class AgglomerativeClustering(Sized):
@@ -74,16 +75,18 @@ class AgglomerativeClustering(Sized):
                 f"is {MAX_ROWS:,} rows, and there are {len(rows.x):,}. Use a sample, or KMeans."
             )
         x, _, weight = jax.lax.stop_gradient(rows)
-        gaps = pairwise(x, x)
         # A row of zero weight joins its nearest row before anything else merges.
-        host = jnp.where(weight[None] > 0, gaps, jnp.inf).argmin(1).astype(jnp.int32)
+        barred = jnp.where(weight > 0, 0, jnp.inf)[None]
+        host = in_blocks(lambda b: jax.lax.argmin(pairwise(b, x) + barred, 1, jnp.int32), x, len(x))
+        gaps = pairwise(x, x)
         if self.linkage == "ward":
-            gaps *= 2 * weight[:, None] * divide(weight[None], weight[:, None] + weight[None])
+            gaps *= divide(2 * weight[:, None] * weight[None], weight[:, None] + weight[None])
         elif self.linkage == "average":
             gaps = jnp.sqrt(gaps)
 
         zeros = jnp.zeros(len(x), jnp.int32)
-        forest = Forest(gaps, weight, jnp.zeros_like(weight), zeros, zeros[0], host, zeros)
+        flat, pending = jnp.zeros_like(weight), (zeros[0], gaps[0])
+        forest = Forest(gaps, weight, flat, zeros, zeros[0], host, zeros, pending)
         forest = jax.lax.fori_loop(1, (weight > 0).sum(dtype=jnp.int32), self._merge, forest)
         height = forest.height if self.linkage == "average" else jnp.sqrt(forest.height)
         # The chain finds merges out of order. The one slot that is still in use sorts last.
@@ -93,7 +96,11 @@ class AgglomerativeClustering(Sized):
     def _merge(self, turn: Array, forest: Forest) -> Forest:
         """Merge two clusters that are each other's nearest. No other merge can part them."""
         gaps, mass, height = forest[:3]
-        chain, length = _grow_chain(forest)
+        # Write first and read after. The other way round, XLA copies the matrix at every merge.
+        slot, row = forest.pending
+        for axis in (0, 1):
+            gaps = jax.lax.dynamic_update_index_in_dim(gaps, row, slot, axis)
+        chain, length = _grow_chain(forest._replace(gaps=gaps))
         a, b = jnp.sort(jnp.stack([chain[length - 1], chain[length - 2]]))
         from_a, from_b = gaps[a], gaps[b]
         gap = from_a[b]
@@ -107,13 +114,14 @@ class AgglomerativeClustering(Sized):
         }[self.linkage]
         level = jnp.maximum(gap, jnp.maximum(height[a], height[b]))  # despite any rounding
         return Forest(
-            gaps.at[b].set(merged).at[:, b].set(merged),
+            gaps,
             mass.at[b].add(mass[a]).at[a].set(0),
             height.at[a].set(level).at[b].set(level),
             chain,
             length - 2,
             forest.into.at[a].set(b),
             forest.when.at[a].set(turn),
+            (b, merged),
         )
 
     def _finish(self, shared: Linkage, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Tree, Info]:
