@@ -25,7 +25,7 @@ CASES = [
         exempt=SHUFFLED,
     ),
     Case(jb.MLPRegressor(hidden=(5,), activation="tanh", epochs=4), RATES, outputs=2),
-    Case(jb.Autoencoder(2, hidden=(), epochs=4), RATES),
+    Case(jb.Autoencoder(2, hidden=(3,), activation="tanh", epochs=4), RATES),
     Case(jb.CNNClassifier(channels=(2,), hidden=(), epochs=3), RATES, shape=(4, 4, 1)),
     Case(jb.RNNClassifier(hidden=3, epochs=3), RATES, shape=(3, 2)),
     Case(jb.Network(init, apply, epochs=3), RATES, functions={"init": init, "apply": apply}),
