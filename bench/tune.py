@@ -43,18 +43,12 @@ def cancer(seed, share):
     return LOGISTIC, *workloads.breast_cancer(), 380, share
 
 
-def spam(seed):
-    return LOGISTIC, *workloads.spam(), 1000, "each"
-
-
 WORKLOADS = {
     "grouped": grouped,
-    "grouped-each": lambda seed: (*grouped(seed)[:-1], "each"),
     "diabetes-products": partial(diabetes, degree=2),
     "diabetes-each": diabetes,
     "cancer-groups": partial(cancer, share=np.arange(30) // 10),  # means, errors and worst values
     "cancer-each": partial(cancer, share="each"),
-    "spam-each": spam,
 }
 
 
@@ -100,11 +94,7 @@ def main():
     results = {}
     table = Table("workload", "one penalty", "several", "without the guard", "steps taken")
     for name in options.names or WORKLOADS:
-        try:
-            results[name] = [one_split(WORKLOADS[name], seed) for seed in range(options.splits)]
-        except FileNotFoundError as error:
-            print(f"{name}: skipped ({error})", file=sys.stderr)
-            continue
+        results[name] = [one_split(WORKLOADS[name], seed) for seed in range(options.splits)]
         table.add_row(name, *(cells := describe(results[name])))
         print(name, *cells, sep="  |  ", file=sys.stderr)
     Console(width=120).print(table)
