@@ -33,7 +33,6 @@ class PCA(Sized):
     whiten: bool = static(False, choices=(True, False))
 
     task = "transform"
-    _needs_only_moments = True
 
     def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Projection:
         if self._fewest_rows > rows.x.shape[1]:
@@ -69,6 +68,11 @@ class PCA(Sized):
         return {"k": list(range(1, most + 1))}
 
     @property
+    def _needs_only_moments(self) -> bool:
+        # Moments hold an empty axis to half the digits, and whitening would magnify that noise.
+        return not self.whiten
+
+    @property
     def _fewest_rows(self) -> int:
         return self.k or 1
 
@@ -95,6 +99,8 @@ def _spectrum_jvp(primals: tuple[Table], tangents: tuple[Table]) -> Any:
     values, axes = _spectrum(a)
     pushed = matmul(matmul(axes, a.T), da) + matmul(matmul(axes, da.T), a)
     mixing = matmul(pushed, axes.T)
-    within = matmul(mixing * divide(1, values[:, None] - values[None]), axes)
+    gaps = values[:, None] - values[None]
+    apart = jnp.abs(gaps) > 16 * jnp.finfo(a.dtype).eps * values[:, None]  # by more than rounding
+    within = matmul(mixing * divide(1, jnp.where(apart, gaps, 0)), axes)
     outside = (pushed - matmul(mixing, axes)) * divide(1, values)[:, None]  # if a is wide
     return (values, axes), (jnp.diag(mixing), within + (outside if len(a) < a.shape[1] else 0))
