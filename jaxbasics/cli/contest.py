@@ -125,7 +125,11 @@ class Contest:
             key: values
             for key, values in default_grid(family.model, dataset).items()
             if key not in family.fixed and (len(values) == 1 or not family.grid)
-        } | family.grid
+        }
+        if "k" in grid:  # a fold in time may train on far fewer rows than there are
+            fewest = _masks(folds)[:, 0].sum(1).min()
+            grid["k"] = [k for k in grid["k"] if k <= fewest]
+        grid |= family.grid
         kept = folder and checkpoint(folder, family)
         search = Search(family.model, dataset, checkpoint=kept, **self._resources)
         candidates = expand({"degree": family.degrees} | grid if family.degrees else grid)

@@ -147,6 +147,12 @@ def test_families_compete_by_cross_validation(cli, trained):
     assert answer["best"] == entries[answer["model"]]["best"]
 
 
+def test_the_default_neighbours_fit_the_earliest_fold(cli, customers, write):
+    file = write(customers.head(30).with_row_index("day"))
+    flags = ["--model", "knn", "--time", "day", "--folds", "2", "--test-size", "0"]
+    assert cli.json("sweep", file, "--target", "age", *flags)["best"]["k"] <= 10
+
+
 @pytest.mark.parametrize("flag", ["group", "time"])
 def test_groups_and_times_stay_on_one_side(customers, write, flag):
     key = np.random.default_rng(1).permutation(200) // 4
