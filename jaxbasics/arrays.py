@@ -38,6 +38,7 @@ def as_weight(weight: ArrayLike | None, x: Float[Array, "rows ..."]) -> Float[Ar
 
 def cast(tree: Any, dtype: Any) -> Any:
     """Give every leaf this dtype, so that a float64 setting cannot promote float32 data."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 

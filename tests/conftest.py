@@ -1,8 +1,14 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
+import scipy.linalg  # noqa: F401  (so that its BLAS is loaded, and limited below)
+import threadpoolctl
 
+# Idle BLAS threads spin, which makes small factorisations crawl when test workers share the cores.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpoolctl.threadpool_limits(1, "blas")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

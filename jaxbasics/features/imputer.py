@@ -22,10 +22,11 @@ class Imputer(Step):
     _fills_missing = True
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Filling:
-        known = ~jnp.isnan(x) & (weight[:, None] > 0)
+        known = ~jnp.isnan(x)
         mass = matmul(weight, known.astype(x.dtype))
         # Averaging from one of its values fills a constant column with exactly that constant.
-        origin = jnp.where(mass > 0, jnp.where(known, x, -jnp.inf).max(0), 0)
+        counted = known & (weight[:, None] > 0)
+        origin = jnp.where(mass > 0, jnp.where(counted, x, -jnp.inf).max(0), 0)
         mean = origin + divide(matmul(weight, jnp.where(known, x - origin[None], 0)), mass)
         return Filling(mean, (mass > 0).astype(x.dtype))
 

@@ -35,8 +35,9 @@ class StandardScaler(Scaler):
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
         centred, mean = centre(x, weight)
-        # Mask before squaring: a held-out giant could overflow, and zero times infinity is NaN.
-        variance = weighted_mean(jnp.where(weight[:, None] == 0, 0, centred) ** 2, weight)
+        # A held-out giant could overflow when squared, and zero times infinity is NaN.
+        giant = (weight[:, None] == 0) & jnp.isinf(centred**2)
+        variance = weighted_mean(jnp.where(giant, 0, centred) ** 2, weight)
         return Scaling(mean, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 

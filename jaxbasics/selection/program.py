@@ -78,7 +78,9 @@ def _gather(table: Table, picks: Picks) -> Rows:
     def take(shard: Array, index: Array) -> Array:
         return shard.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    x, y = jax.tree.map(
-        lambda rows: jax.lax.collapse(jax.vmap(take)(rows, picks.index), 0, 2), table
-    )
-    return Rows(x, y, picks.weight.ravel())
+    def take_from_each(shards: Array) -> Array:
+        if len(shards) == 1:  # a CPU runs the batched form several times slower
+            return take(shards[0], picks.index[0])
+        return jax.lax.collapse(jax.vmap(take)(shards, picks.index), 0, 2)
+
+    return Rows(*jax.tree.map(take_from_each, table), picks.weight.ravel())

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxbasics.arrays import matmul
 
@@ -28,14 +28,21 @@ class Curvature(NamedTuple):
     def diagonal(self, strengths: Float[Array, " lanes"]) -> Float[Array, "lanes groups columns"]:
         return 1 + jnp.maximum(strengths - self.pivot, 0)[:, None, None] * self.penalty[None]
 
-    def resolves(self, strengths: Float[Array, " lanes"]) -> Bool[Array, " lanes"]:
-        """False where the jitter dwarfs some true curvature, so that a solver may stop too soon."""
-        held = 100 * strengths[:, None, None] * self.penalty[None] > self.jitter[None]
-        return (held | (self.jitter[None] < 0.9)).all((1, 2))
+    def hidden_gain(
+        self, strengths: Float[Array, " lanes"], slope: Float[Array, "lanes outputs columns"]
+    ) -> Float[Array, " lanes"]:
+        """A bound on the gain that is left in the directions whose curvature is mostly jitter.
+
+        A solver takes them for steeper than they are. Only the penalty's curvature there is sure.
+        """
+        sure = strengths[:, None, None] * self.penalty[None]
+        gain = jnp.where(slope == 0, 0, slope**2 / sure)
+        return jnp.where(self.jitter[None] > 0.9, gain, 0).sum((1, 2))
 
 
 def measure(
     design: Float[Array, "rows columns"],
+    transposed: Float[Array, "columns rows"],
     row_curvature: Float[Array, "groups rows"],
     penalty: Float[Array, " columns"],
     pivot: Float[Array, ""],
@@ -49,8 +56,7 @@ def measure(
     identity = jnp.eye(len(penalty), dtype=design.dtype)
 
     def factorise(rows: Float[Array, " rows"]) -> tuple[Array, Array, Array]:
-        scaled = design.T * jnp.sqrt(rows)[None]
-        hessian = matmul(scaled, scaled.T) + identity * (pivot * penalty)[None]
+        hessian = matmul(transposed * rows[None], design) + identity * (pivot * penalty)[None]
         jitter = JITTER * eps * (identity * hessian).sum(1)
         padded = hessian + identity * jnp.where(jitter > 0, jitter, 1)[None]
         # Cholesky, unlike an eigendecomposition, is indifferent to the columns' units.

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float
 
 from jaxbasics.arrays import divide, matmul
@@ -15,22 +15,44 @@ Coef = Float[Array, "features targets"]
 
 def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*features"]) -> Coef:
     """The solution to full accuracy; the shortest one, if the columns are dependent."""
-    rows, features = x.shape
-    root = jnp.sqrt(weight)[:, None]
-    noise = jnp.finfo(x.dtype).eps * (features + rows**0.5)
-    if features > rows and l2.ndim == 0:
-        u, s, vt = jnp.linalg.svd(root * x, full_matrices=False)
-        gain = divide(jnp.where(s > noise * s[0], s, 0), s**2 + l2)
-        return matmul(vt.T, gain[:, None] * matmul(u.T, root * y))
+    x, y = (jnp.sqrt(weight)[:, None] * side for side in (x, y))
+    if x.shape[1] > len(x) and l2.ndim == 0:
+        u, s, vt = jnp.linalg.svd(x, full_matrices=False)
+        gain = divide(jnp.where(s > _noise(x) * s[0], s, 0), s**2 + l2)
+        return matmul(vt.T, gain[:, None] * matmul(u.T, y))
 
+    l2 = jnp.broadcast_to(l2, x.shape[1])
+    hessian = matmul(x.T, x) + jnp.diag(l2)
+    # A bound on the scaled Hessian's condition number. Without a penalty it is infinite or NaN.
+    tame = (jnp.diag(hessian) / l2).sum() < jnp.finfo(x.dtype).eps ** -0.7
+
+    def by_cholesky() -> Coef:
+        factor = cho_factor(hessian)
+
+        def refine(_: int, coef: Coef) -> Coef:
+            slope = matmul((y - matmul(x, coef)).T, x).T - l2[:, None] * coef
+            return coef + cho_solve(factor, slope)
+
+        return jax.lax.fori_loop(0, 3, refine, jnp.zeros((len(l2), y.shape[1]), x.dtype))
+
+    return jax.lax.cond(tame, by_cholesky, lambda: _by_qr(x, y, l2))
+
+
+def _noise(x: Table) -> Float[Array, ""]:
+    """Singular values this far below the largest are rounding error."""
+    return jnp.finfo(x.dtype).eps * (x.shape[1] + len(x) ** 0.5)
+
+
+def _by_qr(x: Table, y: Targets, l2: Float[Array, " features"]) -> Coef:
+    features = len(l2)
     # QR shrinks the rows to a triangle without squaring the condition number, as xᵀx would.
-    triangle = _triangle(root * jnp.c_[x, y])
+    triangle = _triangle(jnp.c_[x, y])
     # The penalty is one more row for each feature, with a target of zero.
-    a = jnp.r_[triangle[:, :features], jnp.diag(jnp.sqrt(jnp.broadcast_to(l2, features)))]
+    a = jnp.r_[triangle[:, :features], jnp.diag(jnp.sqrt(l2))]
     # With unit columns the rank does not depend on the features' units.
     shrink = divide(1, jnp.linalg.norm(a, axis=0))[:, None]
     u, s, vt = jnp.linalg.svd(a * shrink.T, full_matrices=False)
-    null = s <= noise * s[0]
+    null = s <= _noise(x) * s[0]
     gain = divide(1, jnp.where(null, 0, s))[:, None]
     coef = shrink * matmul(vt.T, gain * matmul(u[: len(triangle)].T, triangle[:, features:]))
     directions = jnp.where(shrink == 0, 1, shrink) * vt.T

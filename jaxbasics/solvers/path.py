@@ -5,6 +5,7 @@ penalties shares one Hessian, and advances by one pair of matrix products a step
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,7 +22,7 @@ Thetas = Float[Array, "lanes outputs columns"]
 
 # An interpolated start may be this many times the tolerance from its optimum. A solver that stops
 # early lags in the flattest directions, which held-out rows feel most; interpolation does not.
-INTERPOLATION_SLACK = 100
+SLACK = 100
 
 
 class Problem(NamedTuple):
@@ -77,10 +78,8 @@ def solve_path(
     curvature = Curvature(jnp.zeros((*blank.shape, columns), dtype), blank, blank, *blank[0, :2])
     positive = jnp.where(strengths > 0, strengths, strengths.min(where=strengths > 0, initial=1))
 
-    def block(curvature: Curvature, thetas: Thetas, strengths: Array, trusted: Array) -> tuple:
-        return _solve_block(
-            problem, effort, curvature, thetas, strengths, trusted, tolerance, max_steps
-        )
+    # A CPU multiplies fastest along rows, so the design is kept both ways round.
+    block = partial(_solve_block, problem, problem.design.T, effort, tolerance, max_steps)
 
     if len(strengths) == 1:
         solution = block(curvature, start[None], positive, jnp.bool_(False))[1]
@@ -107,75 +106,82 @@ def solve_path(
 
 def _solve_block(
     problem: Problem,
+    transposed: Float[Array, "columns rows"],
     effort: _Effort,
+    tolerance: float,
+    max_steps: int,
     curvature: Curvature,
     thetas: Thetas,
     strengths: Float[Array, " lanes"],
     interpolated: Bool[Array, ""],
-    tolerance: float,
-    max_steps: int,
 ) -> tuple[Curvature, Solution]:
     """Rounds of L-BFGS, each under a fresh Hessian. Interpolated starts first get a mere check."""
     design, weight, penalty, loss, row_curvature = problem
     lanes, outputs, _ = thetas.shape
 
-    def penalties(thetas: Thetas) -> Float[Array, " lanes"]:
-        return strengths / 2 * (penalty[None, None] * thetas**2).sum((1, 2))
+    shrinkage = strengths[:, None, None] * penalty[None, None]
 
-    def cost(thetas: Thetas) -> Float[Array, ""]:
-        """The lanes are independent, so the gradient of their sum is each one's own."""
-        logits = matmul(thetas.reshape(lanes * outputs, -1), design.T).reshape(lanes, outputs, -1)
-        return (jax.vmap(loss)(logits) * weight[None]).sum() + penalties(thetas).sum()
+    def gradient(thetas: Thetas) -> Thetas:
+        logits = matmul(thetas.reshape(lanes * outputs, -1), transposed).reshape(lanes, outputs, -1)
+        # The lanes are independent, so the gradient of their sum is each one's own.
+        residuals = jax.grad(lambda logits: (jax.vmap(loss)(logits) * weight[None]).sum())(logits)
+        slope = matmul(residuals.reshape(lanes * outputs, -1), design)
+        return slope.reshape(thetas.shape) + shrinkage * thetas
 
     def remeasure(state: Solution) -> Curvature:
         # The weakest penalty has the flattest cost, so its Hessian is the cautious one to share.
         lane = jnp.where(state.converged, jnp.inf, strengths).argmin()
-        rows = weight[None] * row_curvature(matmul(state.theta[lane], design.T))
+        rows = weight[None] * row_curvature(matmul(state.theta[lane], transposed))
         if effort.groups < outputs:
             rows = rows.sum(0, keepdims=True) / (outputs - 1)
-        return measure(design, rows, penalty, strengths[lane], shared=lanes > 1)
+        return measure(design, transposed, rows, penalty, strengths[lane], shared=lanes > 1)
 
     def one_round(carry: tuple[Curvature, Solution, Array]) -> tuple[Curvature, Solution, Array]:
         curvature, state, checking = carry
         curvature = jax.lax.cond(checking, lambda: curvature, lambda: remeasure(state))
         stretch = jax.lax.rsqrt(curvature.diagonal(strengths))
 
-        def moved(point: Float[Array, "lanes size"]) -> Thetas:
+        def move(point: Float[Array, "lanes size"]) -> Thetas:
+            """From the coordinates in which the Hessian is I."""
             scaled = point.reshape(thetas.shape) * stretch
             if effort.groups == 1:
-                move = matmul(scaled.reshape(lanes * outputs, -1), curvature.basis[0].T)
+                change = matmul(scaled.reshape(lanes * outputs, -1), curvature.basis[0].T)
             else:
-                move = matmul(scaled.swapaxes(0, 1), curvature.basis.mT).swapaxes(0, 1)
-            move = move.reshape(thetas.shape)
-            return state.theta + (move - move.mean(1, keepdims=True) if outputs > 1 else move)
+                change = matmul(scaled.swapaxes(0, 1), curvature.basis.mT).swapaxes(0, 1)
+            change = change.reshape(thetas.shape)
+            return change - change.mean(1, keepdims=True) if outputs > 1 else change
+
+        def whitened_gradient(point: Float[Array, "lanes size"]) -> Float[Array, "lanes size"]:
+            change, pull_back = jax.vjp(move, point)
+            return pull_back(gradient(state.theta + change))[0]
 
         # The cost's size, without the logarithms that the loss itself would take.
-        size = curvature.mass + 2 * penalties(state.theta) + 1e-6 * weight.sum()
-        allowed = tolerance * size * jnp.where(checking, INTERPOLATION_SLACK, 1)
+        size = curvature.mass + (shrinkage * state.theta**2).sum((1, 2)) + 1e-6 * weight.sum()
+        allowed = (
+            tolerance * size * jnp.where(interpolated, jnp.where(checking, SLACK, SLACK**0.5), 1)
+        )
         run = lbfgs(
-            jax.grad(lambda point: cost(moved(point))),
+            whitened_gradient,
             jnp.zeros((lanes, thetas[0].size), thetas.dtype),
             jnp.where(state.converged, jnp.inf, allowed)[:, None],
             jnp.where(checking, 1, jnp.minimum(effort.patience, max_steps - state.steps.max())),
             effort.memory,
         )
         # The last step is free, but is only worth taking under a Hessian from nearby.
-        theta = moved(run.point + jnp.where(run.converged & ~checking, run.step, 0))
+        theta = state.theta + move(run.point + jnp.where(run.converged & ~checking, run.step, 0))
+        hidden = curvature.hidden_gain(strengths, run.slope.reshape(thetas.shape) / stretch)
         state = Solution(
             theta=jnp.where(state.converged[:, None, None], state.theta, theta),
-            steps=state.steps + jnp.where(state.converged, 0, run.count),
+            steps=state.steps + jnp.where(state.converged, 0, run.turns),
             converged=run.converged[:, 0],
-            resolved=jnp.where(state.converged, state.resolved, curvature.resolves(strengths)),
+            resolved=jnp.where(state.converged, state.resolved, hidden <= SLACK * tolerance * size),
         )
         return curvature, state, jnp.bool_(False)
 
     def unfinished(carry: tuple[Curvature, Solution, Array]) -> Bool[Array, ""]:
-        state = carry[1]
-        return (
-            ~state.converged.all()
-            & (state.steps.max() < max_steps)
-            & jnp.isfinite(state.theta).all()
-        )
+        curvature, state, _ = carry
+        hopeful = (state.steps.max() < max_steps) & ~jnp.isnan(curvature.mass)
+        return hopeful & ~state.converged.all()
 
     no = jnp.zeros(lanes, bool)
     state = Solution(thetas, jnp.zeros(lanes, jnp.int32), no, no)

@@ -14,8 +14,9 @@ Column = Float[Array, "lanes 1"]
 class Run(NamedTuple):
     point: Points
     step: Points  # the next move: once converged, an estimate of what remains
+    slope: Points
     converged: Bool[Array, "lanes 1"]
-    count: Int[Array, ""]
+    turns: Int[Array, ""]
 
 
 def lbfgs(
@@ -30,31 +31,34 @@ def lbfgs(
     A lane stops when gradient · H⁻¹ · gradient, twice the gain still to come, is within tolerance.
     """
 
-    def iterate(state: tuple[Run, Points, Array]) -> tuple[Run, Points, Array]:
-        (point, step, converged, count), slope, history = state
+    def iterate(state: tuple[Run, Array]) -> tuple[Run, Array]:
+        (point, step, slope, converged, turns), history = state
         new_slope = gradient(point + step)
         change = new_slope - slope
         descent, rise = -_dot(slope, step), _dot(change, step)
         # Judge a step by the slope at its end: float32 cannot resolve differences of the cost.
         taken = (rise <= 1.5 * descent) & ~converged
-        pair = jnp.stack([step, change]) * jnp.where(taken & (rise > 0), rise**-0.5, 0)[None]
+        pair = (
+            jnp.stack([step, change]) * jnp.where(taken & (rise > 0), jax.lax.rsqrt(rise), 0)[None]
+        )
         history = jnp.concatenate([pair[None], history[:-1]])
         onward = -_inverse_hessian(history, new_slope)
         shrink = jnp.where(converged, 1, jnp.fmin(jnp.fmax(descent / rise, 0.1), 0.5))
         run = Run(
             point=jnp.where(taken, point + step, point),
             step=jnp.where(taken, onward, shrink * step),
+            slope=jnp.where(taken, new_slope, slope),
             converged=converged | (taken & (-_dot(new_slope, onward) <= tolerance)),
-            count=count + 1,
+            turns=turns + 1,
         )
-        return run, jnp.where(taken, new_slope, slope), history
+        return run, history
 
     # The first step is zero: it only measures the slope, and so the loop holds the only gradient.
     zero = jnp.zeros_like(start)
-    first = Run(start, zero, jnp.isinf(tolerance), jnp.int32(0))
-    state = (first, zero, jnp.zeros((memory, 2, *start.shape), start.dtype))
+    first = Run(start, zero, zero, jnp.isinf(tolerance), jnp.int32(0))
+    state = (first, jnp.zeros((memory, 2, *start.shape), start.dtype))
     return jax.lax.while_loop(
-        lambda state: (state[0].count < limit) & ~state[0].converged.all(), iterate, state
+        lambda state: (state[0].turns < limit) & ~state[0].converged.all(), iterate, state
     )[0]
 
 

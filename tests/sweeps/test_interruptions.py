@@ -1,0 +1,99 @@
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load
+
+import jaxbasics as jb
+from jaxbasics.selection.ledger import PENDING, Ledger, digest
+from tests.sweeps import slow_sweep
+
+FIXTURE = Path(__file__).parent / "version-1.checkpoint"
+
+
+def folds_done(path):
+    return (load(path.read_bytes())["status"] != PENDING).all(0).sum() if path.exists() else 0
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sweep") / "finished"
+    return path, slow_sweep.sweep(checkpoint=path)
+
+
+@pytest.fixture
+def chunks_run(monkeypatch):
+    seen, record = [], Ledger.record
+    monkeypatch.setattr(Ledger, "record", lambda *chunk: seen.append(record(*chunk)))
+    return seen
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
+def test_a_stopped_process_resumes_to_the_same_result(tmp_path, finished, chunks_run, name):
+    path = tmp_path / "checkpoint"
+    with subprocess.Popen(
+        [sys.executable, slow_sweep.__file__, path],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it
+    ) as process:
+        while process.poll() is None and not folds_done(path):
+            time.sleep(0.002)
+        process.send_signal(getattr(signal, name))
+        errors = process.stderr.read()
+    done = folds_done(path)
+    assert 0 < done < slow_sweep.FOLDS
+    assert (b"KeyboardInterrupt" in errors) == (name == "SIGINT")
+    assert_array_equal(slow_sweep.sweep(checkpoint=path).scores, finished[1].scores)
+    assert len(chunks_run) == slow_sweep.FOLDS - done
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        ({"y": np.arange(400)}, "data"),
+        ({"weight": np.arange(400) % 3 + 1}, "data"),
+        ({"folds": np.arange(400) % 40}, "folds"),
+        ({"grid": {"l2": [0, 31]}}, "settings"),
+        ({"metric": "mae"}, "settings"),
+        ({"model": jb.LinearRegression(solver=jb.GradientDescent(0.002, 4000))}, "settings"),
+    ],
+)
+def test_another_sweeps_checkpoint_is_refused_and_kept(finished, change, part):
+    path, before = finished[0], finished[0].read_bytes()
+    with pytest.raises(ValueError, match=f"other {part}\\."):
+        slow_sweep.sweep(checkpoint=path, **change)
+    assert path.read_bytes() == before
+
+
+def test_damaged_and_foreign_files_are_refused(tmp_path, finished):
+    whole, path = finished[0].read_bytes(), tmp_path / "checkpoint"
+    for contents in (whole[:-9], whole[:-1] + b"\x07", b"a,b\n1,2\n"):
+        path.write_bytes(contents)
+        with pytest.raises(ValueError, match="damaged, or is not"):
+            slow_sweep.sweep(checkpoint=path)
+        assert path.read_bytes() == contents
+
+
+def test_functions_of_one_name_are_told_apart():
+    def scaled(factor):
+        return lambda z: factor * z
+
+    functions = [lambda z: z + 1, lambda z: z + 2, lambda z: z - 1, scaled(1), scaled(2)]
+    assert len(set(map(digest, functions))) == len(functions)
+
+
+def test_a_version_1_checkpoint_resumes(tmp_path, chunks_run):
+    """The file holds the first of three folds."""
+    x = np.arange(24.0).reshape(12, 2) ** 2 % 7
+    arguments = jb.LinearRegression(), {"l2": [0, 3]}, x, np.arange(12.0) % 5
+    path = shutil.copy(FIXTURE, tmp_path)
+    resumed = jb.sweep(*arguments, folds=np.arange(12) % 3, checkpoint=path)
+    assert len(chunks_run) == 2
+    assert_allclose(resumed.scores, jb.sweep(*arguments, folds=np.arange(12) % 3).scores)
