@@ -101,7 +101,7 @@ def _outputs(step: Estimator, params: Params, width: int, dtype: np.dtype) -> li
     if isinstance(step, PCA):
         with precision_scope(dtype):
             project = functools.partial(step.apply, jax.device_put(params))
-            origin = np.zeros((1, width), dtype)
+            origin: Any = np.zeros((1, width), dtype)
             constants, slopes = jax.device_get((project(origin), jax.jacrev(project)(origin)))
         return [
             {(): constant} | {(j,): slope for j, slope in enumerate(row)}
@@ -115,8 +115,9 @@ def _outputs(step: Estimator, params: Params, width: int, dtype: np.dtype) -> li
 
 def _substitute(polynomial: Polynomial, variables: list[Polynomial]) -> Polynomial:
     total: Polynomial = collections.defaultdict(float)
+    one: Polynomial = {(): 1.0}
     for term, coefficient in polynomial.items():
-        product = functools.reduce(_multiply, (variables[j] for j in term), {(): 1.0})
+        product = functools.reduce(_multiply, (variables[j] for j in term), one)
         for inner, factor in product.items():
             total[inner] = total[inner] + factor * coefficient
     return total

@@ -201,9 +201,9 @@ class Fitted:
         x = read_features(self.model, X)
         free = self.model._takes_lengths  # sequences may be padded to any length
         if x.shape[1 + free :] != self.input_shape[free:]:
+            wanted: tuple[Any, ...] = ("rows", *["steps"] * free, *self.input_shape[free:])
             given, expected = (
-                ", ".join(map(str, (*shape[:-1], shape[-1] - free)))
-                for shape in (x.shape, ("rows", *["steps"] * free, *self.input_shape[free:]))
+                ", ".join(map(str, (*shape[:-1], shape[-1] - free))) for shape in (x.shape, wanted)
             )
             raise ValueError(
                 f"X has shape ({given}), but the model was fitted on ({expected}). "

@@ -140,7 +140,7 @@ def _defaults(fields: dict[str, dataclasses.Field]) -> Iterator[tuple[str, Any]]
 
 
 def _exported(name: str) -> type | None:
-    found = getattr(jaxbasics, name) if name in jaxbasics.__all__ and name[0].isupper() else None
+    found = getattr(jaxbasics, name) if name in dir(jaxbasics) and name[0].isupper() else None
     return found if isinstance(found, type) and issubclass(found, Settings) else None
 
 

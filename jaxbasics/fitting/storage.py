@@ -105,7 +105,7 @@ def _fill(outline: Params, tensors: Tensors, path: FilePath) -> Params:
             f"The parameters in {path} are not those of the model: only one of the two has "
             f"{different[:5]}. Give jb.load the functions and classes that made the file."
         )
-    return jax.tree.structure(outline).unflatten(tensors[name] for name in wanted)
+    return jax.tree.unflatten(jax.tree.structure(outline), [tensors[name] for name in wanted])
 
 
 def _target_shape(fitted: Fitted) -> tuple[int, ...] | None:

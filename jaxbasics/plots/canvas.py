@@ -113,7 +113,7 @@ def name_ticks(axis: Any, labels: Sequence[Any], most: int = 20) -> None:
 def scatter_groups(ax: Axes, points: np.ndarray, codes: np.ndarray, labels: Sequence[Any]) -> None:
     """Each group's points in its own colour, with a key if the colours do not repeat."""
     entries = [
-        (dots(ax, *points[codes == code].T, colour(code), len(points)), label)
+        (dots(ax, points[codes == code], colour(code), len(points)), label)
         for code, label in enumerate(labels)
     ]
     if len(entries) <= len(COLOURS):
@@ -122,10 +122,10 @@ def scatter_groups(ax: Axes, points: np.ndarray, codes: np.ndarray, labels: Sequ
             handle.set(markersize=5, alpha=1)
 
 
-def dots(ax: Axes, x: np.ndarray, y: np.ndarray, shade: str, total: int) -> Any:
+def dots(ax: Axes, points: np.ndarray, shade: str, total: int) -> Any:
     dense = total > DENSE
     size, alpha = (2, 0.4) if dense else (4.5, 0.75)
-    return ax.plot(x, y, "o", color=shade, ms=size, mew=0, alpha=alpha, rasterized=dense)[0]
+    return ax.plot(*points.T, "o", color=shade, ms=size, mew=0, alpha=alpha, rasterized=dense)[0]
 
 
 def colour(index: int) -> str:

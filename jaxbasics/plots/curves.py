@@ -1,5 +1,6 @@
 """Scores and coefficients against one quantity."""
 
+import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
@@ -128,7 +129,7 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and np.isfinite(value)
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def mean_and_error(scores: Scores) -> tuple[np.ndarray, np.ndarray]:

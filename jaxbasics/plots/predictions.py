@@ -93,5 +93,5 @@ def residuals(
     canvas.same_length(actual=truth, predicted=guess)
     ax = canvas.axes(ax)
     ax.axhline(0, color=canvas.GREY, lw=1)
-    canvas.dots(ax, guess, truth - guess, canvas.BLUE, len(guess))
+    canvas.dots(ax, np.c_[guess, truth - guess], canvas.BLUE, len(guess))
     return canvas.finish(ax, f"predicted {name}".strip(), "actual − predicted")

@@ -73,11 +73,13 @@ def coefficient_path(result: SweepResult, setting: str | None) -> CoefficientPat
     found, dtype = winner.model._find(key), winner.dtype
     batches = -(-len(values) // max(BATCH_CELLS // data.x.size, 1))
     padded = np.pad(values, (0, -len(values) % batches), mode="edge").reshape(batches, -1)
-    given = (winner.model, Rows(data.x, data.y, data.training_weight()), list(padded))
+    given = (winner.model, (data.x, data.y, data.training_weight()), list(padded))
     with precision_scope(dtype):
         model, rows, parts = jax.device_put(jax.tree.map(lambda a: np.asarray(a, dtype), given))
         seed = np.uint32(result._search.seed)
-        fits = [jax.device_get(_refit(model, found.path, part, rows, seed)) for part in parts]
+        fits = [
+            jax.device_get(_refit(model, found.path, part, Rows(*rows), seed)) for part in parts
+        ]
     coef, intercept, status = (np.concatenate(a)[: len(values)] for a in zip(*fits, strict=True))
     for message in trouble(winner.model, status):
         warn(message)

@@ -90,8 +90,8 @@ def best_threshold(held_out: OutOfFold, metric: Metric) -> float:
 def check_metric_of_decisions(metric: Metric) -> None:
     """Refuse a metric that changes when the logits do, although every decision stays."""
     weight = np.arange(1.0, 5)
-    scores = (metric(CELL_LOGITS * scale, CELL_TARGETS, weight) for scale in (1, weight))
-    if not np.isclose(*scores):
+    plain, scaled = (metric(CELL_LOGITS * scale, CELL_TARGETS, weight) for scale in (1, weight))
+    if not np.isclose(plain, scaled):
         raise ValueError(
             f"{metric.name} judges scores, not decisions, so no threshold can improve it. "
             'Choose a metric such as "f1", "balanced_accuracy" or "accuracy".'

@@ -1,6 +1,5 @@
 """Folds that respect the order of time, for the verbs that divide a fold's rows further."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -28,8 +27,8 @@ def read_timed_folds(
         return built, np.arange(rows) if _look_forward(built, np.arange(rows)) else None
     if np.shape(times) != (rows,):
         raise ValueError(f"times has shape {np.shape(times)}. Give one for each of {rows} rows.")
-    count: Any = DEFAULT_FOLDS if folds is None else folds
-    folds = splits.forward(times, count) if isinstance(count, numbers.Real) else folds
+    if folds is None or isinstance(folds, int | np.integer):
+        folds = splits.forward(times, DEFAULT_FOLDS if folds is None else int(folds))
     built, moments = read_folds(folds, dataset, task, groups, seed), splits.codes(times)
     if not _look_forward(built, moments):
         raise ValueError(
@@ -42,7 +41,8 @@ def read_timed_folds(
 def grow(folds: Folds) -> bool:
     """Whether each fold trains on all the rows that the one before used, as forward folds do."""
     train, test = (np.asarray(part) > 0 for part in folds)
-    return len(train) > 1 and (train[1:] >= (train | test)[:-1]).all() and not (train & test).any()
+    nested = (train[1:] >= (train | test)[:-1]).all()
+    return bool(len(train) > 1 and nested and not (train & test).any())
 
 
 def _look_forward(folds: Folds, moments: Moments) -> bool:
