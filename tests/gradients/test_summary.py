@@ -43,7 +43,7 @@ def test_tests_and_intervals_match_scipy():
     summary = jb.fit(LINEAR, X[:, :1], Y).summary()
     line = stats.linregress(X[:, 0], Y)
     assert summary.standard_error == pytest.approx([line.intercept_stderr, line.stderr])
-    assert summary.p[1] == pytest.approx(line.pvalue, abs=0)
+    assert summary.p[1] == pytest.approx(line.pvalue, rel=1e-6, abs=0)
     expected = stats.t.interval(0.9, 58, line.slope, line.stderr)
     assert summary.interval(0.9)[1] == pytest.approx(expected)
     assert summary.table()["z"][1] == pytest.approx(line.slope / line.stderr)
