@@ -46,7 +46,7 @@ def relative_error(scores, reference):
 
 
 def each_fold(function, x, y, folds, *arguments):
-    """A peer's mean scores: `function(x_train, y_train, x_test, y_test, *arguments)` on all cores."""
+    """The mean of `function(x_train, y_train, x_test, y_test, *arguments)`, run on all cores."""
     jobs = (
         joblib.delayed(_one_fold)(function, x, y, train > 0, test > 0, arguments)
         for train, test in zip(*folds, strict=True)

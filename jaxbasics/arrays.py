@@ -42,7 +42,7 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), tree)
 
 
-def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+def matmul(a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
     """`a @ b` in full precision. By default a GPU would round float32 to 10 bits, a TPU to 7."""
     return jnp.matmul(a, b, precision="highest")
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxbasics.arrays import matmul, safe_sqrt
 
@@ -35,7 +35,9 @@ def pairwise(queries: Queries, x: Table, power: int = 2) -> Float[Array, "querie
     return jax.lax.scan(add, zeros, (queries.T, x.T), unroll=32)[0]
 
 
-def paired(a: Float[Array, "..."], b: Float[Array, "..."], power: int = 2) -> Float[Array, "..."]:
+def paired(
+    a: Float[Array, "..."], b: Float[ArrayLike, "..."], power: int = 2
+) -> Float[Array, "..."]:
     """As `pairwise`, between each row of a and its counterpart in b."""
     return _size(a - b, power).sum(-1)
 

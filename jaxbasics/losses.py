@@ -22,7 +22,7 @@ __all__ = [
 
 
 def squared_error(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """Half the squared error, summed over a row's targets. The half makes the gradient the error."""
+    """Half the squared error, summed over a row's targets. Its gradient is the error itself."""
     logits, targets = aligned(logits, targets)
     return ((logits - targets) ** 2 / 2).sum(tuple(range(1, logits.ndim)))
 

@@ -23,7 +23,8 @@ class Corpus(NamedTuple):
 def read_corpus(source: Any, min_count: int, max_words: int) -> Corpus:
     """Read a UTF-8 file with a sentence on each line, or take lists of words as they are."""
     sentences = _from_file(source) if isinstance(source, str | os.PathLike) else _from_lists(source)
-    tokens = sentences.list.concat(pl.lit(None, pl.String)).explode(empty_as_null=True)
+    ended = pl.select(pl.lit(sentences).list.concat(pl.lit(None, pl.String))).to_series()
+    tokens = ended.explode(empty_as_null=True)
     words = tokens.filter(tokens.str.len_chars().is_between(1, LONGEST_WORD))
     table = words.value_counts().filter(pl.col("count") >= min_count)
     table = table.sort("count", "word", descending=[True, False]).head(max_words)

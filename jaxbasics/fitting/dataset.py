@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasics import tables
+from jaxbasics.arrays import Rows
 from jaxbasics.estimator import Estimator
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import Pipeline
@@ -39,6 +41,10 @@ class Dataset:
             mass = np.bincount(self.codes, weight, len(self.classes))
             factor = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, 1)
         return weight * factor[self.codes]
+
+    def training_rows(self, dtype: np.dtype) -> Rows:
+        rows = (self.x, self.y, self.training_weight())
+        return Rows(*jax.tree.map(lambda part: np.asarray(part, dtype), rows))
 
 
 def read_dataset(

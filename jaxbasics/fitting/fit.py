@@ -9,14 +9,14 @@ from jaxtyping import Array
 from jaxbasics.arrays import Rows
 from jaxbasics.estimator import Estimator, Info, Params, checked_status
 from jaxbasics.fitting.checks import check_rows, check_seed, trouble, warn
-from jaxbasics.fitting.dataset import ClassWeight, Dataset, read_dataset
 from jaxbasics.fitting.compiler import compiled
+from jaxbasics.fitting.dataset import ClassWeight, Dataset, read_dataset
 from jaxbasics.fitting.fitted import Fitted
 from jaxbasics.fitting.memory import device_memory, require_memory, working_memory
 from jaxbasics.fitting.placement import Placement
+from jaxbasics.fitting.precision import precision_scope, resolve_dtype
 from jaxbasics.fitting.words import fit_words
 from jaxbasics.models.networks.word2vec import Word2Vec
-from jaxbasics.fitting.precision import precision_scope, resolve_dtype
 
 
 def fit(
@@ -58,10 +58,10 @@ def fit_dataset(
 ) -> Fitted:
     """Fit on one device, or on all if the placement divides the rows among them."""
     dtype, placement = resolve_dtype(dtype, model._fit_dtype), placement or Placement()
-    rows = Rows(dataset.x, dataset.y, dataset.training_weight())
+    rows = dataset.training_rows(dtype)
     check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
     with precision_scope(dtype):
-        settings, rows = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), (model, rows))
+        settings = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model)
         arguments = (settings, rows, check_seed(seed))
         if placement.divides_rows:
             arguments = (
@@ -97,5 +97,5 @@ def _solve(
 
 
 def _divide(rows: Rows, placement: Placement) -> Rows:
-    x, y = (np.concatenate(placement.in_shards(part)) for part in rows[:2])
-    return placement.put(Rows(x, y, placement.in_shards(rows.weight, 0).ravel()), 0, local=True)
+    parts = map(placement.in_shards, map(np.asarray, rows), (None, None, 0))  # no weight on padding
+    return Rows(*placement.put(list(map(np.concatenate, parts)), 0, local=True))

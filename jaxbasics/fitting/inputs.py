@@ -40,7 +40,7 @@ def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
     if hasattr(values, "toarray"):
         raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":

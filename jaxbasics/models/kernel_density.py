@@ -50,7 +50,7 @@ class KernelDensity(Estimator):
         key: PRNGKeyArray | None = None,
     ) -> tuple[Kernels, Info]:
         x, _, weight = as_rows(x, None, weight)
-        if x.ndim != 2 or np.ndim(self.bandwidth):
+        if x.ndim != 2 or np.ndim(np.nan if self.bandwidth is None else self.bandwidth):
             raise ValueError("KernelDensity takes x of shape (rows, features), and one bandwidth.")
         if self.bandwidth is not None:
             return Kernels(x, weight, jnp.asarray(self.bandwidth, x.dtype)), Info()

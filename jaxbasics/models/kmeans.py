@@ -68,7 +68,7 @@ class KMeans(Sized):
     def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Centres, Info]:
         active = jnp.arange(self.k) < k
         frozen = jax.lax.stop_gradient(rows)
-        starts, count, spent = frozen.x[shared.seeds], self.restarts, 0
+        starts, count, spent = frozen.x[shared.seeds], jnp.int32(self.restarts), jnp.int32(0)
         if self.centre == "mean":
             # The restarts race in float32, and only the winner is finished exactly. If that is too
             # coarse to tell, as when an outlier dwarfs the clusters, they all run exactly.

@@ -66,19 +66,19 @@ class GaussianMixture(Sized):
         return jax.lax.map(log_share, params).T
 
     def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Start:
-        return KMeans(self.k)._prepare(rows, key)
+        return KMeans(k=self.k)._prepare(rows, key)
 
     def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Components, Info]:
         # A giant in a row of zero weight could overflow, and zero times infinity is NaN.
         x = jnp.where(rows.weight[:, None] > 0, rows.x, rows.x[rows.weight.argmax()][None])
         weight = rows.weight / rows.weight.sum()
-        start, seeded = KMeans(self.k)._finish(shared, k, rows)
-        labels = KMeans(self.k).apply(start, x).argmax(1)
+        start, seeded = KMeans(k=self.k)._finish(shared, k, rows)
+        labels = KMeans(k=self.k).apply(start, x).argmax(1)
         floor = self.floor * _spread(x, start.centres[labels], weight)
 
         def maximise(share: Float[Array, "rows k"], means: Array) -> Components:
             mass = share.T * weight[None]
-            return jax.lax.map(lambda one: self._estimate(x, *one, floor), (mass, means))
+            return jax.lax.map(lambda one: self._estimate(x, one[0], one[1], floor), (mass, means))
 
         def step(state: Progress) -> Progress:
             shares = self.apply(state.params, x)

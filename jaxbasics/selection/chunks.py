@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class Work(NamedTuple):
 
 def score_in_chunks(
     work: Work, batch: Batch, waiting: Callable[[np.ndarray], np.ndarray]
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+) -> Generator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
     """Yield (members, folds, scores, status) for each chunk that `waiting(members)` asks for."""
     sources, placement = work.sources, work.placement
     dtype = sources[0].table.x.dtype
@@ -67,7 +67,7 @@ def score_in_chunks(
     program, candidates, folds = _largest_chunk(
         program_for,
         len(batch.members),
-        1 if jax.default_backend() == "cpu" else len(sources[0].picks.index),
+        1 if jax.default_backend() == "cpu" else len(sources[0].picks.rows),
         mesh.size if mesh else 1,
         work.max_memory,
     )
@@ -119,7 +119,7 @@ def _padded_runs(items: np.ndarray, size: int) -> np.ndarray:
 
 @contextlib.contextmanager
 def parallel_map(most_workers: int) -> Iterator[Callable]:
-    """A `map` over a lone CPU device's cores. Small products cannot fill them, but several folds can.
+    """A `map` over a lone CPU device's cores. One fold cannot fill them, but several can.
 
     Several devices must be given their work in one order, so they get the plain `map`.
     """

@@ -48,8 +48,8 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
         built = splits.from_assignment(folds)
     else:
         raise ValueError(
-            f"folds must be a count, an array with the fold of each of the {rows} rows, a jb.Folds, "
-            "or a scikit-learn splitter."
+            f"folds must be a count, an array with the fold of each of the {rows} rows, "
+            "a jb.Folds, or a scikit-learn splitter."
         )
 
     if groups is not None:

@@ -53,7 +53,7 @@ def into_batches(model: Estimator, candidates: list[Candidate]) -> list[Batch]:
         if len({settings[key].path for key in candidate}) < len(candidate):
             raise ValueError(f"Two of the grid's keys {list(candidate)} name the same setting.")
         signature = tuple(
-            (key, True, np.shape(value))
+            (key, True, getattr(value, "shape", ()))
             if batchable[key] and isinstance(value, numbers.Real | np.ndarray)
             else (key, False, _hashable(value))
             for key, value in candidate.items()

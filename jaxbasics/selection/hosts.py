@@ -16,7 +16,7 @@ from jaxbasics.models.linear import Linear
 def check_row_sharding(
     model: Estimator, X: Any, y: Any, class_weight: ClassWeight, placement: Placement
 ) -> list[Any] | None:
-    """Refuse what cannot be divided by rows. Return the labels of all hosts, if there are several."""
+    """Refuse what cannot be divided by rows. With several hosts, return all their labels."""
     check_model(model)
     *steps, last = steps_of(model)
     if not isinstance(last, Linear) or not all(isinstance(step, Step) for step in steps):

@@ -66,7 +66,7 @@ def stand_ins(
         x, y = np.split(rows.reshape(count * size, -1), [data.x.shape[1]], axis=1)
         index = np.arange(count * size, dtype=np.int32).reshape(count, 1, size)
         weight = np.repeat([part.mass / size for part in moments], size).reshape(index.shape)
-        table = place_table(x, y.reshape(-1, *np.shape(data.y)[1:]), Placement())
+        table = place_table(x, y.reshape(-1, *np.asarray(data.y).shape[1:]), Placement())
         return Source(table, Picks(index, weight.astype(dtype)), Placement())  # type: ignore[arg-type]
 
     return source(training), source(held_out)

@@ -30,7 +30,7 @@ class Picks(NamedTuple):
     Gathering them spares the arithmetic on masked rows, and keeps held-out ones out of reach.
     """
 
-    index: Int[Array, "folds shards picked"]
+    rows: Int[Array, "folds shards picked"]
     weight: Float[Array, "folds shards picked"]
 
 
@@ -80,7 +80,8 @@ def _gather(table: Table, picks: Picks) -> Rows:
 
     def take_from_each(shards: Array) -> Array:
         if len(shards) == 1:  # a CPU runs the batched form several times slower
-            return take(shards[0], picks.index[0])
-        return jax.lax.collapse(jax.vmap(take)(shards, picks.index), 0, 2)
+            return take(shards[0], picks.rows[0])
+        return jax.lax.collapse(jax.vmap(take)(shards, picks.rows), 0, 2)
 
-    return Rows(*jax.tree.map(take_from_each, table), picks.weight.ravel())
+    x, y = jax.tree.map(take_from_each, table)
+    return Rows(x, y, picks.weight.ravel())

@@ -58,12 +58,12 @@ def summarise(scores: Float[np.ndarray, "candidates folds"]) -> Summary:
 def choose(
     model: Estimator, candidates: list[Candidate], summary: Summary, metric: Metric, select: str
 ) -> int:
-    """The simplest candidate that equals the best score, or with "one_se" comes within its error."""
+    """The simplest candidate that equals the best score, or for "one_se" is within its error."""
     losses = -summary.mean if metric.higher_is_better else summary.mean
     losses = np.where(np.isfinite(losses), losses, np.inf)
     best = losses.argmin()
     slack = np.nan_to_num(summary.standard_error[best]) if select == "one_se" else 0
-    near = np.flatnonzero(losses <= losses[best] + slack)
+    near = np.flatnonzero(losses <= losses[best] + slack).tolist()
     settings = {key: model._find(key) for key in dict.fromkeys(k for c in candidates for k in c)}
 
     def complexity(index: int) -> list[float]:
@@ -76,7 +76,7 @@ def choose(
             for key, setting in settings.items()
         ]
 
-    return int(min(near, key=lambda index: (complexity(index), losses[index])))
+    return min(near, key=lambda index: (complexity(index), losses[index]))
 
 
 def edge_warnings(model: Estimator, candidates: list[Candidate], winner: Candidate) -> list[str]:

@@ -97,13 +97,13 @@ class Search:
                     with contextlib.closing(score_in_chunks(work, batch, waiting)) as chunks:
                         for chunk in chunks:
                             ledger.record(*chunk)
-                            show(np.count_nonzero(ledger.status > UNSURE))
+                            show(int((ledger.status > UNSURE).sum()))
 
         with progress_bar(ledger.status.size, self.progress) as show:
             models = [batch.model for batch in batches]
             run(batches, PENDING, lambda: self._quick_sources(models, folds, metrics))
-            doubtful = np.flatnonzero((ledger.status == UNSURE).any(1))
-            alone = [Batch(self.model.replace(**candidates[i]), {}, i[None]) for i in doubtful]
+            doubtful = np.flatnonzero((ledger.status == UNSURE).any(1)).tolist()
+            alone = [Batch(self.model.replace(**candidates[i]), {}, np.r_[i]) for i in doubtful]
             exact = resolve_dtype(self.dtype, np.float64)
             run(
                 alone,

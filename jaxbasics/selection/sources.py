@@ -17,7 +17,7 @@ class Source(NamedTuple):
     placement: Placement
 
     def for_folds(self, folds: np.ndarray) -> Picks:
-        picks = Picks(self.picks.index[folds], self.picks.weight[folds])
+        picks = Picks(self.picks.rows[folds], self.picks.weight[folds])
         divided = self.placement.divides_rows
         return self.placement.put(picks, 1 if divided else None, local=divided)
 

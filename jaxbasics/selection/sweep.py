@@ -6,7 +6,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from jaxbasics.arrays import Rows
 from jaxbasics.crossval import Folds
 from jaxbasics.estimator import Estimator, Status
 from jaxbasics.fitting.checks import trouble, warn
@@ -129,9 +128,8 @@ def run_sweep(
 
 def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
     dtype = resolve_dtype(None, model._fit_dtype)
-    rows = Rows(dataset.x, dataset.y, dataset.training_weight())
     with precision_scope(dtype):
-        rows = jax.device_put(jax.tree.map(lambda leaf: np.asarray(leaf, dtype), rows))
+        rows = jax.device_put(dataset.training_rows(dtype))
         return {
             key: np.asarray(v).tolist() if hasattr(v, "shape") else v
             for key, v in model._default_grid(rows).items()

@@ -70,4 +70,5 @@ def measure(
             basis, values = matmul(basis, vectors), jnp.maximum(values - 4 * eps * values[-1], 0)
         return basis, values, matmul(jitter, basis**2)
 
-    return Curvature(*jax.lax.map(factorise, row_curvature), pivot, row_curvature.sum())
+    basis, values, jitter = jax.lax.map(factorise, row_curvature)
+    return Curvature(basis, values, jitter, pivot, row_curvature.sum())

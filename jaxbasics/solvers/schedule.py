@@ -56,12 +56,14 @@ def _through_anchors(
     nodes = np.cos(angles).astype(dtype)
     to_series = np.linalg.inv(np.cos(np.outer(angles, degrees))).astype(dtype)
     position = jnp.arccos(jnp.clip(divide(logs - middle, half), -1, 1))
-    interpolation = matmul(jnp.cos(jnp.outer(position, degrees.astype(dtype))), to_series)
+    interpolation = matmul(jnp.cos(position[:, None] * degrees.astype(dtype)[None]), to_series)
     mixture = jnp.concatenate([_extrapolation(nodes, lanes), interpolation])
     return jnp.concatenate([jnp.exp(middle + half * nodes), ascending]), mixture
 
 
-def _extrapolation(logs: Float[Array, " jobs"], lanes: int) -> Float[Array, "jobs jobs"]:
+def _extrapolation(
+    logs: Float[Array | np.ndarray, " jobs"], lanes: int
+) -> Float[Array, "jobs jobs"]:
     """Weights that continue the line through the last two jobs before each job's block."""
     last = np.maximum(np.arange(len(logs)) // lanes * lanes - 1, 0)
     before = np.maximum(last - 1, 0)

@@ -18,7 +18,9 @@ def exact(estimator, score, x, y, folds, weight=None):
     for train, test in zip(folds.train > 0, folds.test > 0, strict=True):
         scaler = preprocessing.StandardScaler().fit(x[train], sample_weight=weight[train])
         estimator.fit(scaler.transform(x[train]), y[train], weight[train])
-        output = getattr(estimator, "decision_function", estimator.predict)(scaler.transform(x[test]))
+        output = getattr(estimator, "decision_function", estimator.predict)(
+            scaler.transform(x[test])
+        )
         scores.append(score(y[test], output, sample_weight=weight[test]))
     return np.mean(scores)
 

@@ -189,7 +189,7 @@ def test_text_is_as_written_and_take_keeps_the_lines(read):
         (b"", "no rows"),
         (b"a,b\n", "no rows"),
         (b"a,b\n1,\0\n", "NUL character in line 2"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (b"PAR1\0\0\0", "damaged Parquet"),
         (b"PK\x03\x04\0\0", "not a workbook"),
     ],
