@@ -76,19 +76,18 @@ def main(races: dict[str, Callable[[], Race]]):
     if unknown := set(options.names) - set(races):
         parser.error(f"unknown races {sorted(unknown)}; choose from {list(races)}")
     if options.first_call:
-        return print(json.dumps(_first_call(races[options.names[0]]())))
+        return print(json.dumps(_first_call(races[options.names[0]])))
     if any(os.environ.get(name) for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")):
         parser.error("unset OPENBLAS_CORETYPE and OPENBLAS_L2_SIZE: they slow the peers")
 
-    results = {}
-    for name in options.names or [name for name in races if not name.endswith("-large")]:
-        try:
-            race = races[name]()
-        except FileNotFoundError as error:
-            print(f"{name}: skipped ({error})", file=sys.stderr)
-            continue
-        results[name] = _in_new_process(name) | _warm(race, options.repeats, options.no_peers)
-        print(f"{name}: {results[name]}", file=sys.stderr)
+    # A child inherits its parent's peak memory, so these go before any data is loaded here.
+    names = options.names or [name for name in races if not name.endswith("-large")]
+    results = {name: first for name in names if (first := _in_new_process(name))}
+    for name, result in results.items():
+        result |= _warm(races[name](), options.repeats, options.no_peers)
+        if "flops" in result:
+            result["gflops"] = result["flops"] / result["warm"] / 1e9
+        print(f"{name}: {result}", file=sys.stderr)
     machine = {"device": jax.devices()[0].device_kind, "cores": os.cpu_count()}
     machine |= {"jax": jax.__version__, "matmul_gflops": round(_matmul_rate())}
     _show(results, machine)
@@ -97,7 +96,11 @@ def main(races: dict[str, Callable[[], Race]]):
     return None
 
 
-def _first_call(race):
+def _first_call(make_race):
+    try:
+        race = make_race()
+    except FileNotFoundError as error:
+        return print(f"Skipped a race: {error}", file=sys.stderr)
     compiling = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, seconds, **_: "backend_compile" in event and compiling.append(seconds)
@@ -107,15 +110,13 @@ def _first_call(race):
     refit = timed(race.refit)[0] if race.refit else 0
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return {"first": first, "refit": refit, "compiling": sum(compiling), "peak_bytes": peak}
+    result = {"first": first, "refit": refit, "compiling": sum(compiling), "peak_bytes": peak}
+    return result | ({"flops": race.flops()} if race.flops else {})
 
 
 def _in_new_process(name):
     module = sys.modules["__main__"].__spec__.name
-    environment = os.environ | {
-        "JAX_ENABLE_COMPILATION_CACHE": "false",
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # this process may hold the GPU already
-    }
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     command = [sys.executable, "-m", module, name, "--first-call"]
     output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output.splitlines()[-1])
@@ -151,8 +152,6 @@ def _warm(race, repeats, no_peers):
         if sum(ours + theirs) > 40:
             break
     result |= {"warm": min(ours), "accurate": bool(result["error"] <= race.allowed)}
-    if race.flops:
-        result["gflops"] = race.flops() / min(ours) / 1e9
     if best:
         fastest = min(best[0], *theirs)
         result |= {"peer": best[1].name, "peer_seconds": fastest, "ratio": fastest / min(ours)}

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 import jaxbasics as jb
-from bench import peers, workloads
+from bench import flops, peers, workloads
 from bench.harness import TOLERANCES, Peer, Race, each_fold, main, relative_error, remember
 
 
-def race(model, x, y, folds, l2, rivals, reference):
+def race(model, x, y, folds, l2, rivals, reference, host_flops=0):
     latest = []
 
     def ours():
@@ -22,7 +22,10 @@ def race(model, x, y, folds, l2, rivals, reference):
     def error(scores):
         return relative_error(scores, reference())
 
-    return Race(ours, rivals, error, refit=lambda: latest[0].fitted)
+    def count():
+        return host_flops + flops.in_matrix_products(ours)
+
+    return Race(ours, rivals, error, refit=lambda: latest[0].fitted, flops=count)
 
 
 def logistic(load, fold_count=5, penalties=100):
@@ -43,7 +46,7 @@ def ridge(rows, features):
     folds, l2 = jb.splits.kfold(rows, 10), np.logspace(-2, 4, 100)
     glmnet = Peer("glmnet", partial(each_fold, peers.glmnet_ridge, x, y, folds, l2), TOLERANCES[2:])
     exact = partial(remember(each_fold), peers.exact_ridge, x, y, folds, l2)
-    return race(jb.LinearRegression(), x, y, 10, l2, [glmnet], exact)
+    return race(jb.LinearRegression(), x, y, 10, l2, [glmnet], exact, rows * features**2)  # xᵀx
 
 
 RACES = {

@@ -50,7 +50,11 @@ def glmnet_logistic(x, y, x_test, y_test, l2, tolerance):
     from glmnet import LogitNet
 
     path = l2[::-1] / len(x)
-    model = LogitNet(alpha=0, lambda_path=path, n_splits=0, tol=tolerance, max_iter=10**7).fit(x, y)
+    model = LogitNet(alpha=0, lambda_path=path, n_splits=0, tol=tolerance)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(x, y)
+    if len(model.lambda_path_) < len(path):  # it gave up on the weakest penalties
+        return np.full(len(path), np.inf)
     logits = np.tensordot(x_test, model.coef_path_, (1, 1)) + model.intercept_path_
     return log_loss(logits, y_test)[::-1]
 

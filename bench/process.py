@@ -11,14 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
+from bench.workloads import DATA
 from jaxbasics.examples import example_path
 
-TABLES = Path(__file__).resolve().parents[2] / "shared" / "data" / "tables"
+TABLES = DATA / "tables"
 
 # The file, its target, its delimiter and the task.
 RACES = {

@@ -61,7 +61,9 @@ def centre(
     Measuring from one of the rows keeps the digits of data far from the origin, and turns a
     constant column into exact zeros.
     """
-    origin = jax.lax.stop_gradient(x[weight.argmax()])
+    # A product picks that row, since an index would bring every device's rows to each.
+    heaviest = jax.nn.one_hot(weight.argmax(), len(x), dtype=x.dtype)
+    origin = jax.lax.stop_gradient(jnp.tensordot(heaviest, x, 1, precision="highest"))
     shifted = x - origin[None]
     offset = weighted_mean(shifted, weight)
     return shifted - offset[None], origin + offset

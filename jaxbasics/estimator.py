@@ -113,6 +113,11 @@ class Estimator(Settings):
     def _fewest_rows(self) -> int:
         return 1
 
+    @property
+    def _grid_needs_x(self) -> bool:
+        """Whether `_default_grid` reads the features, which a pipeline must then compute."""
+        return True
+
     def _advice(self, status: Status) -> str:
         """The cause and the remedy, for the warning about fits that ended this way."""
         return {
@@ -124,6 +129,13 @@ class Estimator(Settings):
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         """The grid for `sweep(model, None, ...)`. It is called outside jit."""
         raise ValueError(f"{type(self).__name__} has no default grid. Give one as a dict of lists.")
+
+    def _stand_in(self) -> "Estimator | None":
+        """A quicker way to the same params, which `fit` tries first and keeps if it converges.
+
+        It is called outside jit, so it may look at the settings' values.
+        """
+        return None
 
     def _facts(self, params: Params, train: Rows) -> dict[str, Array]:
         """What a `Fitted` should keep about its training rows, such as their cluster labels."""

@@ -10,7 +10,11 @@ import threadpoolctl
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpoolctl.threadpool_limits(1, "blas")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Compiling takes most of the suite's time. Set this to 0 to test fully optimised programs.
+quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+jax.config.update("jax_disable_most_optimizations", quick == "1")
 
+MAPS = Path("/proc/self/maps")
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -26,3 +30,11 @@ def data():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_programs():
+    """Each compiled program holds memory maps, of which a process may have only so many."""
+    yield
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 50_000:
+        jax.clear_caches()

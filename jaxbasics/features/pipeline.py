@@ -111,12 +111,16 @@ class Pipeline(Estimator):
         rows = rows._replace(x=self._features(params, rows.x))
         return self.steps[-1]._held_out_loss(params[-1], rows)
 
+    def _stand_in(self) -> Estimator | None:
+        last = self.steps[-1]._stand_in()
+        return last and Pipeline(*self.steps[:-1], last)
+
     def _facts(self, params: tuple[Params, ...], train: Rows) -> dict[str, Array]:
         return self.steps[-1]._facts(params[-1], train._replace(x=self._features(params, train.x)))
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         last = self.steps[-1]
-        grid = last._default_grid(jax.jit(Pipeline._solve_transforms)(self, train, None)[2])
+        grid = last._default_grid(_transformed(self, train) if last._grid_needs_x else train)
         shared = {setting.field.name for step in self.steps[:-1] for setting in step._settings()}
         prefix = f"{type(last).__name__.lower()}."
         return {prefix * (key in shared) + key: values for key, values in grid.items()}
@@ -152,6 +156,11 @@ class Pipeline(Estimator):
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(map(repr, self.steps))})"
+
+
+@jax.jit
+def _transformed(pipeline: Pipeline, train: Rows) -> Rows:
+    return pipeline._solve_transforms(train, None)[2]
 
 
 def steps_of(model: Estimator) -> tuple[Estimator, ...]:

@@ -7,12 +7,12 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxbasics.arrays import Rows
-from jaxbasics.estimator import Estimator, Info, Params, checked_status
+from jaxbasics.estimator import Estimator, Info, Params, Status, checked_status
 from jaxbasics.fitting.checks import check_rows, check_seed, trouble, warn
 from jaxbasics.fitting.compiler import compiled
 from jaxbasics.fitting.dataset import ClassWeight, Dataset, read_dataset
 from jaxbasics.fitting.fitted import Fitted
-from jaxbasics.fitting.memory import device_memory, require_memory, working_memory
+from jaxbasics.fitting.memory import device_memory, require_memory
 from jaxbasics.fitting.placement import Placement
 from jaxbasics.fitting.precision import precision_scope, resolve_dtype
 from jaxbasics.fitting.words import fit_words
@@ -61,18 +61,16 @@ def fit_dataset(
     rows = dataset.training_rows(dtype)
     check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
     with precision_scope(dtype):
-        settings = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model)
-        arguments = (settings, rows, check_seed(seed))
-        if placement.divides_rows:
-            arguments = (
-                placement.put(settings),
-                _divide(rows, placement),
-                placement.put(arguments[2]),
-            )
-        program = compiled(_solve, arguments, not placement.divides_rows)
-        remedy = "Use fewer rows or features, or a smaller model."
-        require_memory(working_memory(program), device_memory(), "The fit", "exists", remedy)
-        params, info, facts = jax.device_get(program(arguments))
+        rows = _divide(rows, placement) if placement.divides_rows else rows
+        for attempt in filter(None, [model._stand_in(), model]):
+            small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), attempt), check_seed(seed))
+            arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
+            program = compiled(_solve, arguments, not placement.divides_rows)
+            remedy = "Use fewer rows or features, or a smaller model."
+            require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
+            params, info, facts = jax.device_get(program.run(arguments))
+            if info.status == Status.CONVERGED:
+                break
     for message in trouble(model, info.status):
         warn(message)
     return Fitted(
@@ -88,9 +86,9 @@ def fit_dataset(
 
 
 def _solve(
-    arguments: tuple[Estimator, Rows, Array], with_facts: bool
+    arguments: tuple[Estimator, Array, Rows], with_facts: bool
 ) -> tuple[Params, Info, dict[str, Array]]:
-    model, rows, seed = arguments
+    model, seed, rows = arguments
     params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
     facts = model._facts(params, rows) if with_facts else {}
     return params, info._replace(status=checked_status(params, info)), facts

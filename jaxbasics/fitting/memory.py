@@ -25,12 +25,6 @@ def read_max_memory(max_memory: Any) -> int:
     return int(float(max_memory))
 
 
-def working_memory(program: jax.stages.Compiled) -> int:
-    """The bytes that one call allocates on each device, as the compiler has laid them out."""
-    plan = program.memory_analysis()
-    return plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0
-
-
 def require_host_memory(needed: int, what: str, remedy: str) -> None:
     if needed > 2**26:  # asking the system takes longer than a small fit
         require_memory(needed, psutil.virtual_memory().available, what, "is free", remedy)

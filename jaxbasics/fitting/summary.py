@@ -148,7 +148,12 @@ def _objection(fitted: Fitted, last: Any) -> str | None:
             "gradient descent stops after its steps, whether or not it has converged. "
             "Refit with the default solver."
         )
-    if not facts.get("degrees_of_freedom", 0) > 0:
+    if not facts:
+        return (
+            "either there are no more rows than coefficients, or the rows were divided among "
+            "devices. Use fewer features, or refit with jb.fit."
+        )
+    if not facts["degrees_of_freedom"] > 0:
         return (
             "there are no more rows than coefficients. A weight counts as that many rows. "
             "Use fewer features, or more rows."

@@ -95,7 +95,7 @@ class LogisticRegression(SparseLinear):
         if callable(self.loss):
             return theta, info
         status = jnp.where(self._separates(theta, rows), Status.DEGENERATE.value, info.status)
-        return theta, info._replace(status=status)
+        return self._among_optima(theta, rows), info._replace(status=status)
 
     def _among_optima(self, theta: Theta, rows: Rows) -> Theta:
         return theta if callable(self.loss) else self._pin_absent_classes(theta[None], rows)[0]

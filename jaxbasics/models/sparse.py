@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbasics.arrays import Rows, cast, matmul
-from jaxbasics.estimator import UNSURE, Info, Score, Scored, Status, Swept
+from jaxbasics.estimator import UNSURE, Estimator, Info, Score, Scored, Status, Swept
 from jaxbasics.models.inference import inference_facts
 from jaxbasics.models.linear import Linear, LinearParams, Theta, scores_of, zeros
+from jaxbasics.models.quick import QuickFit
 from jaxbasics.settings import continuous
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.solvers.newton import proximal_newton
@@ -100,6 +101,10 @@ class SparseLinear(Linear):
         wide = train.x.shape[1] >= np.count_nonzero(train.weight)
         return {"l1": top * np.geomspace(1, 1e-2 if wide else 1e-4, 50)}
 
+    @property
+    def _grid_needs_x(self) -> bool:
+        return self.l1 is not None
+
     @jax.jit
     def _zeroing_l1(self, rows: Rows) -> Float[Array, ""]:
         """A coefficient stays at zero for as long as the loss's slope there is less than l1."""
@@ -113,6 +118,10 @@ class SparseLinear(Linear):
 
     def _unpenalised(self, features: int) -> Bool[Array, " features"]:
         return jnp.broadcast_to(self.l2 + (0 if self.l1 is None else self.l1), features) == 0
+
+    def _stand_in(self) -> Estimator | None:
+        plain = self._is_likelihood and self.l1 is None and self.solver == AutoSolver()
+        return QuickFit(model=self) if plain and np.all(np.asarray(self.l2) > 0) else None
 
     def _facts(self, params: LinearParams, train: Rows) -> dict[str, Array]:
         if not (self._is_likelihood and isinstance(self.solver, AutoSolver)):

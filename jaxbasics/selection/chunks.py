@@ -13,8 +13,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS behind JAX's factorisations, for `_blas` to find)
 import threadpoolctl
 
-from jaxbasics.fitting.compiler import compiled
-from jaxbasics.fitting.memory import require_memory, working_memory
+from jaxbasics.fitting.compiler import Program, compiled
+from jaxbasics.fitting.memory import require_memory
 from jaxbasics.fitting.placement import Placement
 from jaxbasics.fitting.precision import precision_scope
 from jaxbasics.selection.grid import Batch
@@ -56,13 +56,13 @@ def score_in_chunks(
         tables, picks = zip(*((s.table, s.for_folds(folds)) for s in sources), strict=True)
         return Chunk(model, swept, tables, picks, seed)
 
-    def program_for(candidates: int, folds: int) -> jax.stages.Compiled:
+    def program_for(candidates: int, folds: int) -> Program:
         example = chunk(np.zeros(candidates, int), np.zeros(folds, int))
         return compiled(score_chunk, example, work.metrics, work.shortcuts, mesh)
 
     def run(job: tuple[np.ndarray, np.ndarray]) -> tuple:
         with precision_scope(dtype):  # the scope belongs to the thread
-            return batch.members[job[0]], job[1], *jax.device_get(program(chunk(*job)))
+            return batch.members[job[0]], job[1], *jax.device_get(program.run(chunk(*job)))
 
     program, candidates, folds = _largest_chunk(
         program_for,
@@ -76,23 +76,22 @@ def score_in_chunks(
         for chosen in _padded_runs(np.arange(len(batch.members)), candidates)
         for some_folds in _padded_runs(np.flatnonzero(waiting(batch.members[chosen])), folds)
     ]
-    with parallel_map(min(len(jobs), work.max_memory // max(working_memory(program), 1))) as each:
+    with parallel_map(min(len(jobs), work.max_memory // max(program.memory, 1))) as each:
         yield from each(run, jobs)
 
 
 def _largest_chunk(
-    program_for: Callable[[int, int], jax.stages.Compiled],
+    program_for: Callable[[int, int], Program],
     candidates: int,
     folds: int,
     devices: int,
     max_memory: int,
-) -> tuple[jax.stages.Compiled, int, int]:
+) -> tuple[Program, int, int]:
     """Ask the compiler what a chunk needs, and shrink it until it fits: folds, then candidates."""
     share = -(-candidates // devices)
     size, fold_size = _equal_part(share, MOST_CANDIDATES), folds
-    while (
-        needed := working_memory(program := program_for(size * devices, fold_size))
-    ) > max_memory:
+    while (program := program_for(size * devices, fold_size)).memory > max_memory:
+        needed = program.memory
         fraction = min(max_memory / needed, 0.5)
         if fold_size > 1:
             fold_size = _equal_part(folds, int(fold_size * fraction))

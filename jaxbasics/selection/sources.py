@@ -25,7 +25,9 @@ class Source(NamedTuple):
 def place_table(x: np.ndarray, y: np.ndarray | None, placement: Placement) -> Table:
     table = jax.tree.map(placement.in_shards, (x, None if y is None else y.astype(x.dtype)))
     divided = placement.divides_rows
-    return Table(*jax.device_put(placement.put(table, 0 if divided else None, local=divided)))
+    if placement.mesh is None:
+        return Table(*jax.device_put(table))  # once, rather than with every chunk
+    return Table(*placement.put(table, 0 if divided else None, local=divided))
 
 
 def pick_rows(

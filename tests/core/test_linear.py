@@ -1,5 +1,6 @@
 """The default solvers against scikit-learn and NumPy, and on hard cases."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -61,7 +62,7 @@ def test_a_small_column_is_not_mistaken_for_rank_deficiency():
     y = x @ np.float32([1, 1000])
     assert_allclose(jb.LinearRegression().solve(x, y)[0].coef, [1, 1000], rtol=1e-4)
     doubled = jb.LinearRegression().solve(x[:, [0, 0, 1]], y)[0]
-    assert_allclose(doubled.coef, [0.5, 0.5, 1000], rtol=1e-3)
+    assert_allclose(doubled.coef, [0.5, 0.5, 1000], atol=1e-5 * 1000)  # of the vector's length
 
 
 def test_weights_are_repeats():
@@ -99,3 +100,18 @@ def test_positive_and_balanced_classes():
     )
     assert ours.classes.tolist() == ["stay", "churn"]
     assert_allclose(ours.coef, -theirs.fit(x - x.mean(0), y).coef_[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", [jb.LinearRegression, jb.LogisticRegression])
+def test_the_quick_fit_equals_solve_or_hands_over_to_it(kind, intercept, x64):
+    x, y, weight = awkward(0, 60, 8)
+    x[:, 1] = x[:, 0]
+    y = y[:, 0] if kind is jb.LinearRegression else (y[:, 0] > 0) * 1.0
+    for l2, quick in [(1.0, True), (1e-20, False)]:
+        model = kind(l2=l2, intercept=intercept)
+        info = jax.jit(lambda m: m.solve(x, y, weight=weight)[1])(model._stand_in())
+        assert (info.status == 0) == quick
+        expected = model.apply(model.solve(x, y, weight=weight)[0], x)
+        fitted = jb.fit(model, x, y, weight=weight)
+        assert_allclose(model.apply(fitted.params, x), expected, rtol=1e-7, atol=1e-9)

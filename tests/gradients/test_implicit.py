@@ -46,11 +46,11 @@ class Derivatives:
         self.forward = jax.jit(lambda inputs, change: jax.jvp(probe, (inputs,), (change,)))
         self.reverse = jax.jit(jax.grad(probe))
 
-    def agree(self, inputs, **changes):
+    def agree(self, inputs, step=1e-4, **changes):
         """Along each given change. The differences are one-sided, so a zero may only rise."""
         gradient, still = self.reverse(inputs), jax.tree.map(np.zeros_like, inputs)
         for name, change in changes.items():
-            here, step = getattr(inputs, name), 1e-4
+            here = getattr(inputs, name)
             moved = [
                 inputs._replace(**{name: np.asarray(here + k * step * change)}) for k in range(4)
             ]
@@ -97,7 +97,8 @@ def test_both_modes_match_finite_differences(model, inputs):
 
     if inputs.y.shape[1:] == (3,):  # a class without a training row has no optimum, but is pinned
         absent = inputs._replace(weight=inputs.weight * (1 - inputs.y[:, 2]))
-        derivatives.agree(absent, **changes(inputs, "l2", "x"))
+        # That fit is exact to about 1e-9 only, which a shorter step would magnify too much.
+        derivatives.agree(absent, step=2e-3, **changes(inputs, "l2", "x"))
 
 
 def test_least_squares_follows_the_shortest_of_many_optima():

@@ -1,5 +1,6 @@
 """A sweep of many slow chunks, for tests to interrupt. Run with the checkpoint's path."""
 
+import signal
 import sys
 
 import numpy as np
@@ -23,4 +24,5 @@ def sweep(**options):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     sweep(checkpoint=sys.argv[1])

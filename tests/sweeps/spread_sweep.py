@@ -38,7 +38,7 @@ def sweeps(mine=slice(None), shard="candidates"):
 def largest_transfer(programs):
     """The most numbers that any one exchange between devices yields."""
     exchanges = r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\("
-    outputs = " ".join(re.findall(exchanges, "\n".join(p.as_text() for p in programs)))
+    outputs = " ".join(re.findall(exchanges, "\n".join(p.run.as_text() for p in programs)))
     shapes = re.findall(r"\[([\d,]+)\]", outputs)
     return max(np.prod([int(size) for size in shape.split(",")]) for shape in shapes)
 

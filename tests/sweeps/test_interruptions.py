@@ -38,11 +38,8 @@ def chunks_run(monkeypatch):
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
 def test_a_stopped_process_resumes_to_the_same_result(tmp_path, finished, chunks_run, name):
     path = tmp_path / "checkpoint"
-    with subprocess.Popen(
-        [sys.executable, slow_sweep.__file__, path],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # CI may ignore it
-    ) as process:
+    command = [sys.executable, slow_sweep.__file__, path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
         while process.poll() is None and not folds_done(path):
             time.sleep(0.002)
         process.send_signal(getattr(signal, name))

@@ -1,9 +1,12 @@
+import gc
+
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import jaxbasics as jb
-from jaxbasics.fitting.memory import working_memory
+from jaxbasics.fitting import compiler
 from jaxbasics.selection import chunks
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -24,9 +27,9 @@ def test_max_memory_bounds_each_chunk(table, monkeypatch):
     model = jb.Pipeline(jb.StandardScaler(), jb.LinearRegression(solver=jb.GradientDescent(0.1, 9)))
     arguments = model, {"l2": np.linspace(0, 50, 600)}, *table[:2]
     free = jb.sweep(*arguments)
-    limit = working_memory(plans[0][0]) // 4
+    limit = plans[0][0].memory // 4
     assert_allclose(jb.sweep(*arguments, max_memory=limit).scores, free.scores)
-    assert working_memory(plans[1][0]) <= limit
+    assert plans[1][0].memory <= limit
     with pytest.raises(MemoryError, match="only 100 bytes is allowed by max_memory"):
         jb.sweep(*arguments, max_memory=100)
 
@@ -40,3 +43,17 @@ def test_what_cannot_fit_is_refused_before_it_is_allocated():
     model = jb.Pipeline(jb.PolynomialFeatures(195), jb.LinearRegression())
     with pytest.raises(MemoryError, match="The fit needs"):
         jb.fit(model, np.zeros((rows, 2)), np.zeros(rows))
+
+
+def test_a_forgotten_program_is_freed():
+    def live():
+        gc.collect()
+        return len(jax.devices()[0].client.live_executables())
+
+    compiler.compiled(jax.numpy.negative, np.ones(3))
+    compiler._compile.cache_clear()
+    before = live()
+    compiler.compiled(jax.numpy.negative, np.ones(4))
+    assert live() > before
+    compiler._compile.cache_clear()
+    assert live() == before
