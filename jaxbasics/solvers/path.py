@@ -58,7 +58,7 @@ def _effort(outputs: int, columns: int) -> _Effort:
         return _Effort(lanes=10, groups=1, patience=8 if columns < 500 else 20, memory=3)
     if columns < 250:
         return _Effort(lanes=5, groups=outputs, patience=20, memory=3)
-    return _Effort(lanes=2, groups=1, patience=30, memory=6)
+    return _Effort(lanes=2, groups=1, patience=150, memory=25)
 
 
 def solve_path(
