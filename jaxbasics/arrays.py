@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 
@@ -22,6 +23,19 @@ def as_rows(x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None =
     if y is not None and y.shape[:1] != x.shape[:1]:
         raise ValueError(f"x has {len(x)} rows but y has shape {y.shape}. Give one target a row.")
     return Rows(x, y, as_weight(weight, x))
+
+
+def class_shares(y: ArrayLike) -> ArrayLike:
+    """Targets between 0 and 1. Others are refused, or under `jit`, which cannot raise, made NaN."""
+    if isinstance(y, jax.core.Tracer):
+        return jnp.where((y < 0) | (y > 1), jnp.nan, y)
+    shares = np.asarray(y)
+    if shares.dtype.kind not in "biuf" or not ((shares >= 0) & (shares <= 1)).all():
+        raise ValueError(
+            "The pure functions take two classes as 0 and 1, and more as one-hot rows: "
+            "jax.nn.one_hot(codes, classes). jb.fit and jb.sweep take any labels."
+        )
+    return shares
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:

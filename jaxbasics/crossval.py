@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxbasics.arrays import as_rows, weighted_mean
+from jaxbasics.arrays import weighted_mean
 from jaxbasics.estimator import Estimator
 
 
@@ -29,9 +29,10 @@ def cv_loss(
 ) -> Float[Array, ""]:
     """The mean held-out loss: log loss for classes, half the squared error for regression.
 
+    Two classes are 0 and 1, and more are one-hot.
     `jax.grad(cv_loss)(model, ...)` is a model whose settings are the derivatives.
     """
-    rows = as_rows(x, y, weight)
+    rows = model._as_rows(x, y, weight)
     if not isinstance(folds, Folds) or jnp.shape(folds.train)[1:] != rows.weight.shape:
         raise ValueError(
             f"cv_loss takes Folds of shape (folds, {len(rows.x)}), such as jb.splits.kfold gives."

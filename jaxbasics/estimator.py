@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import Rows, as_rows, weighted_mean
+from jaxbasics.arrays import Rows, as_rows, class_shares, weighted_mean
 from jaxbasics.settings import Settings
 
 Params = Any  # a pytree of arrays
@@ -83,7 +83,7 @@ class Estimator(Settings):
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
         """What `solve` minimises: by default the mean loss, with no penalty."""
-        rows = as_rows(x, y, weight)
+        rows = self._as_rows(x, y, weight)
         return weighted_mean(self._held_out_loss(params, rows), rows.weight)
 
     # The rest is private: hints to the verbs, each with a default that is right for any model.
@@ -117,6 +117,10 @@ class Estimator(Settings):
     def _grid_needs_x(self) -> bool:
         """Whether `_default_grid` reads the features, which a pipeline must then compute."""
         return True
+
+    def _as_rows(self, x: ArrayLike, y: ArrayLike | None, weight: ArrayLike | None) -> Rows:
+        classifies = self.task == "classification" and y is not None
+        return as_rows(x, class_shares(y) if classifies else y, weight)  # type: ignore[arg-type]
 
     def _advice(self, status: Status) -> str:
         """The cause and the remedy, for the warning about fits that ended this way."""

@@ -145,5 +145,6 @@ def _check_count(folds: int, available: int, what: str) -> None:
         raise ValueError(f"Cross-validation needs a whole number of folds, 2 or more, not {folds}.")
     if folds > available:
         raise ValueError(
-            f"There are more folds ({folds}) than {what} ({available}). Ask for fewer folds."
+            f"There are more folds ({folds}) than {what} ({available}) to divide among them. "
+            "Ask for fewer folds, or set fewer rows aside for a test."
         )

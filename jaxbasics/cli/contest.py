@@ -19,7 +19,7 @@ from jaxbasics.selection.folds import read_folds
 from jaxbasics.selection.grid import Candidate, expand
 from jaxbasics.selection.learning import LearningCurve, learning_curve
 from jaxbasics.selection.result import SweepResult
-from jaxbasics.selection.scoring import summarise
+from jaxbasics.selection.scoring import TIE, summarise
 from jaxbasics.selection.search import Search
 from jaxbasics.selection.sweep import default_grid, run_sweep
 from jaxbasics.tables import Schema
@@ -77,7 +77,9 @@ class Contest:
         folds = read_folds(folds, dataset, sample.task)
         entries = [self._sweep(family, dataset, folds, folder) for family in self.families]
         sign = -1 if self.metrics[0].higher_is_better else 1
-        return sorted(entries, key=lambda entry: sign * entry.result.best_score)
+        losses = sign * np.array([entry.result.best_score for entry in entries])
+        beaten_by = (losses[None] < (losses - TIE * np.abs(losses))[:, None]).sum(1)
+        return [entries[index] for index in beaten_by.argsort(kind="stable")]
 
     def fit(self, winner: Entry) -> Fitted:
         if isinstance(threshold := self._threshold, str):

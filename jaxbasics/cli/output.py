@@ -10,6 +10,7 @@ from jaxbasics.tables.table import distinct_names
 
 MODEL, SCORES, REPORT = "model.safetensors", "scores.csv", "report.html"
 
+_OTHER_FORMATS = {".gz", ".json", ".parquet", ".tsv", ".xls", ".xlsx"}
 _FORMULA = r"^\s*[=+\-@]"
 _NUMBER = r"^[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?$"
 
@@ -30,6 +31,8 @@ def prepare_folder(folder: Path, names: Iterable[str], source: Path | None) -> N
 
 def write_csv(columns: Iterable[pl.Series], path: Path | None) -> None:
     """Write UTF-8 to a file, or with None to standard output."""
+    if path is not None and path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"The output is CSV, not {path.suffix}. Give --out a name ending in .csv.")
     columns = list(columns)
     names = distinct_names(_as_text(pl.Series([column.name for column in columns])), [])
     safe = (_as_text(c) if c.dtype == pl.String else c for c in columns)

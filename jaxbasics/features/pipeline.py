@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_rows
+from jaxbasics.arrays import Rows
 from jaxbasics.estimator import UNSURE, Estimator, Info, Params, Score, Scored, Status, Swept
 
 
@@ -49,7 +49,7 @@ class Pipeline(Estimator):
         weight: Float[Array, " rows"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[tuple[Params, ...], Info]:
-        params, status, train = self._solve_transforms(as_rows(x, y, weight), key)
+        params, status, train = self._solve_transforms(self._as_rows(x, y, weight), key)
         last, info = self.steps[-1].solve(train.x, train.y, weight=train.weight, key=key)
         return (*params, last), info._replace(status=jnp.maximum(status, info.status))
 

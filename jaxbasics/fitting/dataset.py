@@ -61,9 +61,12 @@ def read_dataset(
     check_model(model)
     if model.task == "embedding":
         raise ValueError(f"{model!r} learns from text and has no held-out score. Use it in jb.fit.")
+    if isinstance(y, str):
+        raise ValueError(f"y takes values, not a name. Pass frame[{y!r}], and drop it from X.")
     schema = None
     if tables.is_frame(X):
         table = tables.from_frame(X)
+        _refuse_leak(table, y)
         schema = tables.infer_schema(table)
         X = schema.encode(table).x
         for note in [
@@ -101,6 +104,14 @@ def read_dataset(
     if np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
         raise ValueError("Only one class has any weight. A classifier needs rows of two or more.")
     return model, dataset
+
+
+def _refuse_leak(table: tables.Table, y: Any) -> None:
+    name = str(getattr(y, "name", None))
+    if name in table.columns and table.columns[name].to_list() == np.asarray(y).tolist():
+        raise ValueError(
+            f"X still has the target, {name!r}, so a model would only copy it. Drop it from X."
+        )
 
 
 def _read_values(y: Any) -> Float[np.ndarray, "rows ..."]:

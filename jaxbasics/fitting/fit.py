@@ -60,12 +60,13 @@ def fit_dataset(
     dtype, placement = resolve_dtype(dtype, model._fit_dtype), placement or Placement()
     rows = dataset.training_rows(dtype)
     check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
+    with_facts = not placement.divides_rows and dataset.class_weight is None
     with precision_scope(dtype):
         rows = _divide(rows, placement) if placement.divides_rows else rows
         for attempt in filter(None, [model._stand_in(), model]):
             small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), attempt), check_seed(seed))
             arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
-            program = compiled(_solve, arguments, not placement.divides_rows)
+            program = compiled(_solve, arguments, with_facts)
             remedy = "Use fewer rows or features, or a smaller model."
             require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
             params, info, facts = jax.device_get(program.run(arguments))

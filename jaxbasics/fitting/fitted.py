@@ -191,7 +191,9 @@ class Fitted:
 
     def _read(self, X: Any) -> Float[np.ndarray, "rows ..."]:
         if self.schema is not None and tables.is_frame(X):
-            encoded = self.schema.encode(tables.from_frame(X))
+            encoded = self.schema.encode(table := tables.from_frame(X))
+            for note in table.notes:
+                warn(note)
             for column, counts in encoded.unseen.items():
                 warn(
                     f"{sum(counts.values())} rows of {column!r} have categories that training "

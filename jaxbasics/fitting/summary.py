@@ -150,8 +150,8 @@ def _objection(fitted: Fitted, last: Any) -> str | None:
         )
     if not facts:
         return (
-            "either there are no more rows than coefficients, or the rows were divided among "
-            "devices. Use fewer features, or refit with jb.fit."
+            "the fit has no more rows than coefficients, or class weights (which are not counts), "
+            "or its rows on several devices. Refit with jb.fit, without these."
         )
     if not facts["degrees_of_freedom"] > 0:
         return (

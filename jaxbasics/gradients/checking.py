@@ -91,7 +91,7 @@ def check(
                 claimed = np.asarray(jax.jit(jax.grad(Flat.__call__, 1))(flat, vector))
                 evaluate = jax.tree_util.Partial(jax.jit(Flat.__call__), flat)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-                claimed = np.asarray(jax.grad(flat)(vector))  # it branches on a value
+                claimed = _eager_gradient(flat, vector)  # it branches on a value
         else:
             claimed = _own_gradient(gradient, flat, vector)
         value = np.asarray(evaluate(vector))
@@ -112,6 +112,16 @@ def check(
         _subject="jax.grad" if gradient is None else "the given gradient",
         _size=len(vector),
     )
+
+
+def _eager_gradient(flat: Flat, vector: Vector) -> Vector:
+    try:
+        return np.asarray(jax.grad(flat)(vector))
+    except jax.errors.JAXTypeError as error:
+        raise ValueError(
+            "jax.grad cannot follow this cost, as when it calls NumPy or float(). Write it with "
+            "jax.numpy, or pass your own gradient=."
+        ) from error
 
 
 def _own_gradient(gradient: Callable[..., Params], flat: Flat, vector: Vector) -> Vector:

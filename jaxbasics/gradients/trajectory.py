@@ -16,6 +16,7 @@ from jaxbasics.solvers.descent import GradientDescent
 
 GRID = 80  # points along each side of the contour plot
 RUNAWAY = 1e3  # the plot ends where the cost has risen to this many times its start
+FEWEST_STEPS = 4  # but not so soon that the overshooting is lost
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,8 +41,9 @@ class DescentPath:
 
         if (size := self.points.shape[1]) < 2:
             raise ValueError("Contours need two parameters or more. Plot `costs` against `points`.")
-        tame = np.logical_and.accumulate(self.costs <= RUNAWAY * max(abs(self.costs[0]), 1))
-        points = self.points[tame]
+        tame = self.costs <= RUNAWAY * max(abs(self.costs[0]), 1)
+        early = (np.arange(len(tame)) <= FEWEST_STEPS) & np.isfinite(self.costs)
+        points = self.points[np.logical_and.accumulate(tame | early)]
         if size == 2:
             origin, axes, names = np.zeros(2), np.eye(2), [self._flat.name(i) for i in (0, 1)]
         else:
@@ -53,7 +55,7 @@ class DescentPath:
         with full_precision() as dtype:
             plane = (a.astype(dtype) for a in (np.stack(np.meshgrid(u, v), -1), origin, axes))
             surface = np.asarray(_surface(self._flat, *plane))
-        return contours(u, v, surface, path, names, ax=ax)
+        return contours(u, v, surface, path, names, diverges=not tame.all(), ax=ax)
 
     def __repr__(self) -> str:
         first, last = self.costs[[0, -1]]

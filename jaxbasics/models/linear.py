@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, as_rows, cast, centre, matmul
+from jaxbasics.arrays import Rows, as_float, cast, centre, matmul
 from jaxbasics.estimator import Estimator, Info, Score, Scored, Status, Swept
 from jaxbasics.settings import continuous, static
 from jaxbasics.solvers.auto import AutoSolver
@@ -150,7 +150,7 @@ class Linear(Estimator):
         return False
 
     def _rows(self, x: Table, y: Array | None, weight: Array | None) -> Rows:
-        rows = as_rows(x, y, weight)
+        rows = self._as_rows(x, y, weight)
         if rows.y is None or rows.x.ndim != 2:
             raise ValueError(f"{type(self).__name__} takes x of shape (rows, features), and y.")
         self._check_penalty("l2", rows)

@@ -113,7 +113,8 @@ class LogisticRegression(SparseLinear):
     ) -> Scored:
         if "gamma" in swept and self.loss != "focal":
             raise ValueError(
-                f"The grid varies gamma, which {self!r} ignores. Set loss='focal', or drop gamma."
+                "The grid varies gamma, which any loss but the focal one ignores. "
+                "Set loss='focal', or drop gamma."
             )
         if self.loss == "log" or not isinstance(self.solver, AutoSolver):
             return super()._sweep(swept, train, test, key, score)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, as_rows, divide
+from jaxbasics.arrays import Rows, as_float, divide
 from jaxbasics.distances import nearest
 from jaxbasics.estimator import Estimator, Info, Score, Scored, Swept, checked_status
 from jaxbasics.settings import static
@@ -61,7 +61,7 @@ class KNeighbors(Estimator):
         weight: Float[Array, " rows"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Memory, Info]:
-        rows = as_rows(x, y, weight)
+        rows = self._as_rows(x, y, weight)
         if rows.y is None or rows.x.ndim != 2 or len(rows.x) < self.k:
             raise ValueError(
                 f"{self!r} takes y, and x of shape (rows, features) with at least {self.k} rows."

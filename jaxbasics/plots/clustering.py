@@ -13,7 +13,7 @@ from scipy.cluster import hierarchy
 from jaxbasics.plots import canvas
 from jaxbasics.plots.curves import Scores, draw_scores, mark_chosen, place
 
-MOST_LEAVES = 40
+MOST_LEAVES = 60
 
 
 def elbow(
@@ -68,9 +68,9 @@ def dendrogram(
 ) -> Figure:
     """The tree of a linkage matrix in SciPy's format, with a line where `k` clusters are cut.
 
-    A large tree shows its top 40 branches, each with its number of rows in brackets.
+    A large tree shows its top 60 branches, each with its number of rows in brackets.
     """
-    merges = np.asarray(linkage, float)
+    merges = np.asarray(getattr(linkage, "linkage", linkage), float)  # a fitted model has one
     rows = len(merges) + 1
     names = list(range(rows) if labels is None else labels)
     canvas.same_length(rows=range(rows), labels=names)
@@ -78,7 +78,7 @@ def dendrogram(
         raise ValueError(f"k is {k}. Give a number of clusters from 1 to {rows}.")
     tree = hierarchy.dendrogram(merges, MOST_LEAVES, "lastp", labels=names, no_plot=True)
 
-    ax = canvas.axes(ax, (7, 4))
+    ax = canvas.axes(ax, (max(7, min(rows, MOST_LEAVES) / 6), 4))
     across = (np.array(tree["icoord"]) - 5) / 10  # SciPy puts the leaves at 5, 15, 25, ...
     links = list(np.stack([across, tree["dcoord"]], axis=-1))
     ax.add_collection(LineCollection(links, color=canvas.BLUE, lw=1.2))

@@ -47,6 +47,8 @@ def validation_curve(
     finite = means[np.isfinite(means)]
     if len(finite) and 0 < 100 * finite.min() < finite.max():
         ax.set_yscale("log")
+    elif len(finite) and finite.min() < -100 * max(abs(finite.max()), 1):  # a log-likelihood
+        ax.set_yscale("symlog", linthresh=max(2 * abs(finite.max()), 1))
     if chosen is not None:
         entries.append(mark_chosen(ax, x[chosen], values[chosen]))
     canvas.legend(ax, entries)
@@ -119,13 +121,20 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
             ax.xaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
         else:
             ax.set_xscale("log")
-        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_major_formatter(_short)
         ax.xaxis.set_minor_formatter(ticker.NullFormatter())
     elif (x % 1 == 0).all():
         ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     if x.min() == x.max():
         ax.set_xticks(x[:1])
     return x, True
+
+
+def _short(value: float, _: Any) -> str:
+    """Rows of zeros would make neighbouring labels collide."""
+    if value == 0 or 0.01 <= value <= 1000:
+        return f"{value:g}"
+    return np.format_float_scientific(value, 2, trim="-", exp_digits=1).replace("+", "")
 
 
 def is_number(value: Any) -> bool:

@@ -19,6 +19,7 @@ def contours(
     path: Float[np.ndarray, "steps 2"],
     names: Sequence[str],
     *,
+    diverges: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """A path over the contours of a cost. Darker is higher."""
@@ -31,7 +32,7 @@ def contours(
     ax.plot(*path.T, ".-", color=canvas.ORANGE, lw=1, ms=4, rasterized=len(path) > canvas.DENSE)
     start = ax.plot(*path[0], "o", color="black", mfc="white")[0]
     end = ax.plot(*path[-1], "*", color="black", ms=9)[0]
-    canvas.legend(ax, [(start, "start"), (end, f"step {len(path) - 1}")])
+    canvas.legend(ax, [(start, "start"), (end, f"step {len(path) - 1}" + ", diverging" * diverges)])
     return canvas.finish(ax, *names)
 
 
@@ -52,6 +53,9 @@ def tuning(
     entries = [(left.plot(history, "o-", color=canvas.BLUE, ms=4)[0], "the folds it descends")]
     if nested is not None:
         entries.append((left.plot(nested, "o-", color=canvas.ORANGE, ms=4)[0], "nested folds"))
+    if nested is not None:
+        stop = left.axvline(len(history) - 1, color=canvas.GREY, ls="--", lw=1)
+        entries.append((stop, "the guard stops here" if len(path) > 1 else "it keeps one value"))
     canvas.legend(left, entries)
     canvas.finish(left, "step", metric)
 

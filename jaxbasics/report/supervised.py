@@ -82,7 +82,8 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
         ]
         caption = (
             f"What one more unit of each feature adds to {_quantity(fitted, target)}, with the "
-            "others held fixed. A category's feature is 1 or 0. They show association, not cause."
+            "others held fixed. Compare two categories of a column by their difference. "
+            "They show association, not cause."
         )
         if len(values) > len(rows):
             caption += f" These are the first {len(rows):,} of {len(values):,}."

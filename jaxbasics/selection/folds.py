@@ -22,6 +22,8 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
     """
     rows = len(dataset.x)
     check_seed(seed)
+    if isinstance(groups, str):
+        raise ValueError(f"groups takes each row's group, not a name. Pass frame[{groups!r}].")
     if groups is not None and len(groups) != rows:
         raise ValueError(f"The lengths differ: X has {rows} rows but groups has {len(groups)}.")
     if folds is None and task == "clustering" and groups is None:

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from jaxbasics import metrics
 from jaxbasics.estimator import Estimator
+from jaxbasics.features.pipeline import Pipeline
 from jaxbasics.metrics import Metric
 from jaxbasics.selection.grid import Candidate
 
@@ -17,6 +18,7 @@ DEFAULT_METRICS = {
     "density": ("log_likelihood",),
     "transform": ("reconstruction_error",),
 }
+TIE = 2e-7  # scores this close, relatively, differ only by float32's rounding
 
 
 class Summary(NamedTuple):
@@ -63,7 +65,7 @@ def choose(
     losses = np.where(np.isfinite(losses), losses, np.inf)
     best = losses.argmin()
     slack = np.nan_to_num(summary.standard_error[best]) if select == "one_se" else 0
-    near = np.flatnonzero(losses <= losses[best] + slack).tolist()
+    near = np.flatnonzero(losses <= losses[best] + slack + TIE * abs(losses[best])).tolist()
     settings = {key: model._find(key) for key in dict.fromkeys(k for c in candidates for k in c)}
 
     def complexity(index: int) -> list[float]:
@@ -95,3 +97,17 @@ def edge_warnings(model: Estimator, candidates: list[Candidate], winner: Candida
                     f"Add {side} values to see whether they do better."
                 )
     return messages
+
+
+def incomparable(model: Estimator, candidates: list[Candidate]) -> list[str]:
+    """A warning if the candidates are scored in different spaces."""
+    if model.task not in ("density", "clustering") or not isinstance(model, Pipeline):
+        return []
+    last = f"{len(model.steps) - 1}."
+    return [
+        f"{key} changes the features that the {model.task} is scored on, so its values' scores "
+        "cannot be compared. Fix it, and sweep the last step's settings."
+        for key in dict.fromkeys(key for candidate in candidates for key in candidate)
+        if not model._find(key).path.startswith(last)
+        and len({repr(candidate.get(key)) for candidate in candidates}) > 1
+    ]

@@ -17,7 +17,7 @@ from jaxbasics.selection.folds import missing_classes, read_folds
 from jaxbasics.selection.grid import Candidate, expand
 from jaxbasics.selection.hosts import check_row_sharding
 from jaxbasics.selection.result import SweepResult
-from jaxbasics.selection.scoring import choose, edge_warnings, read_metrics, summarise
+from jaxbasics.selection.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
 from jaxbasics.selection.search import Search
 
 
@@ -96,9 +96,13 @@ def run_sweep(
         raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
 
     messages = missing_classes(folds, search.dataset, search.placement)
+    messages += incomparable(model, candidates)
     undefined = np.isnan(scores[..., 0]).all(0)
     cause = (
-        "as when its held-out rows are of one class or value. Use fewer folds or another metric."
+        "as when there is only one cluster. Try a k of 2 or more."
+        if model.task == "clustering"
+        else "as when its held-out rows are of one class or value. "
+        "Use fewer folds or another metric."
     )
     if undefined.all():
         raise ValueError(f"{name} is undefined on every fold, {cause}")

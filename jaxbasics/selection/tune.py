@@ -61,7 +61,8 @@ class TuneResult:
 
     def __repr__(self) -> str:
         (name,), values = self.best, self.path[-1]
-        spread = f" to {values.max():.4g} in {len(values)} groups" * (len(values) > 1)
+        upper = f" to {values.max():.4g} in" if np.ptp(values) else " kept for all"
+        spread = f"{upper} {len(values)} groups" * (len(values) > 1)
         return (
             f"TuneResult({name}={values.min():.4g}{spread}, {self.metric}={self.best_score:.4g}, "
             f"{len(self.history) - 1} steps)"

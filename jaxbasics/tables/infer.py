@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -23,6 +23,7 @@ _ID_NAME = re.compile(
     r"|unnamed 0( \d+)?|index level \d+|row ?(names?|number|num|no)|.*(编号|序号)"
 )
 _COUNTER_NAME = re.compile(r"(.* )?(index|idx|no|nr|num|number|key)|row|record|obs|instant|")
+_AMOUNT = re.compile(r"[+-]?\d[\d.,]* ?([^\d\s.,]+)")  # and its unit
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}(:\d\d(:\d\d([.,]\d+)?)?|\.\d\d\.\d\d) ?([ap]m)? ?(z|utc|[+-]\d\d:?(\d\d)?)?"
@@ -142,11 +143,24 @@ def _as_category(
     levels = levels.without(missing_levels(levels.values, markers))
     if not levels.values:
         return "empty"
+    if not declared:
+        _note_units(table, name, levels)
     if not declared and (reason := _not_categories(name, levels)):
         return reason
     for note in case_notes(name, levels.values):
         table.note(note)
     return Column(name, "category", in_order(levels.values))
+
+
+def _note_units(table: Table, name: str, levels: Levels) -> None:
+    sample = levels.values[:: len(levels.values) // 200 + 1]
+    units = Counter(match[1] for value in sample if (match := _AMOUNT.fullmatch(value)))
+    for unit, found in units.most_common(1):
+        if found > max(10, 0.9 * len(sample)):
+            table.note(
+                f"Column {name!r} counts as text, since its numbers end in {unit!r}. "
+                "To use them as amounts, remove the unit."
+            )
 
 
 def _not_categories(name: str, levels: Levels) -> str | None:

@@ -83,24 +83,25 @@ class Layout:
     def from_cells(self, cells: pl.DataFrame, lines: Int[np.ndarray, " rows"]) -> Table:
         """Name the columns, and leave out empty rows and columns that have no name or content."""
         notes = [self.hint] if self.hint else []
-        empty = np.flatnonzero(_is_blank(cells.to_series()))
-        for column in cells.iter_columns():
-            empty = empty[_is_blank(column.gather(empty))]
-            if not len(empty):
-                break
-        else:
-            notes.append(f"Skipped {count(len(empty), 'empty row')}, from line {lines[empty[0]]}.")
-            kept = np.delete(np.arange(len(cells)), empty)
+        given = [*(self.header or []), *[""] * self.width][: self.width]
+        empty = _rows_equal_to([""] * self.width, cells)
+        # Joining two exports repeats the header. With one column, that could be a real value.
+        named = self.header is not None and self.width > 1 and not self.hint
+        headers = _rows_equal_to(given, cells) if named else empty[:0]
+        for rows, kind in [(empty, "empty row"), (headers, "repeated header")]:
+            if len(rows):
+                notes.append(f"Skipped {count(len(rows), kind)}, from line {lines[rows[0]]}.")
+        if len(empty) or len(headers):
+            kept = np.delete(np.arange(len(cells)), np.r_[empty, headers])
             cells, lines = cells[kept], lines[kept]
         if self.width == 1 and lines[-1] - lines[0] >= len(lines) and not len(empty):
             notes.append("Skipped blank lines. In a file of one column, write NA for a gap.")
 
-        given = [*(self.header or []), *[""] * self.width][: self.width]
         columns, unnamed = {}, set()
         names = distinct_names(given, notes)
         for index, (name, column) in enumerate(zip(names, cells.iter_columns(), strict=True)):
             if self.header and not given[index]:
-                filled = np.flatnonzero(~_is_blank(column))
+                filled = np.flatnonzero(~_equals(column, ""))
                 if not len(filled):
                     continue
                 if index >= len(self.header):
@@ -148,8 +149,16 @@ def _without_total(table: Table) -> Table:
     return table
 
 
-def _is_blank(column: pl.Series) -> np.ndarray:
-    return (column.str.strip_chars() == "").fill_null(True).to_numpy()
+def _rows_equal_to(row: list[str], cells: pl.DataFrame) -> Int[np.ndarray, " found"]:
+    found = np.flatnonzero(_equals(cells.to_series(), row[0]))
+    for text, column in zip(row, cells.iter_columns(), strict=True):
+        if len(found):
+            found = found[_equals(column.gather(found), text)]
+    return found
+
+
+def _equals(column: pl.Series, text: str) -> np.ndarray:
+    return (column.str.strip_chars() == text).fill_null(not text).to_numpy()
 
 
 def _is_data(row: Row, below: list[Row]) -> bool:

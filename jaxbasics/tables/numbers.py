@@ -107,6 +107,8 @@ def refuse_words(table: Table, name: str, numbers: Numbers, otherwise: str = "")
         file=f"Correct it, or pass --missing {marker} if it marks a missing value.",
         frame="Correct it, or replace it with NaN if it marks a missing value.",
     )
+    if len(words) > 1 and np.isnan(numbers.values).all():
+        remedy = "The column has no number at all: write it as numbers."
     raise ValueError(
         f"{table.quote(name, numbers.words[0])}, where a finite number is expected"
         f"{others if len(numbers.words) > 1 else ''}. {remedy} {otherwise}".strip()

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxbasics.tables.levels import match_levels, read_levels
 from jaxbasics.tables.limits import check_size
@@ -120,6 +120,7 @@ class Schema:
         if column.kind == "number":
             numbers = parse_numbers(table, name, self.missing, self.decimal)
             refuse_words(table, name, numbers)
+            _note_if_blank(table, name, np.isnan(numbers.values))
             return numbers.values, {}
         levels = read_levels(table, name)
         matches = match_levels(levels.values, column.levels)
@@ -129,4 +130,13 @@ class Schema:
             for value, match, rows in zip(levels.values, matches, levels.counts, strict=True)
             if match < 0 and value not in absent
         }
-        return levels.recode(matches), unseen
+        codes = levels.recode(matches)
+        if not unseen:
+            _note_if_blank(table, name, codes < 0)
+        return codes, unseen
+
+
+def _note_if_blank(table: Table, name: str, blank: Bool[np.ndarray, " rows"]) -> None:
+    """A few gaps are usual, but a whole column of them is a faulty export."""
+    if len(blank) > 1 and blank.all():
+        table.note(f"Column {name!r} has no value in any row, though the model uses it.")

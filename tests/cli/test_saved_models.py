@@ -91,3 +91,22 @@ def test_text_stays_text_and_numbers_stay_numbers(tmp_path):
         "b": harmless,
         "b.1": ["-6", "-5", "-4", "-3", "-2", "-1"],
     }
+
+
+@pytest.mark.parametrize("name", ["age", "plan"])
+def test_a_wholly_blank_column_is_named(cli, trained, customers, write, name):
+    blank = customers.with_columns(pl.lit(None).alias(name))
+    assert f"{name!r} has no value in any row" in cli("predict", trained[1], write(blank)).stderr
+    with pytest.warns(jb.FitWarning, match="no value in any row"):
+        jb.load(trained[1] / "model.safetensors").predict(blank)
+
+
+def test_csv_is_not_written_under_another_formats_name(cli, trained, tmp_path):
+    assert ".csv" in cli.error("predict", trained[1], trained[0], "--out", tmp_path / "out.xlsx")
+    assert not (tmp_path / "out.xlsx").exists()
+
+
+def test_a_column_of_words_is_not_to_be_declared_missing(cli, trained, customers, write):
+    message = cli.error("predict", trained[1], write(customers.with_columns(age="plan")))
+    assert "no number at all" in message
+    assert "--missing" not in message

@@ -204,3 +204,10 @@ def test_the_input_is_never_overwritten(cli, customers, write):
     )
     assert "is a file" in cli.error("sweep", file, "--target", "churn", "--out", file)
     assert pl.read_csv(file).equals(customers)
+
+
+def test_a_tie_goes_to_the_first_family_despite_rounding(cli, data):
+    flags = ["--target", "species", "--model", "logistic,svm"]
+    answer = cli.json("sweep", data / "tables/penguins.csv", *flags)
+    assert [entry["cv_score"] for entry in answer["models"]] == pytest.approx([273 / 275] * 2)
+    assert answer["model"] == "logistic"

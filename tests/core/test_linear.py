@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import linear_model
@@ -115,3 +116,22 @@ def test_the_quick_fit_equals_solve_or_hands_over_to_it(kind, intercept, x64):
         expected = model.apply(model.solve(x, y, weight=weight)[0], x)
         fitted = jb.fit(model, x, y, weight=weight)
         assert_allclose(model.apply(fitted.params, x), expected, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [-1, 1, 1], [1, 2, 2]])
+@pytest.mark.parametrize("model", [jb.LogisticRegression(), jb.KNeighborsClassifier(2)])
+def test_the_pure_functions_never_take_other_labels_for_shares(model, labels):
+    x, y, folds = awkward(0, 12, 2)[0], np.tile(labels, 4), jb.splits.kfold(12, 2)
+    for call in (model.solve, lambda x, y: jb.cv_loss(model, x, y, folds)):
+        with pytest.raises(ValueError, match="one-hot"):
+            call(x, y)
+    assert np.isnan(jax.jit(jb.cv_loss)(model, x, y, folds))
+
+
+def test_a_target_left_in_the_frame_is_refused():
+    frame = jb.load_example("diabetes")[0]
+    for X in (frame, pd.DataFrame(frame.to_dict(as_series=False))):
+        with pytest.raises(ValueError, match="still has the target, 'age'"):
+            jb.fit(jb.LinearRegression(), X, X["age"])
+    with pytest.raises(ValueError, match="not a name"):
+        jb.fit(jb.LinearRegression(), frame, "age")

@@ -103,3 +103,9 @@ def test_it_declines_an_unfinished_fit_and_a_loss_that_is_no_likelihood():
     assert "not converged" in stopped.summary().reason
     focal = dataclasses.replace(fitted, model=LOGISTIC.replace(loss="focal"))
     assert "not a likelihood" in focal.summary().reason
+
+
+def test_class_weights_give_no_standard_errors():
+    summary = jb.fit(LOGISTIC, X, Y > 1, class_weight="balanced").summary()
+    assert np.isnan(summary.standard_error).all()
+    assert "class weights" in summary.reason

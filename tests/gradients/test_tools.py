@@ -137,3 +137,14 @@ def test_influence_of_a_function_matches_ridge_refits():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_numpy_cost_needs_its_own_gradient():
+    with pytest.raises(ValueError, match="gradient="):
+        jb.gradients.check(lambda w: float(np.sum(w**2)), np.ones(2))
+
+
+def test_a_diverging_descent_is_drawn_as_one():
+    path = jb.gradients.descent_path(lambda w: (w**2).sum(), np.ones(2), learning_rate=50)
+    labels = [text.get_text() for text in path.plot().axes[0].get_legend().get_texts()]
+    assert labels == ["start", "step 4, diverging"]

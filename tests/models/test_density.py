@@ -59,3 +59,9 @@ def test_a_mixture_matches_scikit_learn(ours, theirs):
     with pytest.warns(jb.FitWarning, match="fewer distinct rows"):
         twins = jb.fit(fitted.model, IRIS[np.arange(150) % 2])
     assert np.isfinite(twins.log_density(IRIS)).all()
+
+
+def test_likelihoods_in_different_dimensions_are_not_compared_silently():
+    model = jb.Pipeline(jb.PCA(), jb.KernelDensity(0.4))
+    with pytest.warns(jb.FitWarning, match="cannot be compared"):
+        jb.sweep(model, {"pca.k": [1, 2]}, IRIS, folds=2)

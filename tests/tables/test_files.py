@@ -249,3 +249,10 @@ def test_arrays_cost_no_heavy_import():
         "print({'jax', 'polars', 'pandas', 'narwhals'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_repeated_header_is_not_a_row(tmp_path):
+    (path := tmp_path / "joined.csv").write_text("plan,churn\nplan,yes\nplan,churn\npro,no\n")
+    table = read_table(path)
+    assert table.text("churn") == ["yes", "no"]
+    assert table.notes == ["Skipped 1 repeated header, from line 3."]

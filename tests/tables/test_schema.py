@@ -255,3 +255,9 @@ def test_pandas_needs_no_pyarrow():
         "print(*t.infer_schema(t.from_frame(frame)).feature_names)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "a=x a=y b"
+
+
+def test_amounts_with_a_unit_draw_a_note():
+    table = from_frame(pl.DataFrame({"mass": [f"{50 + i % 15} kg" for i in range(60)]}))
+    assert infer_schema(table).columns[0].kind == "category"
+    assert "end in 'kg'" in table.notes[0]

@@ -110,7 +110,7 @@ class Neural(Minibatches, Estimator):
             return as_rows(self._checked(x), None, weight)
         if y is None:
             raise ValueError(f"{type(self).__name__} is a {self.task} model, so it needs y.")
-        return as_rows(self._checked(x), y, weight)
+        return self._as_rows(self._checked(x), y, weight)
 
     def _checked(self, x: Array) -> Float[Array, "rows ..."]:
         x, axes = as_float(x), self._input_axes
