@@ -45,6 +45,11 @@ def read_corpus(source: Any, min_count: int, max_words: int) -> Corpus:
 
 
 def _from_file(path: str | os.PathLike[str]) -> "pl.Series":
+    if not os.path.exists(path):
+        raise FileNotFoundError(
+            f"There is no file {str(path)!r:.80}. Word2Vec takes the path of a text file, or "
+            "sentences as lists of words."
+        )
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:

@@ -15,6 +15,8 @@ def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
     """A private float copy of X, so that later edits to X cannot reach a result."""
     if model._takes_lengths:
         X = _with_mask(*X) if isinstance(X, tuple) and len(X) == 2 else _with_mask(X, None)
+    if isinstance(X, tuple) and any(step._takes_lengths for step in steps_of(model)[1:]):
+        raise ValueError("No step can take (padded, lengths). Scale X before the fit instead.")
     given = as_numbers(X, "X", "Pass a pandas or Polars frame to have text columns encoded.")
     axes = model._input_axes
     if given.ndim == 1 and (axes is None or len(axes) == 1):
@@ -33,6 +35,7 @@ def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
 
 def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
     remedy = "Drop those rows, or put jb.Imputer() first in a Pipeline."
+    remedy = "If they are padding, pass (padded, lengths)." if model._takes_lengths else remedy
     check_finite(x, "X", names, nan_remedy=None if model._fills_missing else remedy)
 
 

@@ -23,6 +23,10 @@ class QuickFit(Estimator):
 
     model: Linear
 
+    @property
+    def task(self) -> str:  # type: ignore[override]
+        return self.model.task
+
     def solve(
         self,
         x: Table,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from jaxbasics import tables
 from jaxbasics.estimator import Estimator
 from jaxbasics.features.pipeline import steps_of
@@ -19,10 +21,11 @@ def check_row_sharding(
     """Refuse what cannot be divided by rows. With several hosts, return all their labels."""
     check_model(model)
     *steps, last = steps_of(model)
-    if not isinstance(last, Linear) or not all(isinstance(step, Step) for step in steps):
+    unfit = [step for step in steps if not isinstance(step, Step)]
+    if unfit or not isinstance(last, Linear):
         raise ValueError(
-            f'shard="rows" is for the linear models, not {model!r}. Leave it out, and the devices '
-            "will divide the candidates."
+            'shard="rows" is for the linear models, after imputers, scalers and polynomials, '
+            f"not for {(unfit or [last])[0]!r}. Leave that out, or give every host all the rows."
         )
     if not placement.rows_elsewhere:
         return None
@@ -30,6 +33,13 @@ def check_row_sharding(
         raise ValueError(
             "Each host would encode a frame, or balance classes, by its own rows alone. "
             "Pass arrays with the same columns on every host, and class weights as a dict."
+        )
+    # Programs of different shapes would wait for each other for ever.
+    shapes = json_from_all_hosts([np.shape(X)[1:], np.shape(y)[1:]])
+    if any(shape != shapes[0] for shape in shapes):
+        raise ValueError(
+            f"A row of X and of y has these shapes on the hosts: {shapes}. "
+            "Give every host the same columns, in the same order."
         )
     if model.task != "classification":
         return None

@@ -22,8 +22,9 @@ from jaxbasics.fitting.placement import Placement, from_all_hosts, json_from_all
 from jaxbasics.fitting.precision import precision_scope, resolve_dtype, search_features
 from jaxbasics.selection import moments
 from jaxbasics.selection.chunks import Work, parallel_map, progress_bar, score_in_chunks
+from jaxbasics.selection.fingerprint import digest
 from jaxbasics.selection.grid import Batch, Candidate, into_batches
-from jaxbasics.selection.ledger import PENDING, Ledger, digest
+from jaxbasics.selection.ledger import PENDING, Ledger
 from jaxbasics.selection.program import Metrics
 from jaxbasics.selection.sources import Source, pick_rows, place_table
 

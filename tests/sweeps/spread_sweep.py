@@ -6,6 +6,7 @@ import warnings
 
 import jax
 import numpy as np
+import pytest
 
 import jaxbasics as jb
 from jaxbasics.fitting import compiler
@@ -48,6 +49,8 @@ if __name__ == "__main__":
     hosts, host = map(int, cluster[1:] or (1, 0))
     if cluster:
         jax.distributed.initialize(cluster[0], hosts, host, coordinator_bind_address=cluster[0])
+        with pytest.raises(ValueError, match="the same columns"):
+            jb.sweep(jb.LinearRegression(), {}, np.eye(9, 3 + host), np.arange(9), shard="rows")
     programs, compile_ = [], compiler._compile
     by_candidates = sweeps()
     compiler._compile = lambda *arguments: programs.append(compile_(*arguments)) or programs[-1]

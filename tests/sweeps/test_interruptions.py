@@ -5,13 +5,17 @@ import sys
 import time
 from pathlib import Path
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load
 
 import jaxbasics as jb
-from jaxbasics.selection.ledger import PENDING, Ledger, digest
+from jaxbasics.selection.fingerprint import digest
+from jaxbasics.selection.ledger import PENDING, Ledger
 from tests.sweeps import slow_sweep
 
 FIXTURE = Path(__file__).parent / "version-1.checkpoint"
@@ -78,12 +82,36 @@ def test_damaged_and_foreign_files_are_refused(tmp_path, finished):
         assert path.read_bytes() == contents
 
 
-def test_functions_of_one_name_are_told_apart():
-    def scaled(factor):
-        return lambda z: factor * z
+def users_functions():
+    def holding(value):
+        return lambda z: (value, z)
 
-    functions = [lambda z: z + 1, lambda z: z + 2, lambda z: z - 1, scaled(1), scaled(2)]
-    assert len(set(map(digest, functions))) == len(functions)
+    def reading(scale):
+        return eval("lambda z: (lambda: SCALE)() * z", {"SCALE": scale, "__name__": "__main__"})
+
+    def layers(activation):
+        return eqx.nn.MLP(2, 1, 3, 1, activation, key=jax.random.key(0))
+
+    def estimator(power):
+        return type("Own", (jb.Estimator,), {"apply": lambda self, params, x: x**power})()
+
+    held = [1, 2, (8,), (8, 8), jnp.tanh, jnp.sin, jnp.ones(2), jnp.zeros(2), jax.random.key(0)]
+    return [
+        *(lambda z: z + 1, lambda z: z + 2, lambda z: z - 1, lambda z: z * (1, 0)),
+        *(lambda z: z * (1, 1), lambda z: lambda: jnp.tanh(z), lambda z: lambda: jnp.sin(z)),
+        *(jax.jit(lambda z: z * 3), jax.jit(lambda z: z * 4), jax.vmap(holding(5))),
+        *(jax.vmap(holding(6)), *map(holding, held), reading(1), reading(2), users_functions),
+        *(layers(jax.nn.relu).__call__, layers(jnp.tanh).__call__, estimator(1), estimator(2)),
+    ]
+
+
+def test_any_edit_to_a_users_code_shows_and_another_process_agrees():
+    digests = list(map(digest, users_functions()))
+    assert len(set(digests)) == len(digests)
+    script = f"from {__name__} import *; print(*map(digest, users_functions()))"
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=root)
+    assert printed.split() == digests
 
 
 def test_a_version_1_checkpoint_resumes(tmp_path, chunks_run):
