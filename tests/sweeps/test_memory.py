@@ -50,10 +50,10 @@ def test_a_forgotten_program_is_freed():
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    compiler.compiled(jax.numpy.negative, np.ones(3))
+    compiler.compiled(jax.numpy.negative, np.ones(3, np.float32))
     compiler._compile.cache_clear()
     before = live()
-    compiler.compiled(jax.numpy.negative, np.ones(4))
+    compiler.compiled(jax.numpy.negative, np.ones(4, np.float32))
     assert live() > before
     compiler._compile.cache_clear()
     assert live() == before
