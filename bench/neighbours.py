@@ -11,13 +11,14 @@ from bench import workloads
 from bench.harness import Peer, Race, main, relative_error
 
 MOST = 50
+METRICS = {"l2": "euclidean", "l1": "manhattan"}  # scikit-learn's fast paths go by these names
 
 
 def search_each_fold(x, folds, distance, dtype):
     """Each fold's neighbours. Only this is timed: the peer gets its fifty votes for free."""
     found = []
     for train, test in zip(folds.train > 0, folds.test > 0, strict=True):
-        index = NearestNeighbors(n_neighbors=MOST, algorithm="brute", metric=distance, n_jobs=-1)
+        index = NearestNeighbors(n_neighbors=MOST, algorithm="brute", metric=METRICS[distance])
         index.fit(x[train].astype(dtype, copy=False))
         found.append(index.kneighbors(x[test].astype(dtype, copy=False), return_distance=False))
     return found
