@@ -17,7 +17,7 @@ Points = Float[Array, "k features"]
 Active = Bool[Array, " k"]  # the centres in use; the rest are padding
 Labels = Int[Array, " rows"]
 
-BLOCK_ROWS = 2048  # so that a block's distances to every restart's centres stay in the cache
+BLOCK_ROWS = 4096  # enough to share among cores, while the distances still fit the cache
 
 
 class Move(NamedTuple):

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbasics.distances import pairwise, split
@@ -36,6 +37,9 @@ def seed_rows(
         return gaps[best], drawn[best]
 
     trials = TRIALS if spread else 1
+    if not spread:  # distances then only tell copies apart, and one mixed column does that
+        mix = np.random.default_rng(0).standard_normal((1, x.shape[1])).astype(x.dtype)
+        x = (x * mix).sum(1, keepdims=True)
     far = jnp.where(weight > 0, jnp.finfo(x.dtype).max / len(x), 0).astype(x.dtype)
     weight = weight / weight.max()
     return jax.lax.scan(add_seed, far, jnp.arange(k, dtype=jnp.uint32))[1]

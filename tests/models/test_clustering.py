@@ -7,7 +7,7 @@ from sklearn import cluster, datasets, metrics
 
 import jaxbasics as jb
 from jaxbasics.arrays import as_rows
-from jaxbasics.models.seeding import draw
+from jaxbasics.models.seeding import draw, seed_rows
 
 WINE = datasets.load_wine().data
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)
@@ -55,6 +55,14 @@ def test_draws_follow_the_cumulative_chance():
     lots = np.float32([0, *rng.random(50), 1 - 2**-24])
     expected = np.searchsorted(chance.cumsum(), lots * float(chance.sum()), side="right")
     assert_array_equal(jax.jit(draw)(chance, lots), expected)
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_no_two_seeds_are_copies(spread):
+    x = np.eye(9, dtype=np.float32).repeat(13, axis=0)
+    weight = np.ones(len(x), np.float32)
+    seeds = seed_rows(x, weight, jax.random.key(0), k=9, spread=spread, power=2)
+    assert sorted((seeds // 13).tolist()) == list(range(9))
 
 
 def test_a_sweep_scores_as_scikit_learn_does():
