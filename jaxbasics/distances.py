@@ -19,7 +19,7 @@ Table = Float[Array, "rows features"]
 Queries = Float[Array, "queries features"]
 Weight = Float[Array, " rows"]
 
-BLOCK_CELLS = 2**20  # distances held at once
+BLOCK_CELLS = 2**21  # distances held at once
 MAX_PAIRS = 10**11  # distances in one call: minutes of work for a CPU
 SPARE = 6  # rows on a shortlist beyond the k that are wanted
 

@@ -59,8 +59,8 @@ def test_draws_follow_the_cumulative_chance():
 
 @pytest.mark.parametrize("spread", [False, True])
 def test_no_two_seeds_are_copies(spread):
-    x = np.eye(9, dtype=np.float32).repeat(13, axis=0)
-    weight = np.ones(len(x), np.float32)
+    x = jax.numpy.eye(9).repeat(13, axis=0)
+    weight = jax.numpy.ones(len(x))
     seeds = seed_rows(x, weight, jax.random.key(0), k=9, spread=spread, power=2)
     assert sorted((seeds // 13).tolist()) == list(range(9))
 
