@@ -48,7 +48,7 @@ def validation_curve(
     if len(finite) and 0 < 100 * finite.min() < finite.max():
         ax.set_yscale("log")
     elif len(finite) and finite.min() < -100 * max(abs(finite.max()), 1):  # a log-likelihood
-        ax.set_yscale("symlog", linthresh=max(2 * abs(finite.max()), 1))
+        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(max(abs(finite.max()), 1))))
     if chosen is not None:
         entries.append(mark_chosen(ax, x[chosen], values[chosen]))
     canvas.legend(ax, entries)

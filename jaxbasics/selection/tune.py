@@ -184,7 +184,7 @@ def _nested_losses(
     losses = []
     for row in zip(*itertools.starmap(curve, nests), strict=True):
         losses.append(row)
-        if len(losses) > min(np.mean(losses, 1).argmin() + PATIENCE, MAX_STEPS):
+        if len(losses) > min(int(np.mean(losses, 1).argmin()) + PATIENCE, MAX_STEPS):
             break
     return np.array(losses)
 
