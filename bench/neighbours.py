@@ -1,4 +1,4 @@
-"""Race the sweep of k = 1..50 against one scikit-learn search a fold, for a single k."""
+"""Race the sweep of k = 1..50 against one scikit-learn or faiss search a fold, for a single k."""
 
 import warnings
 from functools import partial
@@ -14,14 +14,21 @@ MOST = 50
 METRICS = {"l2": "euclidean", "l1": "manhattan"}  # scikit-learn's fast paths go by these names
 
 
-def search_each_fold(x, folds, distance, dtype):
+def by_scikit_learn(queries, x, distance):
+    index = NearestNeighbors(n_neighbors=MOST, algorithm="brute", metric=METRICS[distance])
+    return index.fit(x).kneighbors(queries, return_distance=False)
+
+
+def by_faiss(queries, x, distance):
+    import faiss
+
+    return faiss.knn(queries, x, MOST, getattr(faiss, f"METRIC_{distance.upper()}"))[1]
+
+
+def search_each_fold(x, folds, distance, dtype, search=by_scikit_learn):
     """Each fold's neighbours. Only this is timed: the peer gets its fifty votes for free."""
-    found = []
-    for train, test in zip(folds.train > 0, folds.test > 0, strict=True):
-        index = NearestNeighbors(n_neighbors=MOST, algorithm="brute", metric=METRICS[distance])
-        index.fit(x[train].astype(dtype, copy=False))
-        found.append(index.kneighbors(x[test].astype(dtype, copy=False), return_distance=False))
-    return found
+    x = x.astype(dtype, copy=False)
+    return [search(x[test > 0], x[train > 0], distance) for train, test in zip(*folds, strict=True)]
 
 
 def accuracies(found, y, folds):
@@ -53,7 +60,7 @@ def race(distance, rows=20_000, features=50):
         Peer(f"NearestNeighbors {dtype}", lambda _, dtype=dtype: search(dtype))
         for dtype in ("float64", "float32")
     ]
-    return Race(ours, peers, error)
+    return Race(ours, [*peers, Peer("faiss", lambda _: search("float32", by_faiss))], error)
 
 
 RACES = {

@@ -114,21 +114,25 @@ def nearest(
     narrow = frame_of(frozen, weight).narrow
     small = jnp.where(weight[:, None] > 0, narrow(frozen), 0)
     offset = barred.astype(jnp.float32) + (paired(small, 0) if power == 2 else 0)
+    in_range = ((offset < 1e30) == (weight > 0)).all()
+    # Made up to whole groups here, since padding each block of distances stops it vectorising.
+    group = math.isqrt(len(x) // listed)
+    small = split(small, group, fill=0).reshape(-1, x.shape[1])
+    offset = split(offset, group, fill=jnp.inf).ravel()
     rounding = (math.sqrt(x.shape[1]) + 4) * float(jnp.finfo(jnp.float32).eps)
 
     def shortlist(block: Queries) -> Int[Array, "queries listed"]:
         near = narrow(block)
         size = paired(near, 0, power)
         rough = matmul(-2 * near, small.T) if power == 2 else pairwise(near, small, 1)
-        values, index = _smallest(rough + offset[None], listed)
+        values, index = _smallest(rough + offset[None], listed, group)
         if listed == len(x):
             return index
         # The list is sure if its last row is beyond its k-th by more than rounding can explain.
         kth = jnp.abs(values[:, k - 1] + (size if power == 2 else 0))
         slack = 2 * rounding * (2 * root(size) + root(kth)) ** power + 1e-30
         sure = ((values[:, -1] - values[:, k - 1] > slack) & jnp.isfinite(values[:, -1])).all()
-        sure &= ((offset < 1e30) == (weight > 0)).all()  # no overflow
-        return jax.lax.cond(sure, lambda: index, lambda: by_differences(block))
+        return jax.lax.cond(sure & in_range, lambda: index, lambda: by_differences(block))
 
     def by_differences(block: Queries) -> Int[Array, "queries listed"]:
         exact = root(pairwise(block, frozen, power)) + barred[None]
@@ -150,17 +154,15 @@ def _size(difference: Array, power: int) -> Array:
     return difference**2 if power == 2 else jnp.abs(difference)
 
 
-def _smallest(values: Float[Array, "queries rows"], count: int) -> tuple[Array, Array]:
+def _smallest(values: Float[Array, "queries rows"], count: int, size: int) -> tuple[Array, Array]:
     """Each query's smallest values in order, and their columns. Ties fall in any order.
 
-    They lie in the groups of columns that have the smallest minima. Minima vectorise and `top_k`
-    does not, so two short searches beat one long one.
+    They lie in the groups of `size` columns that have the smallest minima. Minima vectorise and
+    `top_k` does not, so two short searches beat one long one.
     """
-    size = math.isqrt(values.shape[1] // count)
     if size < 4:
         negated, columns = jax.lax.top_k(-values, count)
         return -negated, columns
-    values = jnp.pad(values, ((0, 0), (0, -values.shape[1] % size)), constant_values=jnp.inf)
     minima = values.reshape(len(values), size, -1).min(1)
     groups = jax.lax.top_k(-minima, count)[1]
     members = minima.shape[1] * jnp.arange(size, dtype=jnp.int32)
