@@ -15,15 +15,15 @@ quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 jax.config.update("jax_disable_most_optimizations", quick == "1")
 
 MAPS = Path("/proc/self/maps")
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("JAXBASICS_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 
 
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets. Tests that need it skip where it is absent."""
-    if not SHARED_DATA.is_dir():
-        pytest.skip("the public data sets are not beside the checkout")
-    return SHARED_DATA
+    if not DATA.is_dir():
+        pytest.skip("set JAXBASICS_DATA to the folder of public data sets")
+    return DATA
 
 
 @pytest.fixture
