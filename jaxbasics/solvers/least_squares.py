@@ -25,6 +25,7 @@ def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*featu
     hessian = matmul(x.T, x) + jnp.diag(l2)
     # A bound on the scaled Hessian's condition number. Without a penalty it is infinite or NaN.
     tame = (jnp.diag(hessian) / l2).sum() < jnp.finfo(x.dtype).eps ** -0.7
+    zeros = jnp.zeros((len(l2), y.shape[1]), x.dtype)
 
     def by_cholesky() -> Coef:
         factor = cho_factor(hessian)
@@ -33,9 +34,13 @@ def least_squares(x: Table, y: Targets, weight: Weight, l2: Float[Array, "*featu
             slope = matmul((y - matmul(x, coef)).T, x).T - l2[:, None] * coef
             return coef + cho_solve(factor, slope)
 
-        return jax.lax.fori_loop(0, 3, refine, jnp.zeros((len(l2), y.shape[1]), x.dtype))
+        return jax.lax.fori_loop(0, 3, refine, zeros)
 
-    return jax.lax.cond(tame, by_cholesky, lambda: _by_qr(x, y, l2))
+    def by_qr() -> Coef:
+        # The second pass solves for the first one's rounding error.
+        return jax.lax.fori_loop(0, 2, lambda _, coef: coef + _qr_step(x, y, l2, coef), zeros)
+
+    return jax.lax.cond(tame, by_cholesky, by_qr)
 
 
 def _noise(x: Table) -> Float[Array, ""]:
@@ -43,18 +48,20 @@ def _noise(x: Table) -> Float[Array, ""]:
     return jnp.finfo(x.dtype).eps * (x.shape[1] + len(x) ** 0.5)
 
 
-def _by_qr(x: Table, y: Targets, l2: Float[Array, " features"]) -> Coef:
+def _qr_step(x: Table, y: Targets, l2: Float[Array, " features"], start: Coef) -> Coef:
+    """The step from `start` to the solution."""
     features = len(l2)
     # QR shrinks the rows to a triangle without squaring the condition number, as xᵀx would.
-    triangle = _triangle(jnp.c_[x, y])
+    triangle = _triangle(jnp.c_[x, y - matmul(x, start)])
     # The penalty is one more row for each feature, with a target of zero.
     a = jnp.r_[triangle[:, :features], jnp.diag(jnp.sqrt(l2))]
+    residual = jnp.r_[triangle[:, features:], -jnp.sqrt(l2)[:, None] * start]
     # With unit columns the rank does not depend on the features' units.
     shrink = divide(1, jnp.linalg.norm(a, axis=0))[:, None]
     u, s, vt = jnp.linalg.svd(a * shrink.T, full_matrices=False)
     null = s <= _noise(x) * s[0]
     gain = divide(1, jnp.where(null, 0, s))[:, None]
-    coef = shrink * matmul(vt.T, gain * matmul(u[: len(triangle)].T, triangle[:, features:]))
+    coef = shrink * matmul(vt.T, gain * matmul(u.T, residual))
     directions = jnp.where(shrink == 0, 1, shrink) * vt.T
     return (shrink != 0) * _without(directions[:, ::-1], null[::-1], coef)
 
