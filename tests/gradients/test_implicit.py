@@ -98,8 +98,9 @@ def test_both_modes_match_finite_differences(model, inputs):
     if inputs.y.shape[1:] == (3,):  # a class without a training row has no optimum, but is pinned
         absent = inputs._replace(weight=inputs.weight * (1 - inputs.y[:, 2]))
         # That fit is exact to about 1e-9 only, which a shorter step would magnify too much.
-        derivatives.agree(absent, step=2e-3, **changes(inputs, "l2"))
-        derivatives.agree(absent, step=1e-2, **changes(inputs, "x"))
+        along = changes(inputs, "l2", "x")
+        derivatives.agree(absent, step=2e-3, l2=along["l2"])
+        derivatives.agree(absent, step=1e-2, x=along["x"])
 
 
 def test_least_squares_follows_the_shortest_of_many_optima():
