@@ -6,7 +6,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 
-from jaxbasics.fitting import compiler
+from jaxbasics.runtime import compiler
 
 
 def in_matrix_products(run):

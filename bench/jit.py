@@ -20,7 +20,7 @@ from rich.table import Table
 
 from bench.harness import timed
 from jaxbasics import losses, reference
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 from jaxbasics.plots import canvas
 
 RATE = 0.5

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from jaxbasics.tables import infer_schema, read_table, read_target
+from jaxbasics.data.tables import infer_schema, read_table, read_target
 
 # Each is a way to write the same table, with what pandas must be told to read it.
 DIALECTS = {

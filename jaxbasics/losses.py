@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxbasics.activations import sigmoid, softmax
-from jaxbasics.arrays import as_float, as_weight, matmul
+from jaxbasics.numerics.activations import sigmoid, softmax
+from jaxbasics.numerics.arrays import as_float, as_weight, matmul
 
 __all__ = [
     "binary_cross_entropy",

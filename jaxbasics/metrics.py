@@ -14,9 +14,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxbasics import losses
-from jaxbasics.activations import probabilities, unit_step
-from jaxbasics.arrays import as_float, as_weight, divide, matmul, safe_sqrt, weighted_mean
-from jaxbasics.distances import in_blocks, paired, pairwise, sample
+from jaxbasics.numerics.activations import probabilities, unit_step
+from jaxbasics.numerics.arrays import as_float, as_weight, divide, matmul, safe_sqrt, weighted_mean
+from jaxbasics.numerics.distances import in_blocks, paired, pairwise, sample
 
 __all__ = [
     "Metric",

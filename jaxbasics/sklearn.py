@@ -15,12 +15,11 @@ except ImportError as error:
         "jaxbasics.sklearn needs scikit-learn 1.6 or later: pip install 'jaxbasics[sklearn]'"
     ) from error
 
-from jaxbasics.estimator import Estimator
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.checks import check_model
+from jaxbasics.data.dataset import ClassWeight
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.fitting.checks import check_model
-from jaxbasics.fitting.dataset import ClassWeight
-from jaxbasics.fitting.fit import fit
-from jaxbasics.fitting.fitted import has_probabilities
+from jaxbasics.verbs.fit import fit
 
 __all__ = ["adapt"]
 
@@ -82,7 +81,7 @@ class Adapter(base.BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.model._fills_missing
+        tags.input_tags.allow_nan = self.model._traits.fills_missing
         return tags
 
     def _fit(self, x: np.ndarray, y: Any, weight: Any, **options: Any) -> Self:
@@ -100,8 +99,8 @@ class Adapter(base.BaseEstimator):
     def _accepted(self) -> dict[str, Any]:
         """scikit-learn checks X first, so that its own tools meet the errors that they expect."""
         return {
-            "allow_nd": self.model._input_axes != ("features",),
-            "ensure_all_finite": "allow-nan" if self.model._fills_missing else True,
+            "allow_nd": self.model._traits.input_axes != ("features",),
+            "ensure_all_finite": "allow-nan" if self.model._traits.fills_missing else True,
         }
 
 
@@ -139,7 +138,7 @@ class Classifier(base.ClassifierMixin, Adapter):
         return self._fit(x, y, sample_weight, class_weight=self.class_weight)
 
     predict = _method("predict")
-    predict_proba = _method("predict_proba", lambda self: has_probabilities(self.model))
+    predict_proba = _method("predict_proba", lambda self: self.model._traits.has_probabilities)
     decision_function = _method("decision_function")
 
 

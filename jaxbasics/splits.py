@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from jaxbasics.crossval import Folds
+from jaxbasics.core.crossval import Folds
 
 __all__ = ["Split", "forward", "grouped", "kfold", "stratified", "train_test"]
 

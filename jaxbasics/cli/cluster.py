@@ -13,8 +13,8 @@ from jaxbasics.cli.families import pipeline
 from jaxbasics.cli.findings import table_facts
 from jaxbasics.cli.options import Cluster
 from jaxbasics.cli.values import parse_size, parse_values
+from jaxbasics.data.tables.table import count
 from jaxbasics.report.summary import Summary, number
-from jaxbasics.tables.table import count
 
 CLUSTERS, ELBOW, SCATTER = "clusters.csv", "elbow.png", "clusters.png"
 FILES = (CLUSTERS, output.SCORES, output.MODEL, ELBOW, SCATTER, output.REPORT)

@@ -11,18 +11,18 @@ from jaxbasics.cli.families import Family
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Sample
 from jaxbasics.cli.values import parse_size
-from jaxbasics.crossval import Folds
-from jaxbasics.fitting.dataset import Dataset, read_dataset
-from jaxbasics.fitting.fitted import Fitted
+from jaxbasics.core.crossval import Folds
+from jaxbasics.data.dataset import Dataset, read_dataset
+from jaxbasics.data.tables import Schema
 from jaxbasics.metrics import Metric
-from jaxbasics.selection.folds import read_folds
-from jaxbasics.selection.grid import Candidate, expand
-from jaxbasics.selection.learning import LearningCurve, learning_curve
-from jaxbasics.selection.result import SweepResult
-from jaxbasics.selection.scoring import TIE, summarise
-from jaxbasics.selection.search import Search
-from jaxbasics.selection.sweep import default_grid, run_sweep
-from jaxbasics.tables import Schema
+from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.search.folds import read_folds
+from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.scoring import TIE, summarise
+from jaxbasics.search.search import Search
+from jaxbasics.verbs.learning_curve import LearningCurve, learning_curve
+from jaxbasics.verbs.sweep import default_grid, run_sweep
 
 
 class Estimate(NamedTuple):

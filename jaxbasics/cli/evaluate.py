@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from jaxbasics import tables
 from jaxbasics.cli import console, reading, scores
 from jaxbasics.cli.families import checked_metrics
 from jaxbasics.cli.options import Evaluate, split_commas
-from jaxbasics.fitting.checks import warn
-from jaxbasics.fitting.fitted import Fitted, has_probabilities
+from jaxbasics.data import tables
+from jaxbasics.data.checks import warn
+from jaxbasics.data.tables.table import count
 from jaxbasics.report.summary import Summary, number
-from jaxbasics.tables.table import count
+from jaxbasics.results.fitted import Fitted
 
 
 def run(options: Evaluate, warnings: list[str]) -> None:
@@ -63,5 +63,5 @@ def _usual(fitted: Fitted) -> list[str]:
     if fitted.model.task == "regression":
         usual = ["mse", "rmse", "r2"]
     else:
-        usual = ["log_loss"] * has_probabilities(fitted.model) + ["accuracy"]
+        usual = ["log_loss"] * fitted.model._traits.has_probabilities + ["accuracy"]
     return fitted.metadata.get("metrics", usual)

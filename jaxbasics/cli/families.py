@@ -7,13 +7,12 @@ from typing import Any
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep, split_commas
 from jaxbasics.cli.values import parse_grid, parse_values
-from jaxbasics.estimator import Estimator
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.core.settings import Setting
+from jaxbasics.data.checks import check_setting
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.fitting.checks import check_setting
-from jaxbasics.fitting.fitted import has_probabilities
 from jaxbasics.metrics import Metric
-from jaxbasics.selection.scoring import read_metrics
-from jaxbasics.settings import Setting
+from jaxbasics.search.scoring import read_metrics
 
 # Classes by name, so that only the chosen ones are imported. The first for a task is its default.
 FAMILIES = {
@@ -77,7 +76,7 @@ def choose_metrics(options: Sweep, families: list[Family]) -> tuple[Metric, ...]
 def checked_metrics(names: list[str], models: list[Estimator]) -> tuple[Metric, ...]:
     metrics = read_metrics(names, models[0])
     for name in set(names) & set(PROBABILITY_METRICS):
-        if not all(map(has_probabilities, models)):
+        if not all(model._traits.has_probabilities for model in models):
             raise ValueError(
                 f"{name} judges probabilities, and an SVM gives none. "
                 "Choose another --metric, such as accuracy or roc_auc."

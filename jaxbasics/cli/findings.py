@@ -7,10 +7,10 @@ from jaxbasics.cli.contest import Entry, Estimate
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem
 from jaxbasics.cli.scores import Scores
-from jaxbasics.fitting.fitted import Fitted
+from jaxbasics.data.tables import Schema
+from jaxbasics.data.tables.table import count, listing
 from jaxbasics.report.summary import Rows, Summary, estimate, number, settings
-from jaxbasics.tables import Schema
-from jaxbasics.tables.table import count, listing
+from jaxbasics.results.fitted import Fitted
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from jaxbasics.tables.table import distinct_names
+from jaxbasics.data.tables.table import distinct_names
 
 MODEL, SCORES, REPORT = "model.safetensors", "scores.csv", "report.html"
 

@@ -4,7 +4,6 @@ import polars as pl
 
 from jaxbasics.cli import output, reading
 from jaxbasics.cli.options import Predict
-from jaxbasics.fitting.fitted import has_probabilities
 
 
 def run(options: Predict, warnings: list[str]) -> None:
@@ -19,7 +18,7 @@ def run(options: Predict, warnings: list[str]) -> None:
         columns.append(pl.Series("prediction", predictions))
     else:
         columns += [pl.Series(f"prediction_{n}", each) for n, each in enumerate(predictions.T, 1)]
-    if fitted.classes is not None and has_probabilities(fitted.model):
+    if fitted.classes is not None and fitted.model._traits.has_probabilities:
         pairs = zip(fitted.classes.tolist(), fitted.predict_proba(x).T, strict=True)
         columns += [pl.Series(f"probability_{label}", each) for label, each in pairs]
     output.write_csv(columns, options.out)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from jaxbasics import splits, tables
+from jaxbasics import splits
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.reading import Matrix, learn_features
-from jaxbasics.crossval import Folds
-from jaxbasics.fitting.checks import warn
-from jaxbasics.tables.levels import match_levels
-from jaxbasics.tables.table import count, listing
+from jaxbasics.core.crossval import Folds
+from jaxbasics.data import tables
+from jaxbasics.data.checks import warn
+from jaxbasics.data.tables.levels import match_levels
+from jaxbasics.data.tables.table import count, listing
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,12 +10,12 @@ import polars as pl
 from jaxtyping import Float
 
 import jaxbasics as jb
-from jaxbasics import tables
 from jaxbasics.cli.options import Applying, Learning, Reading, Texts, split_commas
 from jaxbasics.cli.output import MODEL
+from jaxbasics.data import tables
+from jaxbasics.data.checks import warn
+from jaxbasics.data.tables.table import count, listing
 from jaxbasics.examples import example_path
-from jaxbasics.fitting.checks import warn
-from jaxbasics.tables.table import count, listing
 
 Matrix = Float[np.ndarray, "rows features"]
 PLAIN = {"encoding": "utf-8", "header": True, "skip": 0}

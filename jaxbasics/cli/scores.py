@@ -4,10 +4,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxbasics.fitting.fitted import Fitted, log_odds
-from jaxbasics.fitting.labels import as_targets
-from jaxbasics.fitting.precision import precision_scope, resolve_dtype
+from jaxbasics.data.labels import as_targets
 from jaxbasics.metrics import Metric
+from jaxbasics.results.fitted import Fitted, log_odds
+from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 
 Scores = dict[str, float]  # by metric
 Outputs = Float[np.ndarray, "rows ..."]

@@ -11,9 +11,9 @@ from jaxbasics.cli.families import choose_metrics, read_families
 from jaxbasics.cli.findings import Findings
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem, read_problem
-from jaxbasics.fitting.checks import warn
-from jaxbasics.selection.overview import setting_columns
-from jaxbasics.tables.table import count
+from jaxbasics.data.checks import warn
+from jaxbasics.data.tables.table import count
+from jaxbasics.results.overview import setting_columns
 
 FILES = (output.MODEL, output.SCORES, output.REPORT)
 FEW_TEST_ROWS = 20

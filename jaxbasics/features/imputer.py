@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbasics.arrays import as_float, divide, matmul
+from jaxbasics.core.estimator import Traits
 from jaxbasics.features.step import Step
+from jaxbasics.numerics.arrays import as_float, divide, matmul
 
 Table = Float[Array, "rows features"]
 
@@ -19,7 +20,9 @@ class Filling(NamedTuple):
 class Imputer(Step):
     """Replace NaN by the column's training mean. A column with no training value becomes zeros."""
 
-    _fills_missing = True
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(fills_missing=True)
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Filling:
         known = ~jnp.isnan(x)

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, centre, divide, matmul, safe_sqrt
-from jaxbasics.estimator import Info
-from jaxbasics.settings import static
-from jaxbasics.sized import Sized
+from jaxbasics.core.estimator import Info
+from jaxbasics.core.settings import static
+from jaxbasics.core.sized import Sized
+from jaxbasics.numerics.arrays import Rows, as_float, centre, divide, matmul, safe_sqrt
 
 Table = Float[Array, "rows features"]
 Axes = Float[Array, "axes features"]
@@ -35,7 +35,7 @@ class PCA(Sized):
     task = "transform"
 
     def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Projection:
-        if self._fewest_rows > rows.x.shape[1]:
+        if self._traits.fewest_rows > rows.x.shape[1]:
             raise ValueError(
                 f"k is {self.k}, but PCA was given only {rows.x.shape[1]} features. Lower k."
             )
@@ -66,15 +66,6 @@ class PCA(Sized):
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         most = min(train.x.shape[1], max(int((train.weight > 0).sum()) // 2, 1), 50)
         return {"k": list(range(1, most + 1))}
-
-    @property
-    def _needs_only_moments(self) -> bool:
-        # Moments hold an empty axis to half the digits, and whitening would magnify that noise.
-        return not self.whiten
-
-    @property
-    def _fewest_rows(self) -> int:
-        return self.k or 1
 
 
 def _signed(axes: Axes) -> Axes:

@@ -6,12 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.arrays import Rows
-from jaxbasics.estimator import UNSURE, Estimator, Info, Params, Score, Scored, Status, Swept
-
-
-def _of_step(index: int, name: str) -> Any:
-    return property(lambda self: getattr(self.steps[index], name))
+from jaxbasics.core.estimator import (
+    Estimator,
+    Info,
+    Params,
+    Status,
+    Traits,
+    checked_rows,
+)
+from jaxbasics.numerics.arrays import Rows
 
 
 class Pipeline(Estimator):
@@ -33,13 +36,21 @@ class Pipeline(Estimator):
             if step.task != "transform":
                 raise ValueError(f"{step!r} makes no features, so it must be the last step.")
 
-    task = _of_step(-1, "task")
-    _default_metrics = _of_step(-1, "_default_metrics")
-    _fit_dtype = _of_step(-1, "_fit_dtype")
-    _search_dtype = _of_step(-1, "_search_dtype")
-    _input_axes = _of_step(0, "_input_axes")
-    _takes_lengths = _of_step(0, "_takes_lengths")
-    _fills_missing = _of_step(0, "_fills_missing")
+    @property
+    def task(self) -> str:  # type: ignore[override]
+        return self.steps[-1].task
+
+    @property
+    def _traits(self) -> Traits:
+        """The first step says what goes in, and the last what comes out."""
+        each = [step._traits for step in self.steps]
+        return each[-1]._replace(
+            input_axes=each[0].input_axes,
+            takes_lengths=each[0].takes_lengths,
+            fills_missing=each[0].fills_missing,
+            ignores_origin=next((t.ignores_origin for t in each if not t.fills_missing), False),
+            fewest_rows=max(traits.fewest_rows for traits in each),
+        )
 
     def solve(
         self,
@@ -49,7 +60,7 @@ class Pipeline(Estimator):
         weight: Float[Array, " rows"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[tuple[Params, ...], Info]:
-        params, status, train = self._solve_transforms(self._as_rows(x, y, weight), key)
+        params, status, train = self._solve_transforms(checked_rows(self, x, y, weight), key)
         last, info = self.steps[-1].solve(train.x, train.y, weight=train.weight, key=key)
         return (*params, last), info._replace(status=jnp.maximum(status, info.status))
 
@@ -85,60 +96,22 @@ class Pipeline(Estimator):
             status = jnp.maximum(status, info.status)
         return tuple(params), status, train
 
-    def _batches(self, path: str) -> bool:
-        # An earlier step's setting changes the features, and then there is no work to share.
-        index, _, rest = path.partition(".")
-        return int(index) == len(self.steps) - 1 and self.steps[-1]._batches(rest)
-
-    def _sweep(
-        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
-    ) -> Scored:
-        params, early, train = self._solve_transforms(train, key)
-        test = test._replace(x=self._features(params, test.x))
-        swept = {path.partition(".")[2]: values for path, values in swept.items()}
-        scores, status = self.steps[-1]._sweep(swept, train, test, key, score)
-        return scores, jnp.where(status == UNSURE, UNSURE, jnp.maximum(early, status))
-
-    def _fit_and_score(
-        self, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
-    ) -> tuple[Array, Array]:
-        params, early, train = self._solve_transforms(train, key)
-        test = test._replace(x=self._features(params, test.x))
-        scores, status = self.steps[-1]._fit_and_score(train, test, key, score)
-        return scores, jnp.maximum(early, status)
-
     def _held_out_loss(self, params: tuple[Params, ...], rows: Rows) -> Float[Array, " rows"]:
         rows = rows._replace(x=self._features(params, rows.x))
         return self.steps[-1]._held_out_loss(params[-1], rows)
-
-    def _stand_in(self) -> Estimator | None:
-        last = self.steps[-1]._stand_in()
-        return last and Pipeline(*self.steps[:-1], last)
 
     def _facts(self, params: tuple[Params, ...], train: Rows) -> dict[str, Array]:
         return self.steps[-1]._facts(params[-1], train._replace(x=self._features(params, train.x)))
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         last = self.steps[-1]
-        grid = last._default_grid(_transformed(self, train) if last._grid_needs_x else train)
+        grid = last._default_grid(_transformed(self, train) if last._traits.grid_needs_x else train)
         shared = {setting.field.name for step in self.steps[:-1] for setting in step._settings()}
         prefix = f"{type(last).__name__.lower()}."
         return {prefix * (key in shared) + key: values for key, values in grid.items()}
 
     def _advice(self, status: Status) -> str:
         return self.steps[-1]._advice(status)
-
-    @property
-    def _ignores_origin(self) -> bool:
-        return next((s._ignores_origin for s in self.steps if not s._fills_missing), False)
-
-    @property
-    def _needs_only_moments(self) -> bool:
-        return all(step._needs_only_moments for step in self.steps)
-
-    @property
-    def _fewest_rows(self) -> int:
-        return max(step._fewest_rows for step in self.steps)
 
     def _children(self) -> dict[str, Any]:
         return {str(index): step for index, step in enumerate(self.steps)}

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxbasics.arrays import as_float
+from jaxbasics.core.settings import static
 from jaxbasics.features.step import Step
-from jaxbasics.settings import static
+from jaxbasics.numerics.arrays import as_float
 
 MAX_TERMS = 20_000
 

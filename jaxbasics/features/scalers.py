@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbasics.arrays import as_float, centre, weighted_mean
+from jaxbasics.core.estimator import Traits
 from jaxbasics.features.step import Step
+from jaxbasics.numerics.arrays import as_float, centre, weighted_mean
 
 Table = Float[Array, "rows features"]
 
@@ -19,7 +20,9 @@ class Scaling(NamedTuple):
 
 
 class Scaler(Step):
-    _ignores_origin = True
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(ignores_origin=True)
 
     def apply(self, params: Scaling, x: Table) -> Table:
         return (as_float(x) - params.offset[None]) / params.scale[None]
@@ -31,13 +34,11 @@ class Scaler(Step):
 class StandardScaler(Scaler):
     """Zero mean and unit variance (over m, not m - 1). A constant column becomes zeros."""
 
-    _needs_only_moments = True
-
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
         centred, mean = centre(x, weight)
-        # A held-out giant could overflow when squared, and zero times infinity is NaN.
-        giant = (weight[:, None] == 0) & jnp.isinf(centred**2)
-        variance = weighted_mean(jnp.where(giant, 0, centred) ** 2, weight)
+        # An enormous held-out value could overflow when squared, and zero times infinity is NaN.
+        overflows = (weight[:, None] == 0) & jnp.isinf(centred**2)
+        variance = weighted_mean(jnp.where(overflows, 0, centred) ** 2, weight)
         return Scaling(mean, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 

@@ -2,8 +2,8 @@
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.arrays import as_rows
-from jaxbasics.estimator import Estimator, Info, Params
+from jaxbasics.core.estimator import Estimator, Info, Params
+from jaxbasics.numerics.arrays import as_rows
 
 
 class Step(Estimator):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxbasics.estimator import Params
+from jaxbasics.core.estimator import Params
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened, ravel
 
 Entries = Float[np.ndarray, " checked"]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from jaxbasics.estimator import Params
+from jaxbasics.core.estimator import Params
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened
 
 MAX_DENSE = 10_000  # parameters: the matrix then takes 800 MB

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxbasics.estimator import Params
-from jaxbasics.fitting.precision import precision_scope, resolve_dtype
+from jaxbasics.core.estimator import Params
+from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 
 Cost = Callable[..., Any]  # (params, *data) to one number
 Vector = Float[np.ndarray, " size"]

@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxbasics.arrays import Rows
-from jaxbasics.estimator import Estimator, Params
-from jaxbasics.fitting.checks import check_seed
-from jaxbasics.fitting.dataset import read_dataset
-from jaxbasics.fitting.fit import fit_dataset
-from jaxbasics.fitting.fitted import Fitted
-from jaxbasics.fitting.inputs import as_numbers, check_finite
-from jaxbasics.fitting.labels import as_targets
-from jaxbasics.fitting.precision import precision_scope
+from jaxbasics.core.estimator import Estimator, Params
+from jaxbasics.data.checks import check_seed
+from jaxbasics.data.dataset import read_dataset
+from jaxbasics.data.inputs import as_numbers, check_finite
+from jaxbasics.data.labels import as_targets
 from jaxbasics.gradients.curvature import dense_hessian
 from jaxbasics.gradients.flat import Flat, flattened, widen
+from jaxbasics.numerics.arrays import Rows
+from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.search.single import fit_dataset
+from jaxbasics.storage.learned import Learned
 
 Loss = Callable[..., Any]  # (params, x, y) to one value a row, or to their mean
 
@@ -135,7 +135,7 @@ def _count_rows(data: Any) -> int:
     return shapes[0][0]
 
 
-def _read_targets(fitted: Fitted, y: Any, rows: int, like: np.ndarray | None) -> Any:
+def _read_targets(fitted: Learned, y: Any, rows: int, like: np.ndarray | None) -> Any:
     """The test targets, coded as the training ones were."""
     if like is None:
         return None

@@ -9,8 +9,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from jaxbasics.estimator import Params
-from jaxbasics.fitting.checks import check_setting
+from jaxbasics.core.estimator import Params
+from jaxbasics.data.checks import check_setting
 from jaxbasics.gradients.flat import Cost, Flat, flattened, full_precision
 from jaxbasics.solvers.descent import GradientDescent
 

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, divide, safe_sqrt
-from jaxbasics.distances import in_blocks, pairwise
-from jaxbasics.estimator import Info, Status
+from jaxbasics.core.estimator import Info, Status
+from jaxbasics.core.settings import static
+from jaxbasics.core.sized import Sized, first_rows
 from jaxbasics.metrics import inertia
-from jaxbasics.settings import static
-from jaxbasics.sized import Sized, first_rows
+from jaxbasics.numerics.arrays import Rows, as_float, divide, safe_sqrt
+from jaxbasics.numerics.distances import in_blocks, pairwise
 
 Table = Float[Array, "rows features"]
 Linkage = Float[Array, "rows-1 4"]

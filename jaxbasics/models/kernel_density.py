@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, as_rows, centre, divide, weighted_mean
-from jaxbasics.distances import check_pairs, in_blocks, pairwise, sample
-from jaxbasics.estimator import Estimator, Info, Score, Scored, Status, Swept
-from jaxbasics.settings import continuous
+from jaxbasics.core.estimator import Estimator, Info, Score, Scored, Status, Swept, Traits
+from jaxbasics.core.settings import continuous
+from jaxbasics.numerics.arrays import Rows, as_float, as_rows, centre, divide, weighted_mean
+from jaxbasics.numerics.distances import check_pairs, in_blocks, pairwise, sample
 
 Table = Float[Array, "rows features"]
 Vector = Float[Array, " rows"]
@@ -39,7 +39,10 @@ class KernelDensity(Estimator):
     bandwidth: float | Array | None = continuous(None, kw_only=False, above=0, simpler="higher")
 
     task = "density"
-    _ignores_origin = True
+
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(ignores_origin=True)
 
     def solve(
         self,

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, matmul
-from jaxbasics.distances import Frame, frame_of, paired, pairwise
-from jaxbasics.estimator import Info, Status
+from jaxbasics.core.estimator import Info, Status
+from jaxbasics.core.settings import static
+from jaxbasics.core.sized import Sized
 from jaxbasics.models import lloyd
 from jaxbasics.models.seeding import seed_rows
-from jaxbasics.settings import static
-from jaxbasics.sized import Sized
+from jaxbasics.numerics.arrays import Rows, as_float, matmul
+from jaxbasics.numerics.distances import Frame, frame_of, paired, pairwise
 
 Table = Float[Array, "rows features"]
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxbasics.arrays import Rows, divide, matmul
-from jaxbasics.distances import paired, pairwise, split
-from jaxbasics.sized import first_rows
+from jaxbasics.core.sized import first_rows
+from jaxbasics.numerics.arrays import Rows, divide, matmul
+from jaxbasics.numerics.distances import paired, pairwise, split
 
 Points = Float[Array, "k features"]
 Active = Bool[Array, " k"]  # the centres in use; the rest are padding

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, centre, divide, matmul, weighted_mean
-from jaxbasics.estimator import Info, Status
+from jaxbasics.core.estimator import Info, Status
+from jaxbasics.core.settings import static
+from jaxbasics.core.sized import Sized
 from jaxbasics.models.kmeans import KMeans, Start
-from jaxbasics.settings import static
-from jaxbasics.sized import Sized
+from jaxbasics.numerics.arrays import Rows, as_float, centre, divide, matmul, weighted_mean
 
 Table = Float[Array, "rows features"]
 Vector = Float[Array, " features"]

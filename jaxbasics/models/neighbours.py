@@ -7,10 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, as_float, divide
-from jaxbasics.distances import nearest
-from jaxbasics.estimator import Estimator, Info, Score, Scored, Swept, checked_status
-from jaxbasics.settings import static
+from jaxbasics.core.estimator import (
+    Estimator,
+    Info,
+    Score,
+    Scored,
+    Swept,
+    Traits,
+    checked_rows,
+    checked_status,
+)
+from jaxbasics.core.settings import static
+from jaxbasics.numerics.arrays import Rows, as_float, divide
+from jaxbasics.numerics.distances import nearest
 
 Table = Float[Array, "rows features"]
 Votes = Float[Array, "queries k"]
@@ -48,7 +57,9 @@ class KNeighbors(Estimator):
     distance: Literal["l1", "l2"] = static("l2", choices=("l1", "l2"))
     weights: Literal["uniform", "distance"] = static("uniform", choices=("uniform", "distance"))
 
-    _ignores_origin = True
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(ignores_origin=True, fewest_rows=self.k)
 
     def _decide(self, votes: Votes, targets: Array) -> Float[Array, "queries *outputs"]:
         raise NotImplementedError
@@ -61,7 +72,7 @@ class KNeighbors(Estimator):
         weight: Float[Array, " rows"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Memory, Info]:
-        rows = self._as_rows(x, y, weight)
+        rows = checked_rows(self, x, y, weight)
         if rows.y is None or rows.x.ndim != 2 or len(rows.x) < self.k:
             raise ValueError(
                 f"{self!r} takes y, and x of shape (rows, features) with at least {self.k} rows."
@@ -106,10 +117,6 @@ class KNeighbors(Estimator):
         most = min(50, max(int((train.weight > 0).sum()) // 2, 1))
         return {"k": list(range(1, most + 1))}
 
-    @property
-    def _fewest_rows(self) -> int:
-        return self.k
-
 
 class KNeighborsClassifier(KNeighbors):
     """A class's probability is its share of the votes of the k nearest training rows.
@@ -118,7 +125,10 @@ class KNeighborsClassifier(KNeighbors):
     """
 
     task = "classification"
-    _default_metrics = ("accuracy",)
+
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(default_metrics=("accuracy",))
 
     def _decide(self, votes: Votes, targets: Array) -> Float[Array, "queries *classes"]:
         def log_share(members: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbasics.distances import pairwise, split
+from jaxbasics.numerics.distances import pairwise, split
 
 TRIALS = 3  # k-means++ draws this many rows for each centre, and keeps the best
 

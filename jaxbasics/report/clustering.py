@@ -5,9 +5,9 @@ from jaxtyping import Float
 
 from jaxbasics import plots
 from jaxbasics.features.pca import PCA
-from jaxbasics.fitting.fit import fit
 from jaxbasics.report.page import Picture
-from jaxbasics.selection.result import SweepResult
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.verbs.fit import fit
 
 
 def cluster_pictures(result: SweepResult, x: Float[np.ndarray, "rows features"]) -> list[Picture]:

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import special
 
 from jaxbasics import plots
+from jaxbasics.data.checks import FitWarning, warn
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.fitting.checks import FitWarning, warn
-from jaxbasics.fitting.fitted import Fitted, decide, has_probabilities
-from jaxbasics.models.linear import Linear
+from jaxbasics.linear.model import Linear
 from jaxbasics.report.page import Listing, Picture
 from jaxbasics.report.summary import number
-from jaxbasics.selection.learning import LearningCurve
-from jaxbasics.selection.result import SweepResult
+from jaxbasics.results.fitted import Fitted, decide
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.verbs.learning_curve import LearningCurve
 
 MOST_FEATURES = 2000  # that the page lists
 
@@ -56,7 +56,7 @@ def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Itera
     figure = plots.confusion_matrix(actual, predicted, classes=classes)
     yield Picture("Confusion matrix", f"Of {what}.", figure)
     if len(classes) == 2 == len(np.unique(actual)):
-        marked: Any = fitted.threshold if has_probabilities(fitted.model) else None
+        marked: Any = fitted.threshold if fitted.model._traits.has_probabilities else None
         figure = plots.roc_curve(actual == classes[1], special.expit(outputs), threshold=marked)
         yield Picture("ROC curve", f"Of {what}, with {classes[1]!r} as positive.", figure)
 
@@ -95,7 +95,7 @@ def _quantity(fitted: Fitted, target: str) -> str:
         return f"the predicted {target}"
     if len(fitted.classes) > 2:
         return "each class's score"
-    scale = "log odds of" if has_probabilities(fitted.model) else "margin towards"
+    scale = "log odds of" if fitted.model._traits.has_probabilities else "margin towards"
     return f"the {scale} {fitted.classes.tolist()[1]!r}"
 
 

@@ -1,6 +1,6 @@
 """The default solver's settings."""
 
-from jaxbasics.settings import Settings, static
+from jaxbasics.core.settings import Settings, static
 
 
 class AutoSolver(Settings):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 
 # Added to the Hessian's diagonal, in units of its rounding, so that dependent columns factorise.
 JITTER = 500

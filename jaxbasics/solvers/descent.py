@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from jaxbasics.estimator import Info, Params, Status
-from jaxbasics.settings import Settings, continuous, static
+from jaxbasics.core.estimator import Info, Params, Status
+from jaxbasics.core.settings import Settings, continuous, static
 
 
 class GradientDescent(Settings):

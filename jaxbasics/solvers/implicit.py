@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxbasics.arrays import divide, matmul
+from jaxbasics.numerics.arrays import divide, matmul
 
 Operator = Callable[[Array], Array]
 Condition = Callable[[Array, Any], Array]

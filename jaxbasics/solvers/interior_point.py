@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 
 Columns = Float[Array, " columns"]
 Pair = Float[Array, "2 rows"]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 from jaxbasics.solvers.least_squares import Table, Targets, Weight
 from jaxbasics.solvers.proximal import Quadratic, Vector, fista, minimise_quadratic
 

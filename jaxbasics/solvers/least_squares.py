@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_factor, cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from jaxbasics.arrays import divide, matmul
+from jaxbasics.numerics.arrays import divide, matmul
 
 Table = Float[Array, "rows features"]
 Targets = Float[Array, "rows targets"]

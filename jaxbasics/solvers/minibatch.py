@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxbasics.arrays import Rows, matmul
-from jaxbasics.estimator import Info, Params, Status
-from jaxbasics.settings import Settings, continuous, static
+from jaxbasics.core.estimator import Info, Params, Status
+from jaxbasics.core.settings import Settings, continuous, static
+from jaxbasics.numerics.arrays import Rows, matmul
 
 Loss = Callable[[Params, Array, Any], Float[Array, " rows"]]  # of params, x and y
 Cost = Callable[[Params], Float[Array, ""]]

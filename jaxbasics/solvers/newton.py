@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 from jaxbasics.solvers.proximal import DENSE, Quadratic, Scalar, Vector, minimise_quadratic
 
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 from jaxbasics.solvers.curvature import Curvature, measure
 from jaxbasics.solvers.quasi_newton import lbfgs
 from jaxbasics.solvers.schedule import plan

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul
 
 Vector = Float[Array, " size"]
 Scalar = Float[Array, ""]

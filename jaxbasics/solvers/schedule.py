@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxbasics.arrays import divide, matmul
+from jaxbasics.numerics.arrays import divide, matmul
 
 ANCHORS = 20
 

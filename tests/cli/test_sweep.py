@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
-from jaxbasics.tables import read_table
+from jaxbasics.data.tables import read_table
 
 
 def arrays(customers):

@@ -37,7 +37,7 @@ class Case:
     def core_data(self):
         """x and y as `solve` takes them."""
         x, y = self.data()
-        if self.model._takes_lengths:
+        if self.model._traits.takes_lengths:
             x = np.concatenate([x, np.ones_like(x[..., :1])], axis=-1)
         if self.model.task == "classification" and self.outputs > 1:
             y = np.eye(self.outputs)[y]

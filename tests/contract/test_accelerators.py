@@ -6,10 +6,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxbasics.crossval import map_folds
-from jaxbasics.selection.grid import expand, into_batches
-from jaxbasics.selection.program import Chunk, Picks, Table, score_chunk
-from jaxbasics.selection.scoring import read_metrics
+from jaxbasics.core.crossval import map_folds
+from jaxbasics.search.grid import expand, into_batches
+from jaxbasics.search.program import Chunk, Picks, Table, score_chunk
+from jaxbasics.search.scoring import read_metrics
 from tests.contract.case import ROWS
 from tests.contract.test_contract import CASES
 

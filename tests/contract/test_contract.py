@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxbasics as jb
-from jaxbasics.selection.scoring import read_metrics
+from jaxbasics.core.estimator import scored_output
+from jaxbasics.search.scoring import read_metrics
 from tests.contract.case import ROWS
 
 CASES = [
@@ -81,7 +82,7 @@ def test_batched_equals_looped(case):
     result = jb.sweep(case.model, case.grid, *case.data(), folds=folds, dtype=np.float64)
     metric = jax.jit(read_metrics(None, case.model)[0].__call__)
     x, y = case.core_data()
-    scored = jax.jit(lambda model, params, x: model._scored_output(params, x))
+    scored = jax.jit(scored_output)
     with jax.enable_x64(True):
         for candidate, scores in zip(result.candidates, result.scores, strict=True):
             model = case.model.replace(**candidate)

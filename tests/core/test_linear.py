@@ -103,21 +103,6 @@ def test_positive_and_balanced_classes():
     assert_allclose(ours.coef, -theirs.fit(x - x.mean(0), y).coef_[0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("kind", [jb.LinearRegression, jb.LogisticRegression])
-def test_the_quick_fit_equals_solve_or_hands_over_to_it(kind, intercept, x64):
-    x, y, weight = awkward(0, 60, 8)
-    x[:, 1] = x[:, 0]
-    y = y[:, 0] if kind is jb.LinearRegression else (y[:, 0] > 0) * 1.0
-    for l2, quick in [(1.0, True), (1e-20, False)]:
-        model = kind(l2=l2, intercept=intercept)
-        info = jax.jit(lambda m: m.solve(x, y, weight=weight)[1])(model._stand_in())
-        assert (info.status == 0) == quick
-        expected = model.apply(model.solve(x, y, weight=weight)[0], x)
-        fitted = jb.fit(model, x, y, weight=weight)
-        assert_allclose(model.apply(fitted.params, x), expected, rtol=1e-7, atol=1e-9)
-
-
 @pytest.mark.parametrize("labels", [[0, 1, 2], [-1, 1, 1], [1, 2, 2]])
 @pytest.mark.parametrize("model", [jb.LogisticRegression(), jb.KNeighborsClassifier(2)])
 def test_the_pure_functions_never_take_other_labels_for_shares(model, labels):

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import solve_triangular
 
 import jaxbasics as jb
-from jaxbasics.models.linear import LinearParams
+from jaxbasics.linear.model import LinearParams
 
 
 def course(data, name):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxbasics as jb
 from jaxbasics import reference
-from jaxbasics.models.linear import LinearParams
+from jaxbasics.linear.model import LinearParams
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((30, 4))

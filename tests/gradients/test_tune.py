@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import jaxbasics as jb
-from jaxbasics.selection.stepping import Point, descend, scan
+from jaxbasics.search.stepping import Point, descend, scan
 
 RIDGE = jb.LinearRegression()
 ROWS, FEATURES = 80, 40

@@ -6,8 +6,8 @@ from scipy.cluster import hierarchy
 from sklearn import cluster, datasets, metrics
 
 import jaxbasics as jb
-from jaxbasics.arrays import as_rows
 from jaxbasics.models.seeding import draw, seed_rows
+from jaxbasics.numerics.arrays import as_rows
 
 WINE = datasets.load_wine().data
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)

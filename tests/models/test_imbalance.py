@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import jaxbasics as jb
-from jaxbasics.arrays import as_rows
-from jaxbasics.models.separation import separating_columns
+from jaxbasics.linear.separation import separating_columns
+from jaxbasics.numerics.arrays import as_rows
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 3))

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn import datasets, neighbors
 
 import jaxbasics as jb
-from jaxbasics import distances
+from jaxbasics.numerics import distances
 
 nearest = jax.jit(distances.nearest, static_argnums=(3, 4))
 

@@ -9,7 +9,7 @@ from sklearn import datasets
 from sklearn.linear_model import ElasticNet
 
 import jaxbasics as jb
-from jaxbasics.arrays import as_rows
+from jaxbasics.numerics.arrays import as_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 import jaxbasics as jb
 from bench.word2vec import planted, recovered, theirs
-from jaxbasics.fitting.corpus import read_corpus
+from jaxbasics.data.corpus import read_corpus
 from jaxbasics.models.networks.word2vec import NOISE, PASSAGE, Embeddings, Text
 
 SENTENCES = planted(sentences=2000)

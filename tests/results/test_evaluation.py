@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, TimeSeriesSplit
 
 import jaxbasics as jb
-from jaxbasics.selection.search import Search
+from jaxbasics.search.search import Search
 
 ROWS = 60
 rng = np.random.default_rng(2)

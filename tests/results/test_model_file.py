@@ -17,9 +17,9 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbasics as jb
-from jaxbasics.fitting.atomic import write_atomically
-from jaxbasics.fitting.container import read_container, write_container
-from jaxbasics.fitting.recipe import from_recipe, to_recipe
+from jaxbasics.storage.atomic import write_atomically
+from jaxbasics.storage.container import read_container, write_container
+from jaxbasics.storage.recipe import from_recipe, to_recipe
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version-1.safetensors"
 X = np.random.default_rng(0).normal(size=(12, 2))

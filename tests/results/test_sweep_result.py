@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import jaxbasics as jb
-from jaxbasics.selection.threshold import OutOfFold, best_threshold
+from jaxbasics.results.threshold import OutOfFold, best_threshold
 
 rng = np.random.default_rng(1)
 X = rng.normal(size=(90, 2))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxbasics as jb
-from jaxbasics.fitting import compiler
+from jaxbasics.runtime import compiler
 
 ROWS = 403
 

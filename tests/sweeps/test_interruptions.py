@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load
 
 import jaxbasics as jb
-from jaxbasics.selection.fingerprint import digest
-from jaxbasics.selection.ledger import PENDING, Ledger
+from jaxbasics.search.ledger import PENDING, Ledger
+from jaxbasics.storage.fingerprint import digest
 from tests.sweeps import slow_sweep
 
 FIXTURE = Path(__file__).parent / "version-1.checkpoint"

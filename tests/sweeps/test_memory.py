@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxbasics as jb
-from jaxbasics.fitting import compiler
-from jaxbasics.selection import chunks
+from jaxbasics.runtime import compiler
+from jaxbasics.search import chunks
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 LOGISTIC = jb.Pipeline(jb.StandardScaler(), jb.LogisticRegression())

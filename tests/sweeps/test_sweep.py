@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold
 
 import jaxbasics as jb
-from jaxbasics.selection.scoring import Summary, choose, summarise
+from jaxbasics.search.scoring import Summary, choose, summarise
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 LOGISTIC = jb.Pipeline(jb.StandardScaler(), jb.LogisticRegression())

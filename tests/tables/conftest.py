@@ -1,6 +1,6 @@
 import pytest
 
-from jaxbasics.tables import read_table
+from jaxbasics.data.tables import read_table
 
 
 @pytest.fixture

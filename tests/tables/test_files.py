@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from jaxbasics.tables import delimited, infer_schema, limits, read_table
+from jaxbasics.data.tables import delimited, infer_schema, limits, read_table
 
 CLEAN = "size,city,price\n1.5,Köln,10\n2.25,New York,20\n3,Köln,30\n"
 X = [[1.5, 1, 0, 10], [2.25, 0, 1, 20], [3, 1, 0, 30]]
@@ -245,7 +245,7 @@ def test_the_limit_on_cells(read, monkeypatch):
 
 def test_arrays_cost_no_heavy_import():
     code = (
-        "import sys, numpy, jaxbasics.tables as t; assert not t.is_frame(numpy.zeros(2));"
+        "import sys, numpy, jaxbasics.data.tables as t; assert not t.is_frame(numpy.zeros(2));"
         "print({'jax', 'polars', 'pandas', 'narwhals'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

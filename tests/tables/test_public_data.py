@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxbasics.tables import infer_schema, read_table, read_target, read_times
+from jaxbasics.data.tables import infer_schema, read_table, read_target, read_times
 
 # File: our options, pandas's options, target, classes (0 for regression), columns set aside.
 FILES = {

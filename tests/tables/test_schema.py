@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxbasics.tables import Column, Schema, from_frame, infer_schema, is_frame, limits
+from jaxbasics.data.tables import Column, Schema, from_frame, infer_schema, is_frame, limits
 
 nan = np.nan
 
@@ -250,7 +250,7 @@ def test_a_frame_is_never_changed():
 
 def test_pandas_needs_no_pyarrow():
     code = (
-        "import sys; sys.modules['pyarrow'] = None; import pandas, jaxbasics.tables as t;"
+        "import sys; sys.modules['pyarrow'] = None; import pandas, jaxbasics.data.tables as t;"
         "frame = pandas.DataFrame({'a': ['x', None, 'y'], 'b': pandas.array([1, None, 2])});"
         "print(*t.infer_schema(t.from_frame(frame)).feature_names)"
     )

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from jaxbasics.tables import from_frame, read_keys, read_target, read_times
+from jaxbasics.data.tables import from_frame, read_keys, read_target, read_times
 
 
 @pytest.fixture

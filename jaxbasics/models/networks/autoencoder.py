@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import Rows, as_float, centre, weighted_mean
+from jaxbasics.core.estimator import Traits
+from jaxbasics.core.settings import continuous, static
 from jaxbasics.models.networks.layers import Layer, cascade, new_layers
 from jaxbasics.models.networks.mlp import Dense, Table
-from jaxbasics.settings import continuous, static
+from jaxbasics.numerics.arrays import Rows, as_float, centre, weighted_mean
 
 Layers = tuple[Layer, ...]
 Codes = Float[Array, "rows k"]
@@ -39,7 +40,9 @@ class Autoencoder(Dense):
     k: int = static(2, kw_only=False, at_least=1, simpler="lower")
     learning_rate: float = continuous(0.003, above=0)
 
-    _ignores_origin = True
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(ignores_origin=True)
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> tuple[Layers, Layers]:
         sizes = (rows.x.shape[1], *self.hidden, self.k)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import Rows, as_float, as_rows, cast, matmul
-from jaxbasics.estimator import Estimator, Info, Params, Status
-from jaxbasics.settings import continuous, static
+from jaxbasics.core.estimator import Estimator, Info, Params, Status, Traits, checked_rows
+from jaxbasics.core.settings import continuous, static
+from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul
 from jaxbasics.solvers.minibatch import Minibatches
 
 
@@ -27,7 +27,11 @@ class Neural(Minibatches, Estimator):
     l2: float = continuous(0.0, at_least=0, simpler="higher")
     seed: int = static(0, at_least=0, at_most=2**31 - 1)
 
-    _search_dtype: ClassVar[type] = np.float32  # type: ignore[misc]
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(
+            search_dtype=np.float32, fewest_rows=1 + self.early_stopping
+        )
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> Params:
         """What descent changes, before it begins."""
@@ -96,10 +100,6 @@ class Neural(Minibatches, Estimator):
         epochs = min(max(2000 // batches, 10), 200)
         return {"l2": [0.01, 0.1, 1.0, 10.0, 100.0], "epochs": [epochs]}
 
-    @property
-    def _fewest_rows(self) -> int:
-        return 1 + self.early_stopping
-
     def _advice(self, status: Status) -> str:
         if status == Status.NOT_FINITE:
             return "Lower learning_rate, or scale the features."
@@ -110,10 +110,10 @@ class Neural(Minibatches, Estimator):
             return as_rows(self._checked(x), None, weight)
         if y is None:
             raise ValueError(f"{type(self).__name__} is a {self.task} model, so it needs y.")
-        return self._as_rows(self._checked(x), y, weight)
+        return checked_rows(self, self._checked(x), y, weight)
 
     def _checked(self, x: Array) -> Float[Array, "rows ..."]:
-        x, axes = as_float(x), self._input_axes
+        x, axes = as_float(x), self._traits.input_axes
         if axes is not None and x.ndim != 1 + len(axes):
             raise ValueError(
                 f"x has shape {x.shape}, but {type(self).__name__} expects "

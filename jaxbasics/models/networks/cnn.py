@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.arrays import Rows
-from jaxbasics.crossval import map_folds
-from jaxbasics.estimator import Score, Scored, Swept
+from jaxbasics.core.crossval import map_folds
+from jaxbasics.core.estimator import Score, Scored, Swept, Traits, fit_and_score
+from jaxbasics.core.settings import continuous, static
 from jaxbasics.models.networks.base import as_sizes, output_count
 from jaxbasics.models.networks.layers import ACTIVATIONS, Layer, as_logits, cascade, new_layers
 from jaxbasics.models.networks.mlp import Dense
-from jaxbasics.settings import continuous, static
+from jaxbasics.numerics.arrays import Rows
 
 Images = Float[Array, "rows height width channels"]
 
@@ -65,8 +65,11 @@ class CNNClassifier(Dense):
     learning_rate: float = continuous(0.005, above=0)
     epochs: int = static(10, at_least=1)
 
-    _input_axes = ("height", "width", "channels")
-    _fit_dtype = np.float32
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(
+            input_axes=("height", "width", "channels"), fit_dtype=np.float32
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +106,6 @@ class CNNClassifier(Dense):
     ) -> Scored:
         # Batched filters make a grouped convolution, which a CPU runs at half the speed.
         def candidate(values: Swept) -> Scored:
-            return self.replace(**values)._fit_and_score(train, test, key, score)
+            return fit_and_score(self.replace(**values), train, test, key, score)
 
         return map_folds(candidate, swept or {"l2": jnp.asarray(self.l2)[None]})

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.activations import sigmoid
-from jaxbasics.arrays import matmul
+from jaxbasics.numerics.activations import sigmoid
+from jaxbasics.numerics.arrays import matmul
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,

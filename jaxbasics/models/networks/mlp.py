@@ -6,11 +6,11 @@ from typing import NamedTuple
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import Rows
+from jaxbasics.core.settings import static
 from jaxbasics.features.scalers import StandardScaler
 from jaxbasics.models.networks.base import Neural, as_sizes, output_count
 from jaxbasics.models.networks.layers import ACTIVATIONS, Layer, as_logits, cascade, new_layers
-from jaxbasics.settings import static
+from jaxbasics.numerics.arrays import Rows
 
 Table = Float[Array, "rows features"]
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import Rows, cast
-from jaxbasics.estimator import Params
+from jaxbasics.core.estimator import Params, Traits
+from jaxbasics.core.settings import static
 from jaxbasics.models.networks.base import Neural
-from jaxbasics.settings import static
+from jaxbasics.numerics.arrays import Rows, cast
 
 
 class Network(Neural):
@@ -36,8 +36,9 @@ class Network(Neural):
     task: str = static(None, choices=("classification", "regression"))  # type: ignore[misc]
     decay: bool = static(False, choices=(True, False))  # the optimiser runs as its author wrote it
 
-    _input_axes = None
-    _fit_dtype = np.float32
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(input_axes=None, fit_dtype=np.float32)
 
     def __post_init__(self) -> None:
         super().__post_init__()

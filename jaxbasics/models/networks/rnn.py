@@ -8,11 +8,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.activations import sigmoid
-from jaxbasics.arrays import Rows, matmul
+from jaxbasics.core.estimator import Traits
+from jaxbasics.core.settings import static
 from jaxbasics.models.networks.base import Neural, output_count
 from jaxbasics.models.networks.layers import Layer, affine, as_logits, new_layer
-from jaxbasics.settings import static
+from jaxbasics.numerics.activations import sigmoid
+from jaxbasics.numerics.arrays import Rows, matmul
 
 State = Float[Array, "hidden rows"]
 
@@ -55,9 +56,11 @@ class RNNClassifier(Neural):
     cell: str = static("gru", choices=tuple(CELLS))
     epochs: int = static(20, at_least=1)
 
-    _input_axes = ("steps", "features")
-    _takes_lengths = True
-    _fit_dtype = np.float32
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(
+            input_axes=("steps", "features"), takes_lengths=True, fit_dtype=np.float32
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

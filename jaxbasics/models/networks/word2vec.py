@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.arrays import as_float, as_weight, cast, divide, matmul
-from jaxbasics.estimator import Estimator, Info, Status
-from jaxbasics.settings import continuous, static
+from jaxbasics.core.estimator import Estimator, Info, Status, Traits
+from jaxbasics.core.settings import continuous, static
+from jaxbasics.numerics.arrays import as_float, as_weight, cast, divide, matmul
 
 BREAK = -1  # between sentences; no window reaches across it
 # One step learns from this many consecutive words. They share one draw of noise words, which
@@ -54,8 +54,9 @@ class Word2Vec(Estimator):
     min_count: int = static(5, at_least=1)
     max_words: int = static(1_000_000, at_least=2)
 
-    _input_axes = ()
-    _fit_dtype = np.float32
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(input_axes=(), fit_dtype=np.float32)
 
     def apply(self, params: Embeddings, x: Int[Array, " tokens"]) -> Float[Array, "tokens _"]:
         """Each word's vector. A number that is no word's gives NaN."""

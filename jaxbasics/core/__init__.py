@@ -1,0 +1,1 @@
+"""The contract between a model and the verbs, its settings, and cross-validation."""

@@ -1,0 +1,194 @@
+"""The contract between a model and the verbs."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxbasics import losses
+from jaxbasics.core.settings import Settings
+from jaxbasics.numerics.arrays import Rows, as_rows, class_shares, weighted_mean
+
+Params = Any  # a pytree of arrays
+Swept = dict[str, Array]  # a setting's path, to its value in each candidate
+Score = Callable[[Array, Rows], Array]  # (one candidate's outputs, the test rows) to its scores
+Scored = tuple[Float[Array, "candidates ..."], Int[Array, " candidates"]]  # scores and statuses
+
+
+class Status(enum.IntEnum):
+    """How a fit ended, from best to worst. A failure is a value, since a batch cannot raise."""
+
+    CONVERGED = 0  # reached the optimum
+    FINISHED = 1  # ran the fixed number of steps that it was asked for
+    DEGENERATE = 2  # the data admits no proper optimum, as with separable classes
+    STEP_LIMIT = 3
+    NOT_FINITE = 4
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+# Never shown: a shortcut that cannot vouch for a candidate says this, and the fit is redone.
+UNSURE = -1
+
+
+class Info(NamedTuple):
+    """A fit's diagnostics. `history` is the cost along the way, if the solver keeps one."""
+
+    status: Int[ArrayLike, ""] = Status.CONVERGED.value
+    steps: Int[ArrayLike, ""] = 0
+    history: Float[Array, " steps"] | None = None
+
+
+class Traits(NamedTuple):
+    """What the verbs may assume about an estimator. The defaults are safe for any."""
+
+    input_axes: tuple[str, ...] | None = ("features",)  # after rows; None is any shape
+    takes_lengths: bool = False  # X may be (padded, lengths); see `data.inputs`
+    fills_missing: bool = False  # takes NaN, and keeps the origin where it was
+    ignores_origin: bool = False  # a shift of a column changes no output, so a verb may centre it
+    fewest_rows: int = 1
+    fit_dtype: type = np.float64
+    search_dtype: type = np.float64
+    default_metrics: tuple[str, ...] = ()  # if not the task's own
+    has_probabilities: bool = True  # a classifier's outputs are log odds, and not mere scores
+    grid_needs_x: bool = True  # `_default_grid` reads the features, so a pipeline computes them
+
+
+class Estimator(Settings):
+    """A model's settings. A subclass sets `task` and writes `solve` and `apply` as pure functions.
+
+    What `apply` returns depends on the task:
+
+    - "regression": predictions, shaped as y;
+    - "classification": logits, (rows,) for two classes and (rows, classes) for more;
+    - "clustering": a score for each cluster, (rows, clusters), highest for the row's own;
+    - "density": the log density, (rows,), or each component's share of it, (rows, components);
+    - "transform": new features.
+    """
+
+    task: ClassVar[str]
+
+    def solve(
+        self,
+        x: Float[Array, "rows ..."],
+        y: Float[Array, "rows ..."] | None = None,
+        *,
+        weight: Float[Array, " rows"] | None = None,
+        key: PRNGKeyArray | None = None,
+    ) -> tuple[Params, Info]:
+        """Fit the parameters. A row of zero weight must have no effect."""
+        raise NotImplementedError(f"{type(self).__name__} must define solve.")
+
+    def apply(self, params: Params, x: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+        """The model's output for each row."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply.")
+
+    def objective(
+        self,
+        params: Params,
+        x: Float[Array, "rows ..."],
+        y: Float[Array, "rows ..."] | None = None,
+        *,
+        weight: Float[Array, " rows"] | None = None,
+    ) -> Float[Array, ""]:
+        """What `solve` minimises: by default the mean loss, with no penalty."""
+        rows = checked_rows(self, x, y, weight)
+        return weighted_mean(self._held_out_loss(params, rows), rows.weight)
+
+    # The rest is private: hints to the verbs, each with a default that is right for any model.
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits()
+
+    def _advice(self, status: Status) -> str:
+        """The cause and the remedy, for the warning about fits that ended this way."""
+        return {
+            Status.DEGENERATE: "The data does not determine the model. Choose a simpler one.",
+            Status.STEP_LIMIT: "Raise the step limit, or scale the features.",
+            Status.NOT_FINITE: "Scale the features, or lower the learning rate if there is one.",
+        }[status]
+
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        """The grid for `sweep(model, None, ...)`. It is called outside jit."""
+        raise ValueError(f"{type(self).__name__} has no default grid. Give one as a dict of lists.")
+
+    def _facts(self, params: Params, train: Rows) -> dict[str, Array]:
+        """What a `Fitted` should keep about its training rows, such as their cluster labels."""
+        return {}
+
+    def _held_out_loss(self, params: Params, rows: Rows) -> Float[Array, " rows"]:
+        """The task's natural loss, whatever the model was trained with."""
+        output = scored_output(self, params, rows.x)
+        if self.task == "classification":
+            return losses.log_loss(output, rows.y)
+        if self.task == "clustering":
+            return -output.max(1)
+        if self.task == "density":
+            return -jax.nn.logsumexp(output.reshape(len(output), -1), axis=1)
+        return losses.squared_error(output, rows.y if self.task == "regression" else rows.x)
+
+    def _batches(self, path: str) -> bool:
+        """Whether one call of `_sweep` can vary this setting. Any other runs in an outer loop.
+
+        An override may claim a static whole number, and `self` then holds its largest value.
+        """
+        return not self._find(path).rule.static
+
+    def _sweep(
+        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+    ) -> Scored:
+        """Fit and score a batch of candidates on one fold. Override it to share work among them."""
+
+        def candidate(values: Swept) -> tuple[Array, Array]:
+            return fit_and_score(self.replace(**values), train, test, key, score)
+
+        return jax.vmap(candidate, axis_size=None if swept else 1)(swept)
+
+
+def checked_rows(
+    model: Estimator, x: ArrayLike, y: ArrayLike | None, weight: ArrayLike | None
+) -> Rows:
+    """The arguments of `solve`, with a classifier's targets held to shares."""
+    classifies = model.task == "classification" and y is not None
+    return as_rows(x, class_shares(y) if classifies else y, weight)  # type: ignore[arg-type]
+
+
+def scored_output(model: Estimator, params: Params, x: Array) -> Array:
+    """What metrics judge. A transform that has an `inverse` is judged by its reconstruction."""
+    output = model.apply(params, x)
+    inverse = getattr(model, "inverse", None) if model.task == "transform" else None
+    return inverse(params, output) if inverse else output
+
+
+def fit_and_score(
+    model: Estimator, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+) -> tuple[Array, Array]:
+    params, info = model.solve(train.x, train.y, weight=train.weight, key=key)
+    return score(scored_output(model, params, test.x), test), checked_status(params, info)
+
+
+def is_overridden(model: Estimator, hook: str) -> bool:
+    """Whether `solve`, `apply` or `objective` was redefined below the class that wrote a hook.
+
+    The hook's shortcut then no longer stands for them.
+    """
+    for kind in type(model).__mro__:
+        if hook in vars(kind):
+            return False
+        ours = kind.__module__.startswith("jaxbasics.")
+        if not ours and {"solve", "apply", "objective"} & vars(kind).keys():
+            return True
+    return False
+
+
+def checked_status(params: Params, info: Info) -> Int[Array, ""]:
+    """The fit's status, or NOT_FINITE if a parameter is."""
+    finite = jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(params)]).all()
+    return jnp.where(finite, info.status, Status.NOT_FINITE.value).astype(jnp.int32)

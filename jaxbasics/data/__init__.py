@@ -1,0 +1,1 @@
+"""From what users have to checked arrays: tables, inputs and labels."""

@@ -1,0 +1,93 @@
+"""Checks of a model's settings, and warnings about how its fits ended."""
+
+import numbers
+import sys
+import warnings
+
+import numpy as np
+from jaxtyping import Int
+
+from jaxbasics.core.estimator import Estimator, Status
+from jaxbasics.core.settings import Setting
+
+
+class FitWarning(UserWarning):
+    """A fit or a sweep gave an answer, but one that deserves a second look."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals["__name__"].startswith(("jaxbasics.", "functools")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def check_model(model: Estimator) -> None:
+    if not isinstance(model, Estimator):
+        raise ValueError(
+            f"The model must be a jaxbasics estimator, such as LogisticRegression(), not {model!r}."
+        )
+    for setting in model._settings():
+        check_setting(setting, setting.value)
+
+
+def check_setting(setting: Setting, value: object) -> None:
+    """Refuse a value that breaks the setting's rule."""
+    name, rule = setting.field.name, setting.rule
+    if rule.choices is not None and value not in rule.choices:
+        raise ValueError(f"{name} is {value!r}. Choose one of {list(rule.choices)}.")
+    limits = [
+        (words, limit, holds)
+        for words, limit, holds in [
+            ("at least", rule.at_least, np.greater_equal),
+            ("above", rule.above, np.greater),
+            ("at most", rule.at_most, np.less_equal),
+        ]
+        if limit is not None
+    ]
+    if not limits or (value is None and setting.field.default is None):
+        return
+    values = np.asarray(value)
+    # A static setting with limits is a count, unless its default says otherwise.
+    whole = rule.static and not isinstance(setting.field.default, float)
+    if values.size and values.dtype.kind not in ("iu" if whole else "iuf"):
+        raise ValueError(f"{name} is {value!r}. Give a {'whole ' * whole}number.")
+    for words, limit, holds in limits:
+        if not (good := np.isfinite(values) & holds(values, limit)).all():
+            bad = values[~good].flat[0]
+            raise ValueError(
+                f"{name} is {'negative: ' * bool(bad < 0)}{bad:g}. "
+                f"Give a finite value that is {words} {limit:g}."
+            )
+
+
+def check_rows(model: Estimator, rows: int, where: str) -> None:
+    if rows < model._traits.fewest_rows:
+        raise ValueError(
+            f"{model!r} needs at least {model._traits.fewest_rows} rows, but {where} has {rows}. "
+            "Choose a smaller model, or give more rows."
+        )
+
+
+def check_seed(seed: int) -> np.uint32:
+    if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
+        raise ValueError(f"seed is {seed!r}. Give a whole number from 0 to 2**32 - 1.")
+    return np.uint32(seed)
+
+
+def trouble(model: Estimator, status: Int[np.ndarray, "..."]) -> list[str]:
+    """One message for each way in which these fits went wrong, with the count and the remedy."""
+    outcomes = {
+        Status.DEGENERATE: "had no proper optimum",
+        Status.STEP_LIMIT: "stopped at the step limit before converging",
+        Status.NOT_FINITE: "diverged or were not finite"
+        if status.ndim
+        else "diverged (not finite)",
+    }
+    return [
+        f"{f'{count} of {status.size} fits' if status.ndim else 'The fit'} {outcome}. "
+        + model._advice(kind)
+        for kind, outcome in outcomes.items()
+        if (count := np.count_nonzero(status == kind))
+    ]

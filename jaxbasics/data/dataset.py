@@ -1,0 +1,152 @@
+"""Everything that a verb is given to train on, checked once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data import tables
+from jaxbasics.data.checks import check_model, warn
+from jaxbasics.data.inputs import as_numbers, check_features, check_finite, read_features
+from jaxbasics.data.labels import as_targets, read_labels
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.numerics.arrays import Rows
+
+ClassWeight = str | Mapping[Any, float] | None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    x: Float[np.ndarray, "rows ..."]
+    y: Float[np.ndarray, "rows ..."] | None  # as the core takes it
+    weight: Float[np.ndarray, " rows"]
+    classes: np.ndarray | None = None
+    codes: Int[np.ndarray, " rows"] | None = None  # each row's index in `classes`
+    class_weight: ClassWeight = None
+    schema: tables.Schema | None = None  # if X was a frame
+
+    def training_weight(self, share: Any = 1.0) -> Float[np.ndarray, " rows"]:
+        """The weights for training on this share of each row. Classes balance within the share."""
+        weight = self.weight * share
+        if self.class_weight is None or self.classes is None or self.codes is None:
+            return weight
+        if isinstance(self.class_weight, Mapping):
+            factor = np.array([self.class_weight.get(label, 1) for label in self.classes.tolist()])
+        else:
+            mass = np.bincount(self.codes, weight, len(self.classes))
+            factor = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, 1)
+        return weight * factor[self.codes]
+
+    def training_rows(self, dtype: np.dtype) -> Rows:
+        rows = (self.x, self.y, self.training_weight())
+        return Rows(*jax.tree.map(lambda part: np.asarray(part, dtype), rows))
+
+
+def read_dataset(
+    model: Estimator,
+    X: Any,
+    y: Any = None,
+    *,
+    weight: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    all_labels: list[Any] | None = None,
+) -> tuple[Estimator, Dataset]:
+    """The checked data, and the model: with an `Imputer` in front if a frame has missing cells."""
+    check_model(model)
+    if model.task == "embedding":
+        raise ValueError(f"{model!r} learns from text and has no held-out score. Use it in jb.fit.")
+    if isinstance(y, str):
+        raise ValueError(f"y takes values, not a name. Pass frame[{y!r}], and drop it from X.")
+    schema = None
+    if tables.is_frame(X):
+        table = tables.from_frame(X)
+        _refuse_leak(table, y)
+        schema = tables.infer_schema(table)
+        X = schema.encode(table).x
+        for note in [
+            *table.notes,
+            *(f"Set aside {c!r}: {why}." for c, why in schema.dropped.items()),
+        ]:
+            warn(note)
+        if not model._traits.fills_missing and np.isnan(X).any():
+            model = Pipeline(Imputer(), model)
+    x = read_features(model, X)
+    check_features(model, x, schema and schema.feature_names)
+
+    classes = codes = targets = None
+    if model.task in ("regression", "classification") and y is None:
+        raise ValueError(f"{model!r} is a {model.task} model, so it needs y.")
+    if model.task == "classification":
+        classes, codes = read_labels(y, positive, all_labels)
+        targets = as_targets(codes, len(classes))
+        _check_class_weight(class_weight, classes)
+    elif positive is not None or class_weight is not None:
+        raise ValueError(f"positive and class_weight are for classifiers, not for {model!r}.")
+    elif model.task == "regression":
+        targets = _read_values(y)
+    if targets is not None and len(targets) != len(x):
+        raise ValueError(
+            f"The lengths differ: X has {len(x)} rows but y has {len(targets)}. "
+            "Give one target for each row."
+        )
+
+    dataset = Dataset(
+        x, targets, _read_weight(weight, len(x)), classes, codes, class_weight, schema
+    )
+    if codes is None or all_labels is not None:
+        return model, dataset
+    if np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
+        raise ValueError("Only one class has any weight. A classifier needs rows of two or more.")
+    return model, dataset
+
+
+def _refuse_leak(table: tables.Table, y: Any) -> None:
+    name = str(getattr(y, "name", None))
+    if name in table.columns and table.columns[name].to_list() == np.asarray(y).tolist():
+        raise ValueError(
+            f"X still has the target, {name!r}, so a model would only copy it. Drop it from X."
+        )
+
+
+def _read_values(y: Any) -> Float[np.ndarray, "rows ..."]:
+    values = as_numbers(y, "y", "For labels, use a classifier.").astype(float)
+    if values.ndim not in (1, 2):
+        raise ValueError(f"y has shape {values.shape}. Give (rows,) or (rows, targets).")
+    check_finite(values, "y")
+    return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+def _read_weight(weight: Any, rows: int) -> Float[np.ndarray, " rows"]:
+    if weight is None:
+        return np.ones(rows)
+    weight = as_numbers(weight, "weight").astype(float)
+    if weight.shape != (rows,):
+        raise ValueError(
+            f"The lengths differ: X has {rows} rows but weight has shape {weight.shape}. "
+            "Give one weight for each row."
+        )
+    check_finite(weight, "weight")
+    if (weight < 0).any() or not weight.any():
+        raise ValueError(
+            "The weights are negative or all zero. Give zero or more, some above zero."
+        )
+    return weight
+
+
+def _check_class_weight(class_weight: ClassWeight, classes: np.ndarray) -> None:
+    if isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        if all(label in labels and 0 <= value < np.inf for label, value in class_weight.items()):
+            return
+    elif class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced"):
+        return
+    raise ValueError(
+        f'class_weight is {class_weight!r}. Give "balanced", or a dict from labels among '
+        f"{classes.tolist()[:20]} to weights of zero or more."
+    )

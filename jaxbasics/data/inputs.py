@@ -1,0 +1,91 @@
+"""From the X that people have to a checked array of numbers."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.memory import aligned_empty, require_host_memory
+from jaxbasics.features.pipeline import steps_of
+
+
+def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
+    """A private float copy of X, so that later edits to X cannot reach a result."""
+    if model._traits.takes_lengths:
+        X = _with_mask(*X) if isinstance(X, tuple) and len(X) == 2 else _with_mask(X, None)
+    if isinstance(X, tuple) and any(step._traits.takes_lengths for step in steps_of(model)[1:]):
+        raise ValueError("No step can take (padded, lengths). Scale X before the fit instead.")
+    given = as_numbers(X, "X", "Pass a pandas or Polars frame to have text columns encoded.")
+    axes = model._traits.input_axes
+    if given.ndim == 1 and (axes is None or len(axes) == 1):
+        given = given[:, None]
+    if given.ndim < 2 or (axes is not None and given.ndim != 1 + len(axes)):
+        expected = ", ".join(("rows", *(axes or ("...",))))
+        name = type(steps_of(model)[0]).__name__
+        raise ValueError(f"X has shape {given.shape}, but {name} expects ({expected}).")
+    if not given.size:
+        raise ValueError(f"X has shape {given.shape}. Give at least one row and one feature.")
+    require_host_memory(8 * given.size, "A copy of X", "Sweep a sample of its rows.")
+    x = aligned_empty(given.shape, np.float32 if given.dtype == np.float32 else np.float64)
+    x[...] = given
+    return x
+
+
+def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
+    remedy = "Drop those rows, or put jb.Imputer() first in a Pipeline."
+    remedy = (
+        "If they are padding, pass (padded, lengths)." if model._traits.takes_lengths else remedy
+    )
+    check_finite(x, "X", names, nan_remedy=None if model._traits.fills_missing else remedy)
+
+
+def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
+    if hasattr(values, "toarray"):
+        raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+    if np.ma.isMaskedArray(values):
+        values = np.ma.filled(values.astype(float), np.nan)
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its dtype is {array.dtype}")
+        return array if array.dtype.kind in "biuf" else array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers ({error}). {remedy}") from None
+
+
+def check_finite(
+    values: np.ndarray,
+    name: str,
+    columns: Any = None,
+    *,
+    nan_remedy: str | None = "Drop those rows.",
+) -> None:
+    """Refuse infinities, and NaN too unless `nan_remedy` is None, saying where the first is."""
+    if np.isfinite(values).all():
+        return
+    for kind, found, remedy in [
+        ("infinite", np.isinf(values), "Replace them, or drop those rows."),
+        ("NaN (missing)", np.isnan(values), nan_remedy),
+    ]:
+        if remedy and found.any():
+            row, *rest = np.unravel_index(found.argmax(), found.shape)
+            column = (
+                f", column {columns[rest[0]] if columns else rest[0]}" if len(rest) == 1 else ""
+            )
+            raise ValueError(
+                f"{name} has {found.sum()} {kind} values, the first at row {row}{column}. {remedy}"
+            )
+
+
+def _with_mask(padded: Any, lengths: Any) -> Float[np.ndarray, "rows steps features+1"]:
+    """Sequences as the core takes them: a last channel is 1 within each sequence, and 0 after."""
+    padded = as_numbers(padded, "X", "Pad the sequences to one length; pass (padded, lengths).")
+    if padded.ndim != 3:
+        raise ValueError(f"X has shape {padded.shape}, but sequences are (rows, steps, features).")
+    rows, steps, _ = padded.shape
+    lengths = np.full(rows, steps) if lengths is None else as_numbers(lengths, "lengths")
+    if lengths.shape != (rows,) or not np.isin(lengths, np.arange(1, steps + 1)).all():
+        raise ValueError(f"lengths must be {rows} whole numbers, each from 1 to {steps}.")
+    inside = (np.arange(steps) < lengths[:, None])[..., None]
+    return np.concatenate([np.where(inside, padded, 0), inside], axis=2)

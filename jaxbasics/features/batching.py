@@ -1,0 +1,57 @@
+"""Many candidates of any model, a pipeline or not, fitted and scored on one fold."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxbasics.core.estimator import (
+    UNSURE,
+    Estimator,
+    Score,
+    Scored,
+    Swept,
+    fit_and_score,
+    is_overridden,
+)
+from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.numerics.arrays import Rows
+
+
+def is_plain_pipeline(model: Estimator) -> bool:
+    """Whether the model is no more than its steps, which may then be fitted one by one."""
+    return isinstance(model, Pipeline) and not is_overridden(model, "_solve_transforms")
+
+
+def batches(model: Estimator, path: str) -> bool:
+    """Whether one call of `score_candidates` can vary this setting."""
+    if isinstance(model, Pipeline):
+        # An earlier step's setting changes the features, and then there is no work to share.
+        index, _, rest = path.partition(".")
+        last = is_plain_pipeline(model) and int(index) == len(model.steps) - 1
+        return last and batches(model.steps[-1], rest)
+    return (Estimator if is_overridden(model, "_sweep") else type(model))._batches(model, path)
+
+
+def score_candidates(
+    model: Estimator, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+) -> Scored:
+    """A pipeline's transforms are fitted once, for all the candidates of its last step."""
+    if not (isinstance(model, Pipeline) and is_plain_pipeline(model)):
+        kind = Estimator if is_overridden(model, "_sweep") else type(model)
+        return kind._sweep(model, swept, train, test, key, score)
+    params, early, train = model._solve_transforms(train, key)
+    test = test._replace(x=model._features(params, test.x))
+    swept = {path.partition(".")[2]: values for path, values in swept.items()}
+    scores, status = score_candidates(model.steps[-1], swept, train, test, key, score)
+    return scores, jnp.where(status == UNSURE, UNSURE, jnp.maximum(early, status))
+
+
+def score_alone(
+    model: Estimator, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+) -> tuple[Array, Array]:
+    """One candidate's scores and status, by its own `solve`, with no shortcut."""
+    if not (isinstance(model, Pipeline) and is_plain_pipeline(model)):
+        return fit_and_score(model, train, test, key, score)
+    params, early, train = model._solve_transforms(train, key)
+    test = test._replace(x=model._features(params, test.x))
+    scores, status = fit_and_score(model.steps[-1], train, test, key, score)
+    return scores, jnp.maximum(early, status)

@@ -1,1 +1,0 @@
-"""From what people have to a fitted model: input checks, labels, precision and files."""

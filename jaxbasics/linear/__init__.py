@@ -1,0 +1,1 @@
+"""Linear models: a loss, a penalty and a design."""

@@ -1,0 +1,1 @@
+"""Array helpers, activations, distances and entropy: the arithmetic under everything else."""

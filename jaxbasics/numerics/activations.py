@@ -1,0 +1,43 @@
+"""From scores to decisions and probabilities."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxbasics.numerics.arrays import as_float
+
+
+def unit_step(z: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
+    """1 from zero upward, else 0. Its gradient is zero, so descent can learn nothing from it."""
+    z = as_float(z)
+    return (z >= 0).astype(z.dtype)
+
+
+def sigmoid(z: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
+    """1 / (1 + exp(-z)): a smooth step, from log odds to a probability."""
+    return jax.lax.logistic(as_float(z))
+
+
+def odds(p: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
+    """p / (1 - p). Its logarithm undoes the sigmoid."""
+    p = as_float(p)
+    return p / (1 - p)
+
+
+def softmax(z: Float[ArrayLike, "*batch classes"]) -> Float[Array, "*batch classes"]:
+    """exp(z) / sum(exp(z)) along the last axis.
+
+    >>> [round(p, 3) for p in softmax([1, 2, 3]).tolist()]
+    [0.09, 0.245, 0.665]
+    """
+    z = as_float(z)
+    # Subtracting the largest score changes nothing, and exp can no longer overflow.
+    powers = jnp.exp(z - jax.lax.stop_gradient(z.max(-1, keepdims=True)))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def probabilities(logits: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
+    """A column for each class, from one logit a row (two classes) or one for each class."""
+    if logits.ndim == 1:
+        return sigmoid(jnp.stack([-logits, logits], axis=1))
+    return softmax(logits)

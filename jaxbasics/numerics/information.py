@@ -1,0 +1,35 @@
+"""Entropy and its relatives, along the last axis. The default base is e; base 2 gives bits."""
+
+import math
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxbasics.numerics.arrays import as_float
+
+Distribution = Float[ArrayLike, "*batch outcomes"]
+
+
+def cross_entropy(
+    p: Distribution, q: Distribution, *, base: float = math.e
+) -> Float[Array, "*batch"]:
+    """-Σ p log q: the cost of coding draws from p with a code that was built for q."""
+    p, q = as_float(p), as_float(q)
+    # What never happens costs nothing. Mending q, not the product, keeps the gradient finite.
+    return (p * -jnp.log(jnp.where(p == 0, 1, q))).sum(-1) / math.log(base)
+
+
+def entropy(p: Distribution, *, base: float = math.e) -> Float[Array, "*batch"]:
+    """-Σ p log p: the cost of the best code for p.
+
+    >>> float(entropy([0.5, 0.5, 0], base=2))
+    1.0
+    """
+    return cross_entropy(p, p, base=base)
+
+
+def kl_divergence(
+    p: Distribution, q: Distribution, *, base: float = math.e
+) -> Float[Array, "*batch"]:
+    """Σ p log(p / q): what the wrong code costs over the best one."""
+    return cross_entropy(p, q, base=base) - entropy(p, base=base)

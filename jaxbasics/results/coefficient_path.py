@@ -1,0 +1,125 @@
+"""How a linear model's coefficients move as one setting does."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxbasics import plots
+from jaxbasics.core.estimator import Estimator, checked_status
+from jaxbasics.data.checks import trouble, warn
+from jaxbasics.data.tables._polars import pl
+from jaxbasics.features.pipeline import fitted_steps
+from jaxbasics.numerics.arrays import Rows
+from jaxbasics.results.coefficients import feature_names, long_table, output_names, require_linear
+from jaxbasics.results.overview import setting_values
+from jaxbasics.results.sweep_scores import SweepScores
+from jaxbasics.runtime.precision import precision_scope
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Each fit in a batch may hold its own copy of the rows, so a batch spans about this many cells.
+BATCH_CELLS = 2**22
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CoefficientPath:
+    """The last step's own coefficients, as in `fitted.coef`: after a scaler, they compare."""
+
+    setting: str
+    values: Float[np.ndarray, " values"]  # ascending
+    features: list[str]
+    coef: Float[np.ndarray, "values *outputs features"]
+    intercept: Float[np.ndarray, "values *outputs"]
+    _outputs: dict[str, list[Any]]
+    _chosen: int
+
+    def table(self) -> pl.DataFrame:
+        """One row for each value, output and feature."""
+        return pl.concat(
+            long_table(self._outputs, self.features, np.atleast_2d(coef)).select(
+                pl.lit(value).alias(self.setting), pl.all()
+            )
+            for value, coef in zip(self.values.tolist(), self.coef, strict=True)
+        )
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        outputs = [f"{name}: " for names in self._outputs.values() for name in names] or [""]
+        return plots.coefficient_path(
+            self.values.tolist(),
+            self.coef,
+            [output + feature for output in outputs for feature in self.features],
+            setting=self.setting,
+            chosen=self._chosen,
+            ax=ax,
+        )
+
+    def __repr__(self) -> str:
+        count = len(self.features)
+        return f"CoefficientPath({len(self.values)} values of {self.setting} × {count} features)"
+
+
+def coefficient_path(result: SweepScores, setting: str | None) -> CoefficientPath:
+    require_linear(result._search.model)
+    result._search.require_all_rows()
+    winner, data = result.fitted, result._search.dataset
+    key, values = _swept_values(result, setting)
+    found, dtype = winner.model._find(key), winner.dtype
+    batches = -(-len(values) // max(BATCH_CELLS // data.x.size, 1))
+    padded = np.pad(values, (0, -len(values) % batches), mode="edge").reshape(batches, -1)
+    given = (winner.model, (data.x, data.y, data.training_weight()), list(padded))
+    with precision_scope(dtype):
+        model, rows, parts = jax.device_put(jax.tree.map(lambda a: np.asarray(a, dtype), given))
+        seed = np.uint32(result._search.seed)
+        fits = [
+            jax.device_get(_refit(model, found.path, part, Rows(*rows), seed)) for part in parts
+        ]
+    coef, intercept, status = (np.concatenate(a)[: len(values)] for a in zip(*fits, strict=True))
+    for message in trouble(winner.model, status):
+        warn(message)
+    return CoefficientPath(
+        setting=key,
+        values=values,
+        features=feature_names(winner)[-1],
+        coef=coef,
+        intercept=intercept,
+        _outputs=output_names(winner),
+        _chosen=int(np.searchsorted(values, found.value)),
+    )
+
+
+def _swept_values(result: SweepScores, setting: str | None) -> tuple[str, np.ndarray]:
+    """The key to follow, by default the one with the most values, and those values."""
+    find = result.fitted.model._find
+    swept = {
+        key: np.unique([float(value) for value in values if isinstance(value, int | float)])
+        for key, values in setting_values(result._search.model, result.candidates).items()
+        if not find(key).rule.static and isinstance(find(key).value, float)
+    }
+    usable = [key for key, values in swept.items() if len(values) > 1]
+    named = [key for key in usable if setting is None or find(key).path == find(setting).path]
+    if not named:
+        raise ValueError(
+            "A coefficient path follows a continuous setting that the grid varies, such as l2. "
+            + (f"Choose one of {usable}." if usable else "This sweep has none.")
+        )
+    key = max(named, key=lambda key: len(swept[key]))
+    return key, swept[key]
+
+
+@jax.jit(static_argnums=1)
+def _refit(
+    model: Estimator, path: str, values: Array, rows: Rows, seed: Array
+) -> tuple[Array, ...]:
+    def fit(value: Array) -> tuple[Array, ...]:
+        varied = model.replace(**{path: value})
+        params, info = varied.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
+        last = fitted_steps(varied, params)[-1][1]
+        return last.coef, last.intercept, checked_status(params, info)
+
+    return jax.vmap(fit)(values)

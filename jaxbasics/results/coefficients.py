@@ -1,0 +1,139 @@
+"""A linear model's coefficients by name, in the units of the columns that it was given.
+
+The model is a polynomial in its last step's features, and each earlier step writes its outputs as
+polynomials in its inputs. Substituting, step by step, leaves a polynomial in the user's columns.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbasics.core.estimator import Estimator, Params
+from jaxbasics.data.tables._polars import pl
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pca import PCA
+from jaxbasics.features.pipeline import fitted_steps, steps_of
+from jaxbasics.features.polynomial import MAX_TERMS, PolynomialFeatures
+from jaxbasics.features.scalers import Scaler
+from jaxbasics.linear.model import Linear
+from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.storage.learned import Learned
+
+Term = tuple[int, ...]  # the columns that it multiplies, in order; () is the constant
+Polynomial = dict[Term, Any]
+INTERCEPT = "(intercept)"
+
+
+def coefficient_table(fitted: Learned) -> pl.DataFrame:
+    require_linear(fitted.model)
+    *steps, (_, last) = fitted_steps(fitted.model, fitted.params)
+    names = feature_names(fitted)
+    polynomial: Polynomial = {(): np.atleast_1d(last.intercept).astype(float)}
+    polynomial |= {(j,): c for j, c in enumerate(np.atleast_2d(last.coef).astype(float).T)}
+    for (step, params), inputs in reversed(list(zip(steps, names, strict=False))):
+        polynomial = _substitute(polynomial, _outputs(step, params, len(inputs), fitted.dtype))
+
+    terms = sorted(polynomial, key=lambda term: (len(term), term))
+    return long_table(
+        output_names(fitted),
+        [_term_name(term, names[0]) for term in terms],
+        np.array([polynomial[term] for term in terms]).T,
+    )
+
+
+def require_linear(model: Estimator) -> None:
+    if not isinstance(last := steps_of(model)[-1], Linear):
+        raise ValueError(
+            f"{last!r} has no coefficients. LinearRegression, LogisticRegression and LinearSVM do."
+        )
+
+
+def feature_names(fitted: Learned) -> list[list[str]]:
+    """For each step, the names of the columns that it takes."""
+    given = [f"x{j}" for j in range(fitted.input_shape[0])]
+    names = [fitted.schema.feature_names if fitted.schema else given]
+    x = jax.ShapeDtypeStruct((1, *fitted.input_shape), fitted.dtype)
+    for step, params in fitted_steps(fitted.model, fitted.params)[:-1]:
+        with precision_scope(fitted.dtype):
+            x = jax.eval_shape(step.apply, params, x)
+        if isinstance(step, Scaler | Imputer):
+            names.append(names[-1])
+        elif isinstance(step, PolynomialFeatures):
+            names.append([_term_name(term, names[-1]) for term in step._terms(len(names[-1]))])
+        else:
+            names.append([f"{type(step).__name__.lower()}{j}" for j in range(x.shape[1])])
+    return names
+
+
+def output_names(fitted: Learned) -> dict[str, list[Any]]:
+    """What tells the rows of `coef` apart, if it has several."""
+    if fitted.coef.ndim == 1:
+        return {}
+    if fitted.classes is None:
+        return {"target": list(range(len(fitted.coef)))}
+    return {"class": fitted.classes.tolist()}
+
+
+def long_table(outputs: dict[str, list[Any]], features: list[str], coef: Any) -> pl.DataFrame:
+    """One row for each output and feature. No name of the user's becomes a column's name."""
+    return pl.DataFrame(
+        {name: [v for v in values for _ in features] for name, values in outputs.items()}
+        | {"feature": features * len(coef), "coefficient": np.ravel(coef)}
+    )
+
+
+def _outputs(step: Estimator, params: Params, width: int, dtype: np.dtype) -> list[Polynomial]:
+    """Each of a step's outputs as a polynomial in its inputs."""
+    if isinstance(step, Scaler):
+        pairs = zip(params.offset.tolist(), params.scale.tolist(), strict=True)
+        return [{(j,): 1 / scale, (): -offset / scale} for j, (offset, scale) in enumerate(pairs)]
+    if isinstance(step, Imputer):
+        return [{(j,): observed} for j, observed in enumerate(params.observed.tolist())]
+    if isinstance(step, PolynomialFeatures):
+        return [{term: 1.0} for term in step._terms(width)]
+    if isinstance(step, PCA):
+        with precision_scope(dtype):
+            project = functools.partial(step.apply, jax.device_put(params))
+            origin: Any = np.zeros((1, width), dtype)
+            constants, slopes = jax.device_get((project(origin), jax.jacrev(project)(origin)))
+        return [
+            {(): constant} | {(j,): slope for j, slope in enumerate(row)}
+            for constant, row in zip(constants[0].tolist(), slopes[0, :, 0].tolist(), strict=True)
+        ]
+    raise ValueError(
+        f"The coefficients cannot be traced back through {step!r} to the columns. "
+        "fitted.coef holds those of the features that it makes."
+    )
+
+
+def _substitute(polynomial: Polynomial, variables: list[Polynomial]) -> Polynomial:
+    total: Polynomial = collections.defaultdict(float)
+    one: Polynomial = {(): 1.0}
+    for term, coefficient in polynomial.items():
+        product = functools.reduce(_multiply, (variables[j] for j in term), one)
+        for inner, factor in product.items():
+            total[inner] = total[inner] + factor * coefficient
+    return total
+
+
+def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
+    if len(left) > 1 and len(left) * len(right) > MAX_TERMS:
+        raise ValueError(
+            "In the columns' own units this model has too many terms to list. "
+            "fitted.coef holds the coefficients of the last step's features."
+        )
+    product: Polynomial = collections.defaultdict(float)
+    for first, a in left.items():
+        for second, b in right.items():
+            product[tuple(sorted(first + second))] += a * b
+    return product
+
+
+def _term_name(term: Term, names: list[str]) -> str:
+    powers = collections.Counter(term).items()
+    return " × ".join(names[j] + f"^{power}" * (power > 1) for j, power in powers) or INTERCEPT

@@ -1,0 +1,166 @@
+"""The classical table of a linear or logistic fit: coefficients, standard errors and tests."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from jaxbasics.core.estimator import Status
+from jaxbasics.data.tables._polars import pl
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.results.coefficients import INTERCEPT, feature_names, output_names, require_linear
+from jaxbasics.results.display import as_text, html_table
+from jaxbasics.solvers.auto import AutoSolver
+from jaxbasics.storage.learned import Learned
+
+Column = Float[np.ndarray, " terms"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Summary:
+    """One entry for each term, the intercept first, in the units that the last step sees.
+
+    A standard error that does not exist is NaN, and `reason` says why.
+    """
+
+    names: list[str]
+    coefficient: Column
+    standard_error: Column
+    degrees_of_freedom: float  # of Student's t; infinite for logistic fits, which use the normal
+    reason: str | None
+    _title: str
+
+    @property
+    def z(self) -> Column:
+        with np.errstate(divide="ignore", invalid="ignore"):  # an exact fit has no error
+            return self.coefficient / self.standard_error
+
+    @property
+    def p(self) -> Column:
+        """The chance of a z this far from zero, on either side, if the true coefficient is zero."""
+        return 2 * special.stdtr(self.degrees_of_freedom, -np.abs(self.z))
+
+    def interval(self, level: float = 0.95) -> Float[np.ndarray, "terms 2"]:
+        """Each coefficient's confidence interval."""
+        if not 0 < level < 1:
+            raise ValueError(f"level is {level}. Give a share between 0 and 1, such as 0.95.")
+        reach = special.stdtrit(self.degrees_of_freedom, (1 + level) / 2) * self.standard_error
+        return np.c_[self.coefficient - reach, self.coefficient + reach]
+
+    def table(self) -> pl.DataFrame:
+        return pl.DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, Any]:
+        columns = {"feature": self.names, "coefficient": self.coefficient}
+        if np.isnan(self.standard_error).all():
+            return columns
+        low, high = self.interval().T
+        tests = {"standard_error": self.standard_error, "z": self.z, "p": self.p}
+        return columns | tests | {"low_95": low, "high_95": high}
+
+    def _layout(self) -> tuple[list[str], list[list[str]], list[str]]:
+        """The header, the rows and the notes."""
+        columns = self._columns()
+        cells = [list(map(as_text, np.asarray(column).tolist())) for column in columns.values()]
+        notes = [self.reason] if self.reason else []
+        if "p" in columns and np.isfinite(freedom := self.degrees_of_freedom):
+            notes.append(
+                f"p and the intervals use Student's t, with {freedom:g} degrees of freedom."
+            )
+        return list(columns), [list(row) for row in zip(*cells, strict=True)], notes
+
+    def __repr__(self) -> str:
+        header, rows, notes = self._layout()
+        first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+            for name, *cells in (header, *rows)
+        ]
+        return "\n".join([self._title, *lines, *notes])
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title, *self._layout())
+
+
+def summarise(fitted: Learned) -> Summary:
+    require_linear(fitted.model)
+    last: Any = steps_of(fitted.model)[-1]
+    terms = slice(0 if last.intercept else 1, None)
+    names = [INTERCEPT, *feature_names(fitted)[-1]][terms]
+    for kind, outputs in output_names(fitted).items():
+        names = [f"{kind} {output}: {name}" for output in outputs for name in names]
+    theta = np.c_[np.atleast_1d(fitted.intercept), np.atleast_2d(fitted.coef)].astype(float)
+    coefficient = theta[:, terms].ravel()
+
+    if reason := _objection(fitted, last):
+        error, freedom = np.full(len(names), np.nan), np.nan
+        reason = f"No standard errors: {reason}"
+    else:
+        error = fitted.facts["standard_error"][..., terms].ravel().astype(float)
+        freedom = float(fitted.facts["degrees_of_freedom"]) if fitted.classes is None else np.inf
+        if loose := [name for name, value in zip(names, error, strict=True) if np.isnan(value)]:
+            reason = (
+                f"No standard errors for {', '.join(loose)}: these columns are linearly dependent "
+                "(the data is rank-deficient), so other coefficients would fit equally well. Drop "
+                "a redundant or constant column, such as one dummy of each category."
+            )
+    outcome = f", log odds of {fitted.classes[1]}" if _two_classes(fitted) else ""  # type: ignore[index]
+    return Summary(
+        names=names,
+        coefficient=coefficient,
+        standard_error=error,
+        degrees_of_freedom=freedom,
+        reason=reason,
+        _title=f"{fitted.model!r}{outcome}",
+    )
+
+
+def _two_classes(fitted: Learned) -> bool:
+    return fitted.classes is not None and len(fitted.classes) == 2
+
+
+def _objection(fitted: Learned, last: Any) -> str | None:
+    """Why the theory of standard errors does not cover this fit, if it does not."""
+    status, facts = Status(int(fitted.info.status)), fitted.facts  # type: ignore[arg-type]
+    if not last._is_likelihood:
+        return (
+            "this loss is not a likelihood. Use LinearRegression, or LogisticRegression(l2=0) "
+            "with its default loss."
+        )
+    if penalties := [name for name in ("l2", "l1") if np.any(getattr(last, name))]:
+        return (
+            "the fit is penalised. A penalty pulls the coefficients towards zero, so tests and "
+            f"intervals around them would mislead. Refit with {'=0 and '.join(penalties)}=0."
+        )
+    if fitted.classes is not None and not _two_classes(fitted):
+        return (
+            "adding one number to every class's coefficient changes no softmax probability, so no "
+            "single coefficient is determined. Fit two classes at a time."
+        )
+    if not isinstance(last.solver, AutoSolver):
+        return (
+            "gradient descent stops after its steps, whether or not it has converged. "
+            "Refit with the default solver."
+        )
+    if not facts:
+        return (
+            "the fit has no more rows than coefficients, or class weights (which are not counts), "
+            "or its rows on several devices. Refit with jb.fit, without these."
+        )
+    if not facts["degrees_of_freedom"] > 0:
+        return (
+            "there are no more rows than coefficients. A weight counts as that many rows. "
+            "Use fewer features, or more rows."
+        )
+    if status > Status.DEGENERATE:
+        return f"the fit has not converged ({status.label}). {fitted.model._advice(status)}"
+    if status == Status.DEGENERATE or np.isinf(facts["standard_error"]).any():
+        return (
+            "the classes are separable, in all rows or some, so the likelihood has no maximum and "
+            "some coefficients grow without bound. Drop or merge the features that separate them."
+        )
+    return None

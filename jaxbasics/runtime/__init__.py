@@ -1,0 +1,1 @@
+"""Running pure functions: tiles, compiled programs, precision, memory, devices and hosts."""

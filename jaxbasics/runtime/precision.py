@@ -1,0 +1,61 @@
+"""Which floating-point type the verbs compute in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.memory import aligned_empty
+
+# Columns whose spread lies outside this range would overflow or vanish when squared in float32.
+FLOAT32_SPREAD = (1e-12, 1e12)
+# A column this many spreads from the origin loses too many digits when narrowed as it stands.
+FLOAT32_DISTANCE = 100
+
+
+def resolve_dtype(dtype: Any, default: type) -> np.dtype:
+    if dtype is None:
+        return np.dtype(np.float32 if jax.default_backend() == "tpu" else default)
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f"dtype is {dtype!r}. Give float32 or float64.")
+    return np.dtype(dtype)
+
+
+def precision_scope(dtype: np.dtype) -> Any:
+    """JAX keeps float64 only inside such a scope, which is why the verbs return NumPy arrays."""
+    return jax.enable_x64(dtype == np.float64)
+
+
+def search_features(
+    models: list[Estimator], x: Float[np.ndarray, "rows ..."], dtype: Any, pool: Callable
+) -> Float[np.ndarray, "rows ..."]:
+    """x as a sweep sees it: in float32 where that is safe, and centred first if the models allow.
+
+    `pool` stacks a summary from every host that has rows, so that all of them decide alike.
+    """
+    narrow = all(model._traits.search_dtype == np.float32 for model in models)
+    chosen = resolve_dtype(dtype, np.float32 if narrow else np.float64)
+    if chosen == np.float64:
+        return x.astype(chosen, copy=False)
+
+    centred = all(model._traits.ignores_origin for model in models)
+    # These pass over NaN.
+    low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
+    spread = np.where(high > low, high - low, np.nan)
+    unsafe = (spread < FLOAT32_SPREAD[0]) | (spread > FLOAT32_SPREAD[1])
+    if not centred:
+        unsafe |= np.abs(low) > FLOAT32_DISTANCE * spread
+    if unsafe.any():
+        chosen = resolve_dtype(dtype, np.float64)
+    origin = typical_row(pool(typical_row(x).astype(float))) if centred else 0
+    return np.subtract(x, np.nan_to_num(origin), out=aligned_empty(x.shape, chosen))
+
+
+def typical_row(x: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "..."]:
+    """Each column's median in a sample. Unlike the mean, no outlier can drag it from the rest."""
+    sample = np.sort(x[:: max(len(x) // 32, 1)], axis=0)
+    middle = np.maximum((~np.isnan(sample)).sum(0, keepdims=True) - 1, 0) // 2
+    return np.take_along_axis(sample, middle, axis=0)[0]

@@ -1,0 +1,59 @@
+"""Sharing a CPU's cores between XLA, BLAS and the host's own loops."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import scipy.linalg  # noqa: F401  (loads the BLAS behind JAX's factorisations, for `_blas` to find)
+import threadpoolctl
+
+_lock = threading.Lock()
+_limits: list[Any] = []  # one entry for each use of `one_blas_thread` that has not ended
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Idle BLAS threads spin, and take the cores from XLA.
+
+    The setting is the process's, so the last of any overlapping uses restores it.
+    """
+    with _lock:
+        _limits.append(None if _limits else _blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            if (limit := _limits.pop()) is not None:
+                limit.restore_original_limits()
+
+
+@contextlib.contextmanager
+def parallel_map(most_workers: int) -> Iterator[Callable]:
+    """A `map` over a lone CPU device's cores. One fold cannot fill them, but several can.
+
+    Several devices must be given their work in one order, so they get the plain `map`.
+    """
+    workers = min(most_workers, cores())
+    if workers < 2 or jax.default_backend() != "cpu" or jax.device_count() > 1:
+        yield map
+        return
+    pool = ThreadPoolExecutor(workers)
+    with one_blas_thread():
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController()

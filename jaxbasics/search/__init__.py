@@ -1,0 +1,1 @@
+"""Fitting and scoring candidates on folds."""

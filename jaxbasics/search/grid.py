@@ -1,0 +1,94 @@
+"""From a grid to candidates, and from candidates to batches that share one program."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.checks import check_setting
+from jaxbasics.features.batching import batches
+
+Candidate = dict[str, Any]
+MAX_CANDIDATES = 1_000_000
+
+
+class Batch(NamedTuple):
+    """Candidates that differ only in settings that the model can vary within one call."""
+
+    model: Estimator
+    swept: dict[str, np.ndarray]  # by path, one value for each member
+    members: Int[np.ndarray, " candidates"]  # positions in the list of all candidates
+
+
+def expand(grid: Any) -> list[Candidate]:
+    """A dict of lists gives their product. In a list of dicts, only a `list` holds alternatives."""
+    if isinstance(grid, Mapping):
+        grids = [{key: _alternatives(key, values) for key, values in grid.items()}]
+    elif isinstance(grid, list | tuple) and all(isinstance(part, Mapping) for part in grid):
+        grids = [{k: v if isinstance(v, list) else [v] for k, v in part.items()} for part in grid]
+    else:
+        raise ValueError(
+            "The grid must be a dict of lists, such as {'l2': [0.1, 1, 10]}, or a list of dicts."
+        )
+    count = sum(math.prod(map(len, part.values())) for part in grids)
+    if not 0 < count <= MAX_CANDIDATES:
+        raise ValueError(f"The grid has {count:,} candidates. Give 1 to {MAX_CANDIDATES:,}.")
+    return [
+        dict(zip(part, map(_plain, values), strict=True))
+        for part in grids
+        for values in itertools.product(*part.values())
+    ]
+
+
+def into_batches(model: Estimator, candidates: list[Candidate]) -> list[Batch]:
+    settings = {key: model._find(key) for key in dict.fromkeys(itertools.chain(*candidates))}
+    batchable = {key: batches(model, setting.path) for key, setting in settings.items()}
+    groups: dict[Any, list[int]] = {}
+    for index, candidate in enumerate(candidates):
+        if len({settings[key].path for key in candidate}) < len(candidate):
+            raise ValueError(f"Two of the grid's keys {list(candidate)} name the same setting.")
+        signature = tuple(
+            (key, True, getattr(value, "shape", ()))
+            if batchable[key] and isinstance(value, numbers.Real | np.ndarray)
+            else (key, False, _hashable(value))
+            for key, value in candidate.items()
+        )
+        groups.setdefault(signature, []).append(index)
+
+    found = []
+    for signature, members in groups.items():
+        fixed, swept = {}, {}
+        for key, varies, _ in signature:
+            setting, value = settings[key], candidates[members[0]][key]
+            if varies:
+                values = swept[setting.path] = np.array([candidates[i][key] for i in members])
+                value = values.max() if setting.rule.static else values[0]
+            check_setting(setting, values if varies else value)
+            fixed[setting.path] = value
+        found.append(Batch(model.replace(**fixed), swept, np.array(members)))
+    return found
+
+
+def _alternatives(key: str, values: Any) -> list[Any]:
+    if isinstance(values, jax.Array):
+        values = np.asarray(values)
+    if isinstance(values, str) or not np.iterable(values):
+        raise ValueError(f"The grid's {key!r} is {values!r}. Give a list of values: [{values!r}].")
+    return list(values)
+
+
+def _plain(value: Any) -> Any:
+    """Python numbers for NumPy's. A list becomes a tuple, so that it stays one value."""
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        return np.array(value) if value.ndim else value.item()
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(value.flat) if isinstance(value, np.ndarray) else value

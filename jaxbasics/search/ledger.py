@@ -1,0 +1,112 @@
+"""The scores of a sweep so far, and the checkpoint file that keeps them."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+from jaxtyping import Bool, Float, Int
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import UNSURE, Estimator
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.runtime.placement import Placement, from_all_hosts, json_from_all_hosts
+from jaxbasics.search.grid import Candidate
+from jaxbasics.storage.atomic import write_atomically
+from jaxbasics.storage.fingerprint import digest
+
+PENDING = UNSURE - 1
+FORMAT, VERSION = "jaxbasics-checkpoint", 1
+
+
+class Ledger:
+    """Each fit's status and scores. With a path, every entry is on disk before the next is made."""
+
+    def __init__(
+        self, shape: tuple[int, int], path: str | os.PathLike | None, identity: dict[str, str]
+    ) -> None:
+        self.status: Int[np.ndarray, "candidates folds"] = np.full(shape, PENDING, np.int8)
+        self.scores: Float[np.ndarray, "candidates folds ..."] = np.empty((*shape, 0))
+        self.path, self.identity = path and Path(path), identity
+        if self.path:
+            if self.path.exists():
+                self._resume(self.path)
+            # Hosts may have been stopped between each other's writes, and must do the same work.
+            self.status = from_all_hosts(self.status).min(0)
+            self._save(self.path)  # an unwritable path should fail now, not after the first chunk
+
+    def waiting(self, members: np.ndarray, state: int) -> Bool[np.ndarray, " folds"]:
+        return (self.status[members] == state).any(0)
+
+    def record(self, members: np.ndarray, folds: np.ndarray, scores: Any, status: Any) -> None:
+        """Enter a chunk's results, which come as (folds, members, ...)."""
+        if not self.scores.size:
+            self.scores = np.full((*self.status.shape, *scores.shape[2:]), np.nan)
+        cells = members[None], folds[:, None]
+        self.scores[cells], self.status[cells] = scores, status
+        if self.path:
+            self._save(self.path)
+
+    def _save(self, path: Path) -> None:
+        arrays = {"status": self.status, "scores": self.scores}
+        header = {"version": VERSION, "identity": self.identity, "checksum": digest(arrays)}
+        write_atomically(path, safetensors.numpy.save(arrays, {FORMAT: json.dumps(header)}))
+
+    def _resume(self, path: Path) -> None:
+        if path.is_dir():
+            raise ValueError(f"checkpoint takes a file's path, but {path} is a folder.")
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                header = json.loads((file.metadata() or {})[FORMAT])
+                if header["version"] > VERSION:
+                    raise ValueError(f"The checkpoint {path} is from a newer jaxbasics. Upgrade.")
+                arrays = {name: file.get_tensor(name) for name in ("status", "scores")}
+            intact = header["checksum"] == digest(arrays)
+        except (safetensors.SafetensorError, KeyError, json.JSONDecodeError):
+            intact = False
+        if not intact:
+            raise ValueError(f"{path} is damaged, or is not a sweep's checkpoint. Give a new path.")
+        if other := [
+            part for part, own in self.identity.items() if header["identity"][part] != own
+        ]:
+            raise ValueError(
+                f"The checkpoint {path} is from a sweep with other {' and '.join(other)}. "
+                "Delete it, or give another path."
+            )
+        self.status, self.scores = arrays["status"].copy(), arrays["scores"].copy()
+
+
+def open_ledger(
+    data: Dataset,
+    folds: Folds,
+    model: Estimator,
+    candidates: list[Candidate],
+    metrics: Any,
+    seed: int,
+    dtype: Any,
+    placement: Placement,
+    path: str | os.PathLike | None,
+) -> Ledger:
+    """A ledger that knows all that decides the scores. Every host must arrive at the same."""
+    shape = (len(candidates), len(np.asarray(folds.train)))
+    if path is None and jax.process_count() == 1:
+        return Ledger(shape, None, {})
+    identity = {
+        "data": digest((data.x, data.y, data.weight, data.training_weight())),
+        "folds": digest([np.asarray(part, np.float32) for part in folds]),
+        "settings": digest((model, candidates, metrics, seed, dtype and np.dtype(dtype).name)),
+    }
+    hosts = json_from_all_hosts(identity)
+    for part in identity:
+        if placement.rows_elsewhere and part != "settings":
+            identity[part] = digest([host[part] for host in hosts])
+        elif any(host[part] != identity[part] for host in hosts):
+            raise ValueError(
+                f"The hosts were given different {part}. Make the same call on each, "
+                'or pass shard="rows" and an explicit grid if each has rows of its own.'
+            )
+    return Ledger(shape, path, identity)

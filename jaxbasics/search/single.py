@@ -1,0 +1,66 @@
+"""One fit on all the rows."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxbasics.core.estimator import Estimator, Info, Params, checked_status
+from jaxbasics.data.checks import check_rows, check_seed, trouble, warn
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.memory import require_memory
+from jaxbasics.numerics.arrays import Rows
+from jaxbasics.runtime.compiler import compiled
+from jaxbasics.runtime.memory import device_memory
+from jaxbasics.runtime.placement import Placement
+from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.storage.learned import Learned
+
+
+def fit_dataset(
+    model: Estimator,
+    dataset: Dataset,
+    seed: int = 0,
+    dtype: Any = None,
+    placement: Placement | None = None,
+) -> Learned:
+    """Fit on one device, or on all if the placement divides the rows among them."""
+    dtype, placement = resolve_dtype(dtype, model._traits.fit_dtype), placement or Placement()
+    rows = dataset.training_rows(dtype)
+    check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
+    with_facts = not placement.divides_rows and dataset.class_weight is None
+    with precision_scope(dtype):
+        rows = _divide(rows, placement) if placement.divides_rows else rows
+        small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
+        arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
+        program = compiled(_solve, arguments, with_facts)
+        remedy = "Use fewer rows or features, or a smaller model."
+        require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
+        params, info, facts = jax.device_get(program.run(arguments))
+    for message in trouble(model, info.status):
+        warn(message)
+    return Learned(
+        model=model,
+        params=params,
+        info=info,
+        facts=facts,
+        input_shape=dataset.x.shape[1:],
+        dtype=dtype,
+        classes=dataset.classes,
+        schema=dataset.schema,
+    )
+
+
+def _solve(
+    arguments: tuple[Estimator, Array, Rows], with_facts: bool
+) -> tuple[Params, Info, dict[str, Array]]:
+    model, seed, rows = arguments
+    params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
+    facts = model._facts(params, rows) if with_facts else {}
+    return params, info._replace(status=checked_status(params, info)), facts
+
+
+def _divide(rows: Rows, placement: Placement) -> Rows:
+    parts = map(placement.in_shards, map(np.asarray, rows), (None, None, 0))  # no weight on padding
+    return Rows(*placement.put(list(map(np.concatenate, parts)), 0, local=True))

@@ -1,0 +1,1 @@
+"""What users keep on disk: the model file and the checkpoint."""

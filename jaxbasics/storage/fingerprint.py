@@ -1,0 +1,129 @@
+"""A hash of all that decides a sweep's scores, which is the same in every process.
+
+Installed code counts by its name, so that a checkpoint outlives an upgrade. The user's own counts
+by its instructions and by every value that they can reach, since it is what gets edited.
+"""
+
+import functools
+import hashlib
+import inspect
+import re
+import site
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxbasics.core.settings import Settings
+from jaxbasics.metrics import Metric
+
+
+def digest(value: Any, inside: tuple[int, ...] = ()) -> str:
+    """`inside` holds the ids of the objects that led here, which is how cycles end."""
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        hashed = hashlib.sha256(f"{value.dtype.str}{value.shape}".encode())
+        hashed.update(np.ascontiguousarray(value).ravel().view(np.uint8).data)
+        return hashed.hexdigest()
+    if value is None or isinstance(value, str | bytes | int | float | np.generic):
+        text = repr(value)
+    elif id(value) in inside:
+        text = "cycle"
+    elif isinstance(value, list | tuple):
+        text = ",".join(digest(item, (*inside, id(value))) for item in value)
+    elif isinstance(parts := _parts(value), str):
+        text = parts
+    else:
+        return digest(parts, (*inside, id(value)))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _parts(value: Any) -> Any:
+    """The simpler values that stand for this one, or its name."""
+    match value:
+        case Settings():
+            return _settings(value)
+        case Metric():
+            return value.function
+        case dict():
+            return sorted(value.items(), key=lambda item: str(item[0]))
+        case set() | frozenset():
+            return sorted(map(digest, value))
+        case np.ndarray():
+            return [value.tolist()]
+        case jax.Array():
+            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+            return np.asarray(jax.random.key_data(value) if is_key else value)
+        case functools.partial():
+            return value.func, value.args, value.keywords
+        case types.MethodType():
+            return value.__func__, value.__self__
+        case types.CodeType():
+            return value.co_code, value.co_names, value.co_consts
+        case types.FunctionType():
+            return _function(value)
+        case types.ModuleType():
+            return value.__name__
+        case type():
+            return [value.__qualname__, *map(_members, filter(_is_own, value.__mro__))]
+        case property():
+            return [value.fget]
+    if inspect.isfunction(wrapped := getattr(value, "__wrapped__", None)):  # as by jax.jit
+        return wrapped
+    if state := getattr(value, "__dict__", None):
+        return type(value), state
+    return re.sub(r"0x[0-9a-f]+", "", repr(value))
+
+
+def _settings(model: Settings) -> tuple:
+    # Leaving defaults out lets a later release add a setting and still open the checkpoint.
+    changed = {
+        s.path: s.value
+        for s in model._settings()
+        if not isinstance(s.value, Settings) and digest(s.value) != digest(s.field.default)
+    }
+    kinds = [type(model).__name__, *sorted({o for s in model._settings() for o in s.owners})]
+    return kinds, changed, *filter(_is_own, _classes(model))
+
+
+def _classes(model: Settings) -> Iterator[type]:
+    yield type(model)
+    for child in model._children().values():
+        if isinstance(child, Settings):
+            yield from _classes(child)
+
+
+def _function(function: types.FunctionType) -> Any:
+    code = function.__code__
+    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+    if not _is_own(function):
+        made_at_run_time = "<locals>" in function.__qualname__
+        return (function.__qualname__, enclosed) if made_at_run_time else function.__qualname__
+    names = sorted(_names(code))
+    scopes = [function.__globals__]
+    scopes += [
+        vars(module)
+        for module in map(function.__globals__.get, names)
+        if inspect.ismodule(module) and _is_own(module)
+    ]
+    reached = [scope[name] for scope in scopes for name in names if name in scope]
+    return code, function.__defaults__, function.__kwdefaults__, enclosed, reached
+
+
+def _names(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*map(_names, filter(inspect.iscode, code.co_consts)))
+
+
+def _members(kind: type) -> dict[str, Any]:
+    hidden = re.compile(r"__(?!call__|init__).*|_abc_impl")
+    return {name: member for name, member in vars(kind).items() if not hidden.fullmatch(name)}
+
+
+def _is_own(thing: Any) -> bool:
+    name = (thing.__name__ if inspect.ismodule(thing) else thing.__module__) or ""
+    if name.partition(".")[0] in {"jaxbasics", *sys.stdlib_module_names}:
+        return False
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return not file.startswith((*site.getsitepackages(), site.getusersitepackages()))

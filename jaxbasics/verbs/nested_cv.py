@@ -1,0 +1,170 @@
+"""The verb `nested_cv`."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.checks import trouble, warn
+from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.data.tables._polars import pl
+from jaxbasics.results.display import html_table
+from jaxbasics.results.overview import setting_columns
+from jaxbasics.search.folds import DEFAULT_FOLDS, missing_classes
+from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.scoring import choose, read_metrics, summarise
+from jaxbasics.search.search import Search
+from jaxbasics.search.timeline import grow, read_timed_folds
+from jaxbasics.verbs.sweep import default_grid
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NestedResult:
+    """For each outer fold, the candidate that its training rows chose, and how that scored."""
+
+    metric: str
+    best: list[Candidate]
+    all_scores: dict[str, Float[np.ndarray, " folds"]]  # on the rows that the choice never saw
+    inner_scores: Float[np.ndarray, " folds"]  # the mean that won, which flatters
+    folds: Folds
+    warnings: list[str]
+    _model: Estimator
+
+    @property
+    def scores(self) -> Float[np.ndarray, " folds"]:
+        return self.all_scores[self.metric]
+
+    @property
+    def mean(self) -> float:
+        return float(summarise(self.scores[None]).mean[0])
+
+    @property
+    def standard_error(self) -> float:
+        return float(summarise(self.scores[None]).standard_error[0])
+
+    def table(self) -> pl.DataFrame:
+        """One row for each outer fold."""
+        columns = {"fold": range(len(self.best)), **setting_columns(self._model, self.best)}
+        scores = {f"inner_{self.metric}": self.inner_scores, **self.all_scores}
+        return pl.DataFrame(columns | scores, strict=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"NestedResult({self.metric}={self.mean:.4g} ± {self.standard_error:.2g}, "
+            f"{len(self.best)} outer folds)"
+        )
+
+    def _repr_html_(self) -> str:
+        table = self.table()
+        return html_table(repr(self), table.columns, table.rows(), self.warnings)
+
+
+def nested_cv(
+    model: Estimator,
+    grid: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    folds: Any = DEFAULT_FOLDS,
+    inner_folds: Any = None,
+    metric: Any = None,
+    select: Literal["best", "one_se"] = "best",
+    groups: Any = None,
+    times: Any = None,
+    weight: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    seed: int = 0,
+    dtype: Any = None,
+    max_memory: int | None = None,
+    progress: bool | None = None,
+) -> NestedResult:
+    """Score the whole procedure of sweeping and choosing, on rows that the choice never saw.
+
+    The arguments are as in `sweep`, but for:
+
+    Args:
+        inner_folds: a count or a scikit-learn splitter, for each outer fold's training rows.
+            By default `folds` if that is one of these, and otherwise 5.
+        times: each row's time. Outer and inner folds then train on the past only.
+    """
+    if select not in ("best", "one_se"):
+        raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
+    model, dataset = read_dataset(
+        model, X, y, weight=weight, class_weight=class_weight, positive=positive
+    )
+    metrics = read_metrics(metric, model)
+    candidates = expand(default_grid(model, dataset) if grid is None else grid)
+    folds = DEFAULT_FOLDS if folds is None else folds
+    outer, moments = read_timed_folds(folds, dataset, model.task, groups, times, seed)
+    if moments is None and grow(outer):
+        raise ValueError(
+            "These folds follow time, but the rows are not in its order. Pass times=, so that "
+            "the inner folds can follow it too."
+        )
+    if inner_folds is None:
+        inner_folds = folds if _divides_any_rows(folds) else DEFAULT_FOLDS
+    if not _divides_any_rows(inner_folds):
+        raise ValueError("inner_folds must be a count or a scikit-learn splitter.")
+    inner = [
+        _inner_folds(inner_folds, share, dataset, model.task, groups, moments, seed)
+        for share in np.asarray(outer.train)
+    ]
+
+    # A fold is only a weight vector, so the outer and all the inner ones make a single sweep.
+    every = Folds(*map(np.concatenate, zip(outer, *inner, strict=True)))
+    search = Search(model, dataset, seed, dtype, max_memory, progress)
+    scores, status = search.score(candidates, every, metrics)
+    bounds = np.cumsum([len(np.asarray(part.train)) for part in (outer, *inner[:-1])])
+    outer_scores, *inner_scores = np.split(scores, bounds, axis=1)
+    summaries = [summarise(part[..., 0]) for part in inner_scores]
+    name = metrics[0].name
+    if not all(np.isfinite(summary.mean).any() for summary in summaries):
+        raise ValueError(
+            f"In some outer fold no candidate has a finite {name}. Use fewer folds, or another "
+            "metric or grid."
+        )
+    winners = [choose(model, candidates, summary, metrics[0], select) for summary in summaries]
+    honest = outer_scores[winners, np.arange(len(winners))]
+
+    messages = missing_classes(every, dataset) + trouble(model, status)
+    if undefined := np.isnan(honest[:, 0]).sum():
+        messages.append(f"The mean leaves out {undefined} outer folds where {name} is undefined.")
+    for message in messages:
+        warn(message)
+    return NestedResult(
+        metric=name,
+        best=[dict(candidates[winner]) for winner in winners],
+        all_scores={metric.name: honest[:, index] for index, metric in enumerate(metrics)},
+        inner_scores=np.array([s.mean[w] for s, w in zip(summaries, winners, strict=True)]),
+        folds=outer,
+        warnings=messages,
+        _model=model,
+    )
+
+
+def _divides_any_rows(folds: Any) -> bool:
+    return isinstance(folds, numbers.Real) or hasattr(folds, "get_n_splits")
+
+
+def _inner_folds(
+    folds: Any, share: np.ndarray, dataset: Dataset, task: str, groups: Any, times: Any, seed: int
+) -> Folds:
+    """Folds of one outer fold's training rows, as weights on all the rows."""
+    rows = np.flatnonzero(share)
+
+    def within(values: Any) -> Any:
+        return None if values is None else np.asarray(values)[rows]
+
+    parts = {name: within(getattr(dataset, name)) for name in ("x", "y", "weight", "codes")}
+    subset = dataclasses.replace(dataset, **parts)
+    built, _ = read_timed_folds(folds, subset, task, within(groups), within(times), seed)
+    spread = np.zeros((2, len(np.asarray(built.train)), len(share)), np.float32)
+    spread[..., rows] = np.array(built) * share[rows]
+    return Folds(*spread)

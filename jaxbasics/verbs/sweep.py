@@ -1,0 +1,140 @@
+"""The verb `sweep`."""
+
+import os
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import Estimator, Status
+from jaxbasics.data.checks import trouble, warn
+from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.metrics import Metric
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.runtime.placement import Placement
+from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.search.folds import missing_classes, read_folds
+from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.hosts import check_row_sharding
+from jaxbasics.search.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
+from jaxbasics.search.search import Search
+
+
+def sweep(
+    model: Estimator,
+    grid: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    folds: Any = None,
+    metric: Any = None,
+    select: Literal["best", "one_se"] = "best",
+    groups: Any = None,
+    weight: Any = None,
+    class_weight: ClassWeight = None,
+    positive: Any = None,
+    seed: int = 0,
+    dtype: Any = None,
+    max_memory: int | None = None,
+    progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    shard: Literal["candidates", "rows"] = "candidates",
+) -> SweepResult:
+    """Cross-validate every candidate in a grid, and choose one.
+
+    Args:
+        grid: a dict of lists (their product), a list of dicts, or None for the model's own.
+            A key is a setting's name, or `step.setting` where two steps share it.
+        folds: a count (5 by default; shuffled by `seed`, and stratified for classes), each row's
+            fold, a `Folds`, or a scikit-learn splitter.
+        metric: a name from `jb.metrics`, or a list whose first chooses the winner.
+        select: "one_se" takes the simplest candidate within one standard error of the best.
+        groups: rows that share a value stay in one fold.
+        weight: a row counts as this many copies, in training and in scoring.
+        class_weight: "balanced" or a dict by label. It affects training only.
+        dtype: by default the search uses float32 where that keeps each mean score within 0.1%.
+        max_memory: a bound, in bytes, on the working memory.
+        progress: a bar on standard error; by default only on a terminal.
+        checkpoint: a file that keeps each finished chunk, from which the same call goes on.
+        shard: what several devices divide. With "rows", each host passes only its own.
+    """
+    placement = Placement(shard)
+    labels = check_row_sharding(model, X, y, class_weight, placement) if shard == "rows" else None
+    model, dataset = read_dataset(
+        model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
+    )
+    search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
+    result = run_sweep(
+        search,
+        expand(default_grid(model, dataset) if grid is None else grid),
+        read_folds(folds, dataset, model.task, groups, seed),
+        read_metrics(metric, model),
+        select,
+    )
+    for message in result.warnings:
+        warn(message)
+    if placement.rows_elsewhere:
+        _ = result.fitted  # all hosts must refit together, so it cannot wait until one asks
+    return result
+
+
+def run_sweep(
+    search: Search,
+    candidates: list[Candidate],
+    folds: Folds,
+    metrics: tuple[Metric, ...],
+    select: str = "best",
+) -> SweepResult:
+    """Sweep checked inputs. The warnings are left in the result, for the caller to show."""
+    if select not in ("best", "one_se"):
+        raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
+    model, name = search.model, metrics[0].name
+    scores, status = search.score(candidates, folds, metrics, search.checkpoint)
+    failed = status == Status.NOT_FINITE
+    if failed.any(1).all():
+        raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
+
+    messages = missing_classes(folds, search.dataset, search.placement)
+    messages += incomparable(model, candidates)
+    undefined = np.isnan(scores[..., 0]).all(0)
+    cause = (
+        "as when there is only one cluster. Try a k of 2 or more."
+        if model.task == "clustering"
+        else "as when its held-out rows are of one class or value. "
+        "Use fewer folds or another metric."
+    )
+    if undefined.all():
+        raise ValueError(f"{name} is undefined on every fold, {cause}")
+    if undefined.any():
+        messages.append(
+            f"The means leave out {undefined.sum()} folds where {name} is undefined, {cause}"
+        )
+
+    summary = summarise(scores[..., 0])
+    if not np.isfinite(summary.mean).any():
+        raise ValueError(f"No candidate has a finite {name}. Choose another metric or grid.")
+    # The edge matters for the best score: a simpler winner may well be the grid's last.
+    top, winner = (choose(model, candidates, summary, metrics[0], how) for how in ("best", select))
+    return SweepResult(
+        candidates=candidates,
+        folds=folds,
+        all_scores={metric.name: scores[..., index] for index, metric in enumerate(metrics)},
+        best_index=winner,
+        warnings=messages
+        + trouble(model, status)
+        + edge_warnings(model, candidates, candidates[top]),
+        _status=status,
+        _metrics=metrics,
+        _search=search,
+    )
+
+
+def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
+    dtype = resolve_dtype(None, model._traits.fit_dtype)
+    with precision_scope(dtype):
+        rows = jax.device_put(dataset.training_rows(dtype))
+        return {
+            key: np.asarray(v).tolist() if hasattr(v, "shape") else v
+            for key, v in model._default_grid(rows).items()
+        }
