@@ -19,6 +19,7 @@ from .features.pipeline import Pipeline as Pipeline
 from .features.polynomial import PolynomialFeatures as PolynomialFeatures
 from .features.scalers import MinMaxScaler as MinMaxScaler
 from .features.scalers import StandardScaler as StandardScaler
+from .features.splines import SplineFeatures as SplineFeatures
 from .linear.logistic import LogisticRegression as LogisticRegression
 from .linear.regression import LinearRegression as LinearRegression
 from .linear.svm import LinearSVM as LinearSVM
@@ -47,6 +48,7 @@ from .results.sweep import SweepResult as SweepResult
 from .results.words import WordVectors as WordVectors
 from .solvers.auto import AutoSolver as AutoSolver
 from .solvers.descent import GradientDescent as GradientDescent
+from .verbs.benchmark import benchmark as benchmark
 from .verbs.fit import fit as fit
 from .verbs.learning_curve import learning_curve as learning_curve
 from .verbs.load import load as load

@@ -9,7 +9,7 @@ import typer
 from jaxbasics.cli import options
 from jaxbasics.cli.cache import remember_compilations
 
-COMMANDS = (options.Sweep, options.Predict, options.Evaluate, options.Cluster)
+COMMANDS = (options.Sweep, options.Predict, options.Evaluate, options.Cluster, options.Bench)
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
         gc.freeze()  # nor does a last collection on the way out
 
 
-def execute(command: options.Reading, **_: object) -> None:
+def execute(command: object, **_: object) -> None:
     """Hand the options to `run` in the module that is named after them."""
     from jaxbasics.cli import console
 

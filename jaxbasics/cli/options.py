@@ -119,3 +119,12 @@ class Evaluate(Applying):
     target: Annotated[Text, _flag("COLUMN", "The target, if not named as in training.")] = None
     metric: Annotated[Texts, _flag("A,B", "Metrics to report, if not those of training.")] = None
     json: Json = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bench:
+    """Time the built-in models under JAX against plain NumPy."""
+
+    model: Annotated[Texts, _flag("A,B", "The models to time; by default all.")] = None
+    sizes: Annotated[Texts, _flag("N,M", "Numbers of rows.")] = None
+    json: Json = False
