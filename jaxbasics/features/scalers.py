@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Bool, Float
 
 from jaxbasics.core.estimator import Traits
+from jaxbasics.core.settings import static
 from jaxbasics.features.step import Step
 from jaxbasics.numerics.arrays import as_float, centre, weighted_mean
 
@@ -32,14 +34,35 @@ class Scaler(Step):
 
 
 class StandardScaler(Scaler):
-    """Zero mean and unit variance (over m, not m - 1). A constant column becomes zeros."""
+    """Zero mean and unit variance (over m, not m - 1). A constant column becomes zeros.
+
+    `skip_binary` leaves alone the columns that hold only 0 and 1, so that a rare dummy is not
+    blown up. `skip` leaves alone ranges of columns, each given as (start, stop).
+    """
+
+    skip_binary: bool = static(False, choices=(True, False))
+    skip: tuple[tuple[int, int], ...] = static(())
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
         centred, mean = centre(x, weight)
         # An enormous held-out value could overflow when squared, and zero times infinity is NaN.
         overflows = (weight[:, None] == 0) & jnp.isinf(centred**2)
         variance = weighted_mean(jnp.where(overflows, 0, centred) ** 2, weight)
-        return Scaling(mean, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
+        skipped = self._skipped(x.shape[1])
+        if self.skip_binary:
+            skipped = skipped | ((x == 0) | (x == 1) | (weight[:, None] == 0)).all(0)
+        scale = jnp.sqrt(jnp.where((variance == 0) | skipped, 1, variance))
+        return Scaling(jnp.where(skipped, 0, mean), scale)
+
+    def _skipped(self, features: int) -> Bool[np.ndarray, " features"]:
+        skipped = np.zeros(features, bool)
+        for span in self.skip:
+            if np.shape(span) != (2,) or not 0 <= span[0] <= span[1] <= features:
+                raise ValueError(
+                    f"skip holds {span!r}. Give pairs (start, stop) within the {features} columns."
+                )
+            skipped[span[0] : span[1]] = True
+        return skipped
 
 
 class MinMaxScaler(Scaler):
