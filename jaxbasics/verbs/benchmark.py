@@ -19,6 +19,10 @@ LOOPS = (
     "f has a compiled loop. XLA counts its body once, so flops, bytes and the limit are those of "
     "one iteration. Eager, it may be compiled anew at every call."
 )
+NO_ARRAYS = (
+    "make_args gave no NumPy array, so XLA may have worked out the answer while compiling. "
+    "Pass the data as arrays."
+)
 OPAQUE = "f calls a library routine, such as LAPACK's, whose work XLA does not count."
 
 
@@ -49,8 +53,8 @@ def benchmark(
     The runners take turns until each median is known to 1%, from `repeats` turns or more. One that
     has used `budget` seconds at a size stops sooner.
     """
-    sizes = [sizes] if isinstance(sizes, numbers.Number | str) else sizes
-    counts = list(dict.fromkeys(_count(size, "A size") for size in sizes))
+    given = sizes if isinstance(sizes, Iterable) else [sizes]
+    counts = list(dict.fromkeys(_count(size, "A size") for size in given))
     lanes = DEFAULT_BATCH if vmap is True else _count(vmap, "vmap") if vmap else 0
     repeats = _count(repeats, "repeats")
     peers, batch_peers = (
@@ -81,7 +85,7 @@ def benchmark(
                 race.enter_batch(_batch(make_args, size, arguments, lanes, in_axes), batch_peers)
             results = race.run(repeats, budget)
         rows += measurements(size, results, roof)
-        doubts += race.doubts
+        doubts += race.doubts + [NO_ARRAYS] * (not call.arrays)
         for work in (result.built.work for result in results.values() if result.built):
             notes += [LOOPS] * work.loops + [OPAQUE] * work.opaque
     for doubt in dict.fromkeys(doubts):

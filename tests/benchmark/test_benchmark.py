@@ -153,6 +153,11 @@ def test_a_doubtful_race_warns(f, peer, words):
         assert words in jb.benchmark(f, ramp, 3, {"peer": peer}).notes[0]
 
 
+def test_arguments_that_are_all_constants_warn():
+    with pytest.warns(UserWarning, match="no NumPy array"):
+        jb.benchmark(jnp.arange, lambda size: (size,), 3, {"numpy": np.arange})
+
+
 def test_what_xla_cannot_count_is_noted():
     def f(a):
         return jax.lax.fori_loop(0, 3, lambda _, a: jax.lax.linalg.cholesky(a), a)
