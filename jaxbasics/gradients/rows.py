@@ -17,9 +17,9 @@ from jaxbasics.data.labels import as_targets
 from jaxbasics.gradients.curvature import dense_hessian
 from jaxbasics.gradients.flat import Flat, flattened, widen
 from jaxbasics.numerics.arrays import Rows
+from jaxbasics.results.fitted import Fitted
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.search.single import fit_dataset
-from jaxbasics.storage.learned import Learned
 
 Loss = Callable[..., Any]  # (params, x, y) to one value a row, or to their mean
 
@@ -66,7 +66,7 @@ def influence(
         raise ValueError("params and l2 are for a function. An estimator has its own penalty.")
 
     model, train = read_dataset(model, X, y, weight=weight)
-    fitted = fit_dataset(model, train, seed=seed)
+    fitted = Fitted(**vars(fit_dataset(model, train, seed=seed)))
     x_test = fitted._read(X_test)
     test = (x_test, _read_targets(fitted, y_test, len(x_test), train.y), np.ones(len(x_test)))
     model, rows, test = jax.tree.map(
@@ -135,7 +135,7 @@ def _count_rows(data: Any) -> int:
     return shapes[0][0]
 
 
-def _read_targets(fitted: Learned, y: Any, rows: int, like: np.ndarray | None) -> Any:
+def _read_targets(fitted: Fitted, y: Any, rows: int, like: np.ndarray | None) -> Any:
     """The test targets, coded as the training ones were."""
     if like is None:
         return None
