@@ -7,10 +7,24 @@ value compiles nothing. A setting that fixes a shape or a count is static: part 
 import dataclasses
 import difflib
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, dataclass_transform
 
 import jax
 import numpy as np
+
+# What scikit-learn's habits call on a model, and what does that here.
+USUAL_METHODS = {
+    "fit": "fitted = jb.fit(model, X, y)",
+    "fit_transform": "jb.fit(model, X).transform(X)",
+    "fit_predict": "jb.fit(model, X).predict(X)",
+    "score": "jb.sweep(model, {}, X, y).best_score",
+    "set_params": "model.replace(...)",
+    **{
+        name: f"jb.fit(model, X, y).{name}(X)"
+        for name in ("predict", "predict_proba", "decision_function", "transform")
+    },
+    **{name: f"jb.fit(model, X, y).{name.rstrip('_')}" for name in ("coef_", "intercept_")},
+}
 
 
 class Rule(NamedTuple):
@@ -119,6 +133,13 @@ class Settings:
         hint = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, names, 1))
         raise ValueError(f"Unknown setting {key!r}: {self!r} has {names}.{hint}")
 
+    if not TYPE_CHECKING:  # or a type checker would allow any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in USUAL_METHODS:
+                raise no_attribute(self, name)
+            return object.__getattribute__(self, name)  # to raise what it raised before
+
     def __eq__(self, other: object) -> bool:
         (mine, kind), (theirs, other_kind) = jax.tree.flatten(self), jax.tree.flatten(other)
         return kind == other_kind and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
@@ -134,6 +155,13 @@ class Settings:
             if type(value) is not type(field.default) or value != field.default
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def no_attribute(model: Settings, name: str) -> AttributeError:
+    return AttributeError(
+        f"{type(model).__name__} holds only settings, and has no {name}. "
+        f"Write {USUAL_METHODS[name]}."
+    )
 
 
 def _fields(settings: Any) -> tuple[dataclasses.Field, ...]:

@@ -1,14 +1,17 @@
 """Checks of a model's settings, and warnings about how its fits ended."""
 
 import numbers
+import os
 import sys
 import warnings
 
 import numpy as np
+from jax._src.xla_bridge import backends_are_initialized  # every public way would start them
 from jaxtyping import Int
 
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.core.settings import Setting
+from jaxbasics.features.pipeline import not_an_estimator
 
 
 class FitWarning(UserWarning):
@@ -23,11 +26,30 @@ def warn(message: str) -> None:
     warnings.warn(message, FitWarning, stacklevel=level)
 
 
+_forked_after_jax_started = False
+
+
+def _note_fork() -> None:
+    global _forked_after_jax_started
+    _forked_after_jax_started = backends_are_initialized()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def check_not_forked() -> None:
+    """A fork copies JAX's queues but not the threads that serve them, so any work would hang."""
+    if _forked_after_jax_started:
+        raise RuntimeError(
+            "This process was forked from one that had already used JAX, which cannot work after "
+            'a fork. Start workers with multiprocessing.get_context("spawn"), or use threads.'
+        )
+
+
 def check_model(model: Estimator) -> None:
     if not isinstance(model, Estimator):
-        raise ValueError(
-            f"The model must be a jaxbasics estimator, such as LogisticRegression(), not {model!r}."
-        )
+        raise ValueError(f"The model must be a jaxbasics estimator. {not_an_estimator(model)}")
     for setting in model._settings():
         check_setting(setting, setting.value)
 

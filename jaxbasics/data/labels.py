@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxbasics.data.memory import require_host_memory
+
 MAX_CLASSES = 1000
 
 
@@ -53,7 +55,13 @@ def distinct_labels(y: Any) -> tuple[np.ndarray, Int[np.ndarray, " rows"]]:
 
 def as_targets(codes: Int[np.ndarray, " rows"], classes: int) -> Float[np.ndarray, "rows ..."]:
     """0 or 1 for two classes, and one-hot rows for more."""
-    return codes.astype(np.float32) if classes == 2 else np.eye(classes, dtype=np.float32)[codes]
+    if classes == 2:
+        return codes.astype(np.float32)
+    what = f"A target of {len(codes):,} rows and {classes:,} classes"
+    require_host_memory(4 * len(codes) * classes, what, "Merge rare classes, or use fewer rows.")
+    targets = np.zeros((len(codes), classes), np.float32)
+    targets[np.arange(len(codes)), codes] = 1
+    return targets
 
 
 def _check_classes(classes: np.ndarray) -> None:
@@ -64,8 +72,13 @@ def _check_classes(classes: np.ndarray) -> None:
     if classes.dtype.kind == "f" and not np.isfinite(classes).all():
         raise ValueError("y has infinite values. Drop those rows.")
     fractional = classes.dtype.kind == "f" and len(classes) > 20 and (classes % 1).any()
-    if fractional or len(classes) > MAX_CLASSES:
+    if fractional:
         raise ValueError(
-            f"y has {len(classes):,} distinct values, and looks continuous (the limit is "
-            f"{MAX_CLASSES:,} classes). Use a regression model, or group the values into classes."
+            f"y has {len(classes):,} distinct values with fractions, and looks continuous. "
+            "Use a regression model, or if they are labels, give them as text."
+        )
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} distinct values, and the limit is {MAX_CLASSES:,} classes. "
+            "Merge the rare ones, or if y is continuous, use a regression model."
         )

@@ -1,5 +1,8 @@
 """The host's memory, and refusing work that needs more of it before any is allocated."""
 
+import contextlib
+import functools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,36 @@ class TooLargeError(MemoryError, ValueError):
 
 
 def host_memory() -> int:
-    return psutil.virtual_memory().total
+    return min([psutil.virtual_memory().total, *container_limits()])
+
+
+@functools.cache
+def container_limits(root: Path = Path("/")) -> tuple[int, ...]:
+    """The memory limits of this process's control group and those above it, in version 1 or 2."""
+    mount, limits = root / "sys/fs/cgroup", []
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):  # a container may see its own group as the top
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                limits.append(int((mount / controllers / folder / name).read_text()))
+    return tuple(limits)
+
+
+def free_memory() -> int:
+    own = psutil.Process().memory_info()
+    held = own.rss - getattr(own, "shared", 0)  # the pages of a mapped file can be dropped
+    left = [max(limit - held, 0) for limit in container_limits()]
+    return min([psutil.virtual_memory().available, *left])
 
 
 def require_host_memory(needed: int, what: str, remedy: str) -> None:
     if needed > 2**26:  # asking the system takes longer than a small fit
-        require_memory(needed, psutil.virtual_memory().available, what, "is free", remedy)
+        require_memory(needed, free_memory(), what, "is free", remedy)
 
 
 def require_memory(needed: int, limit: int, what: str, limit_is: str, remedy: str) -> None:

@@ -1,5 +1,7 @@
 """Steps and a model as one estimator, so that every step is fitted inside the fold."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -14,6 +16,7 @@ from jaxbasics.core.estimator import (
     Traits,
     checked_rows,
 )
+from jaxbasics.core.settings import USUAL_METHODS, no_attribute
 from jaxbasics.numerics.arrays import Rows
 
 
@@ -26,10 +29,11 @@ class Pipeline(Estimator):
     steps: tuple[Estimator, ...]
 
     def __init__(self, *steps: Estimator) -> None:
-        if not steps or not all(isinstance(step, Estimator) for step in steps):
+        causes = [not_an_estimator(step) for step in steps if not isinstance(step, Estimator)]
+        if causes or not steps:
             raise ValueError(
                 "Pipeline takes estimators as its arguments: "
-                "Pipeline(StandardScaler(), LogisticRegression())."
+                f"jb.Pipeline(jb.StandardScaler(), jb.LogisticRegression()). {''.join(causes[:1])}"
             )
         vars(self)["steps"] = tuple(inner for step in steps for inner in steps_of(step))
         for step in self.steps[:-1]:
@@ -105,7 +109,10 @@ class Pipeline(Estimator):
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         last = self.steps[-1]
-        grid = last._default_grid(_transformed(self, train) if last._traits.grid_needs_x else train)
+        if last._traits.grid_needs_x:
+            transform = _transformer(jax.tree.structure(self), train.x.shape)
+            train = train._replace(x=transform(self, train))
+        grid = last._default_grid(train)
         shared = {setting.field.name for step in self.steps[:-1] for setting in step._settings()}
         prefix = f"{type(last).__name__.lower()}."
         return {prefix * (key in shared) + key: values for key, values in grid.items()}
@@ -122,6 +129,8 @@ class Pipeline(Estimator):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "steps":
             raise AttributeError(name)
+        if name in USUAL_METHODS:
+            raise no_attribute(self, name)
         try:
             return self._find(name).value
         except ValueError as error:
@@ -131,9 +140,27 @@ class Pipeline(Estimator):
         return f"Pipeline({', '.join(map(repr, self.steps))})"
 
 
-@jax.jit
-def _transformed(pipeline: Pipeline, train: Rows) -> Rows:
-    return pipeline._solve_transforms(train, None)[2]
+@functools.lru_cache(maxsize=8)
+def _transformer(*key: Any) -> Callable[[Pipeline, Rows], Array]:
+    """A function for each key, since JAX frees a program only along with its function."""
+    return jax.jit(lambda pipeline, train: pipeline._solve_transforms(train, None)[2].x)
+
+
+def not_an_estimator(given: Any) -> str:
+    """What was given in an estimator's place, and what to write instead."""
+    kind = given if isinstance(given, type) else type(given)
+    if issubclass(kind, Estimator):
+        return f"{kind.__name__} is the class: write jb.{kind.__name__}()."
+    if hasattr(kind, "get_params"):
+        return (
+            f"This {kind.__name__} is a scikit-learn estimator, which JAX cannot trace. Use "
+            "jaxbasics' own, or put those of jaxbasics.sklearn in scikit-learn's tools."
+        )
+    if hasattr(given, "params") and isinstance(getattr(given, "model", None), Estimator):
+        return "This one is already fitted: pass its .model."
+    if isinstance(given, list | tuple):
+        return f"This is a {kind.__name__}: give steps one by one to jb.Pipeline, without names."
+    return f"This is of type {kind.__name__}, and not a model such as jb.LogisticRegression()."
 
 
 def steps_of(model: Estimator) -> tuple[Estimator, ...]:

@@ -1,6 +1,8 @@
 """A density with a Gaussian bump on every training row."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -90,7 +92,8 @@ class KernelDensity(Estimator):
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         # Scott's rule suits one Gaussian. Anything lumpier wants less, often far less.
-        return {"bandwidth": float(_scott(train.x, train.weight)[0]) * np.logspace(-2, 0.5, 21)}
+        scott = _scott_program(train.x.shape)(train.x, train.weight)[0]
+        return {"bandwidth": float(scott) * np.logspace(-2, 0.5, 21)}
 
     def _advice(self, status: Status) -> str:
         if status == Status.DEGENERATE:
@@ -105,6 +108,12 @@ def _scott(x: Table, weight: Vector) -> tuple[Float[Array, ""], Array]:
     rows = jnp.where(weight > 0, jnp.maximum(weight, 1), 0).sum()  # a light row is still a row
     squared = jnp.where(variance > 0, variance * rows ** (-2 / (x.shape[1] + 4)), 1)
     return jnp.sqrt(squared), variance > 0
+
+
+@functools.lru_cache(maxsize=8)
+def _scott_program(shape: tuple[int, ...]) -> Callable:
+    """A function for each shape, since JAX frees a program only along with its function."""
+    return jax.jit(functools.partial(_scott))
 
 
 def _log_density(params: Kernels, queries: Table, weight: Float[Array, "#queries rows"]) -> Vector:

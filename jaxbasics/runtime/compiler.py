@@ -1,11 +1,22 @@
 """Compile ahead of the call, which reveals a program's memory needs before it runs."""
 
 import functools
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+from jax._src.config import trace_context  # what JAX's own cache keys on; it has no public name
 from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxbasics.data.memory import TooLargeError
+
+# A CPU program holds hundreds of memory maps, and Linux kills a process that passes 65,530.
+MOST_PROGRAMS, MOST_MAPS = 64, 50_000
+MAPS = Path("/proc/self/maps")
 
 
 class Program(NamedTuple):
@@ -20,18 +31,39 @@ def compiled(function: Callable, arguments: Any, *static: Any) -> Program:
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
-    return _compile(function, tree, shapes, static, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+    return _compile(function, tree, shapes, static, trace_context())
 
 
-# A CPU program holds hundreds of memory maps, and Linux kills a process that passes 65,530.
-@functools.lru_cache(maxsize=64)
-def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, x64: bool) -> Program:
+def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
+    """`jax.device_get`, but waiting in Python, where Ctrl-C can end the wait."""
+    start = time.monotonic()
+    for leaf in jax.tree.leaves(result):
+        while not leaf.is_ready():
+            if abandon and abandon.is_set():
+                raise CancelledError
+            time.sleep(min((time.monotonic() - start) / 30, 0.05))
+    return jax.device_get(result)
+
+
+@functools.lru_cache(maxsize=MOST_PROGRAMS)
+def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, context: Any) -> Program:
+    # JAX itself keeps whatever ran outside these programs, for every shape that it has seen.
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+        jax.clear_caches()
     arguments = tree.unflatten(jax.ShapeDtypeStruct(*shape, sharding=s) for *shape, s in shapes)
     meshes = [sharding.mesh for *_, sharding in shapes if sharding and jax.process_count() > 1]
     everywhere = NamedSharding(meshes[0], PartitionSpec()) if meshes else None
     # JAX keeps a function's programs for as long as the function lives, so this one is disposable.
     disposable = functools.wraps(function)(lambda arguments: function(arguments, *static))
-    run = jax.jit(disposable, out_shardings=everywhere).lower(arguments).compile()
+    try:
+        run = jax.jit(disposable, out_shardings=everywhere).lower(arguments).compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise TooLargeError(
+            "The device has too little memory for this work. Use fewer rows or features, or a "
+            f"smaller model. Its compiler said: {str(error).splitlines()[0]}"
+        ) from None
     plan = run.memory_analysis()
     return Program(run, plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0)
 

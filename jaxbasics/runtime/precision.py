@@ -1,6 +1,7 @@
 """Which floating-point type the verbs compute in."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -8,12 +9,14 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxbasics.core.estimator import Estimator
+from jaxbasics.data.checks import check_not_forked
 from jaxbasics.data.memory import aligned_empty
 
 # Columns whose spread lies outside this range would overflow or vanish when squared in float32.
 FLOAT32_SPREAD = (1e-12, 1e12)
 # A column this many spreads from the origin loses too many digits when narrowed as it stands.
 FLOAT32_DISTANCE = 100
+SAMPLED_ROWS = 256
 
 
 def resolve_dtype(dtype: Any, default: type) -> np.dtype:
@@ -24,13 +27,39 @@ def resolve_dtype(dtype: Any, default: type) -> np.dtype:
     return np.dtype(dtype)
 
 
-def precision_scope(dtype: np.dtype) -> Any:
-    """JAX keeps float64 only inside such a scope, which is why the verbs return NumPy arrays."""
-    return jax.enable_x64(dtype == np.float64)
+@contextlib.contextmanager
+def precision_scope(dtype: np.dtype) -> Iterator[None]:
+    """JAX keeps float64 only inside such a scope, which is why the verbs return NumPy arrays.
+
+    A TPU has no float64, so there the host's CPU does that work.
+    """
+    check_not_forked()
+    wide = dtype == np.float64
+    on_host = wide and jax.default_backend() == "tpu"
+    with jax.enable_x64(wide), jax.default_device("cpu") if on_host else contextlib.nullcontext():
+        yield
+
+
+def fit_dtype(
+    model: Estimator, x: Any, y: Any, dtype: Any, pool: Callable = np.atleast_1d
+) -> np.dtype:
+    """The type of one fit, which sees the data uncentred: float64 if float32 would lose it."""
+    chosen = resolve_dtype(dtype, model._traits.fit_dtype)
+    if (
+        dtype is None
+        and chosen == np.float32
+        and pool(_needs_float64(x) or _needs_float64(y)).any()
+    ):
+        return np.dtype(np.float64)
+    return chosen
 
 
 def search_features(
-    models: list[Estimator], x: Float[np.ndarray, "rows ..."], dtype: Any, pool: Callable
+    models: list[Estimator],
+    x: Float[np.ndarray, "rows ..."],
+    dtype: Any,
+    pool: Callable,
+    y: Float[np.ndarray, "rows ..."] | None = None,
 ) -> Float[np.ndarray, "rows ..."]:
     """x as a sweep sees it: in float32 where that is safe, and centred first if the models allow.
 
@@ -44,14 +73,26 @@ def search_features(
     centred = all(model._traits.ignores_origin for model in models)
     # These pass over NaN.
     low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
-    spread = np.where(high > low, high - low, np.nan)
-    unsafe = (spread < FLOAT32_SPREAD[0]) | (spread > FLOAT32_SPREAD[1])
-    if not centred:
-        unsafe |= np.abs(low) > FLOAT32_DISTANCE * spread
-    if unsafe.any():
-        chosen = resolve_dtype(dtype, np.float64)
+    if dtype is None and (_too_extreme(low, high, centred) or pool(_needs_float64(y)).any()):
+        chosen = np.dtype(np.float64)
     origin = typical_row(pool(typical_row(x).astype(float))) if centred else 0
     return np.subtract(x, np.nan_to_num(origin), out=aligned_empty(x.shape, chosen))
+
+
+def _needs_float64(values: Any) -> bool:
+    """Judged on a sample's middle, so that a stray zero cannot hide the others' offset."""
+    if not isinstance(values, np.ndarray) or values.dtype == np.float32:
+        return False
+    sample = np.sort(values[:: max(len(values) // SAMPLED_ROWS, 1)], axis=0)
+    trim = len(sample) // 20
+    middle = sample[trim : len(sample) - trim]
+    return _too_extreme(np.fmin.reduce(middle), np.fmax.reduce(middle), centred=False)
+
+
+def _too_extreme(low: np.ndarray, high: np.ndarray, centred: bool) -> bool:
+    spread = np.where(high > low, high - low, np.nan)
+    unsafe = (spread < FLOAT32_SPREAD[0]) | (spread > FLOAT32_SPREAD[1])
+    return bool((unsafe if centred else unsafe | (np.abs(low) > FLOAT32_DISTANCE * spread)).any())
 
 
 def typical_row(x: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "..."]:

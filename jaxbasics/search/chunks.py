@@ -1,13 +1,14 @@
 """The host's loop over equal chunks, which gives the memory bound, progress and Ctrl-C."""
 
+import threading
 from collections.abc import Callable, Generator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbasics.data.memory import require_memory
-from jaxbasics.runtime.compiler import Program, compiled
+from jaxbasics.data.memory import TooLargeError, require_memory
+from jaxbasics.runtime.compiler import Program, compiled, fetch
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.threads import parallel_map
@@ -15,7 +16,7 @@ from jaxbasics.search.grid import Batch
 from jaxbasics.search.program import Chunk, Metrics, score_chunk
 from jaxbasics.search.sources import Source
 
-# On each device. Larger chunks would share little more, and Ctrl-C would wait longer for them.
+# On each device. Larger chunks would share little more, and an interruption would lose more.
 MOST_CANDIDATES = 256
 
 
@@ -54,9 +55,11 @@ def score_in_chunks(
         example = chunk(np.zeros(candidates, int), np.zeros(folds, int))
         return compiled(score_chunk, example, work.metrics, work.shortcuts, mesh)
 
+    ended = threading.Event()
+
     def run(job: tuple[np.ndarray, np.ndarray]) -> tuple:
         with precision_scope(dtype):  # the scope belongs to the thread
-            return batch.members[job[0]], job[1], *jax.device_get(program.run(chunk(*job)))
+            return batch.members[job[0]], job[1], *fetch(program.run(chunk(*job)), ended)
 
     program, candidates, folds = _largest_chunk(
         program_for,
@@ -71,7 +74,10 @@ def score_in_chunks(
         for some_folds in _padded_runs(np.flatnonzero(waiting(batch.members[chosen])), folds)
     ]
     with parallel_map(min(len(jobs), work.max_memory // max(program.memory, 1))) as each:
-        yield from each(run, jobs)
+        try:
+            yield from each(run, jobs)
+        finally:
+            ended.set()  # after Ctrl-C, the other threads must stop waiting too
 
 
 def _largest_chunk(
@@ -84,8 +90,16 @@ def _largest_chunk(
     """Ask the compiler what a chunk needs, and shrink it until it fits: folds, then candidates."""
     share = -(-candidates // devices)
     size, fold_size = _equal_part(share, MOST_CANDIDATES), folds
-    while (program := program_for(size * devices, fold_size)).memory > max_memory:
-        needed = program.memory
+    while True:
+        try:
+            program = program_for(size * devices, fold_size)
+            needed = program.memory
+        except TooLargeError:  # an accelerator's compiler refuses what it cannot hold
+            if size == fold_size == 1:
+                raise
+            needed = 2 * max_memory
+        if needed <= max_memory:
+            return program, size * devices, fold_size
         fraction = min(max_memory / needed, 0.5)
         if fold_size > 1:
             fold_size = _equal_part(folds, int(fold_size * fraction))
@@ -94,7 +108,6 @@ def _largest_chunk(
         else:
             remedy = "Raise max_memory, use fewer rows or features, or shard the rows over devices."
             require_memory(needed, max_memory, "One fit", "is allowed by max_memory", remedy)
-    return program, size * devices, fold_size
 
 
 def _equal_part(total: int, most: int) -> int:

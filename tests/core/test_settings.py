@@ -62,3 +62,18 @@ def test_every_export_loads_and_changes_no_jax_setting():
         "print({k: v for k, v in before.items() if jax.config.values[k] != v})"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "{}"
+
+
+@pytest.mark.parametrize(
+    ("habit", "advice"),
+    [
+        (lambda: jb.LinearRegression().fit, r"jb\.fit\(model, X, y\)"),
+        (lambda: jb.Pipeline(jb.PCA()).transform, r"jb\.fit\(model, X, y\)\.transform"),
+        (lambda: jb.Pipeline([("pca", jb.PCA())]), "one by one"),
+        (lambda: jb.Pipeline(jb.PCA), r"write jb\.PCA\(\)"),
+        (lambda: jb.tune(jb.LinearRegression(), ["l1", "l2"], [0, 1], [0, 1]), "one setting"),
+    ],
+)
+def test_habits_from_elsewhere_are_shown_the_call_to_write(habit, advice):
+    with pytest.raises((AttributeError, ValueError), match=advice):
+        habit()
