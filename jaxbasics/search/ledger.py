@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,17 +17,35 @@ from jaxbasics.data.dataset import Dataset
 from jaxbasics.runtime.placement import Placement, from_all_hosts, json_from_all_hosts
 from jaxbasics.search.grid import Candidate
 from jaxbasics.storage.atomic import write_atomically
-from jaxbasics.storage.fingerprint import digest
+from jaxbasics.storage.fingerprint import alike, digest
 
 PENDING = UNSURE - 1
-FORMAT, VERSION = "jaxbasics-checkpoint", 1
+FORMAT, VERSION = "jaxbasics-checkpoint", 2
+
+
+class Identity(NamedTuple):
+    """All that decides a sweep's scores."""
+
+    digests: dict[str, str]  # of the data, the folds, and the settings but for their real numbers
+    floats: Float[np.ndarray, " floats"]  # those numbers, whose last bits may differ
+    exact_settings: str  # a digest with the numbers in it, which is all that version 1 holds
+
+    def differences(self, digests: dict[str, str], floats: np.ndarray | None) -> list[str]:
+        own = self.digests | ({"settings": self.exact_settings} if floats is None else {})
+        other = [part for part in own if digests[part] != own[part]]
+        if floats is not None and "settings" not in other and not alike(self.floats, floats):
+            other.append("settings")
+        return other
+
+
+ANONYMOUS = Identity({}, np.empty(0), "")
 
 
 class Ledger:
     """Each fit's status and scores. With a path, every entry is on disk before the next is made."""
 
     def __init__(
-        self, shape: tuple[int, int], path: str | os.PathLike | None, identity: dict[str, str]
+        self, shape: tuple[int, int], path: str | os.PathLike | None, identity: Identity
     ) -> None:
         self.status: Int[np.ndarray, "candidates folds"] = np.full(shape, PENDING, np.int8)
         self.scores: Float[np.ndarray, "candidates folds ..."] = np.empty((*shape, 0))
@@ -52,8 +70,8 @@ class Ledger:
             self._save(self.path)
 
     def _save(self, path: Path) -> None:
-        arrays = {"status": self.status, "scores": self.scores}
-        header = {"version": VERSION, "identity": self.identity, "checksum": digest(arrays)}
+        arrays = {"status": self.status, "scores": self.scores, "floats": self.identity.floats}
+        header = {"version": VERSION, "identity": self.identity.digests, "checksum": digest(arrays)}
         write_atomically(path, safetensors.numpy.save(arrays, {FORMAT: json.dumps(header)}))
 
     def _resume(self, path: Path) -> None:
@@ -64,15 +82,14 @@ class Ledger:
                 header = json.loads((file.metadata() or {})[FORMAT])
                 if header["version"] > VERSION:
                     raise ValueError(f"The checkpoint {path} is from a newer jaxbasics. Upgrade.")
-                arrays = {name: file.get_tensor(name) for name in ("status", "scores")}
+                names = ["status", "scores"] + ["floats"] * (header["version"] > 1)
+                arrays = {name: file.get_tensor(name) for name in names}
             intact = header["checksum"] == digest(arrays)
         except (safetensors.SafetensorError, KeyError, json.JSONDecodeError):
             intact = False
         if not intact:
             raise ValueError(f"{path} is damaged, or is not a sweep's checkpoint. Give a new path.")
-        if other := [
-            part for part, own in self.identity.items() if header["identity"][part] != own
-        ]:
+        if other := self.identity.differences(header["identity"], arrays.get("floats")):
             raise ValueError(
                 f"The checkpoint {path} is from a sweep with other {' and '.join(other)}. "
                 "Delete it, or give another path."
@@ -94,19 +111,24 @@ def open_ledger(
     """A ledger that knows all that decides the scores. Every host must arrive at the same."""
     shape = (len(candidates), len(np.asarray(folds.train)))
     if path is None and jax.process_count() == 1:
-        return Ledger(shape, None, {})
-    identity = {
+        return Ledger(shape, None, ANONYMOUS)
+    settings = (model, candidates, metrics, seed, dtype and np.dtype(dtype).name)
+    floats: list[float] = []
+    digests = {
         "data": digest((data.x, data.y, data.weight, data.training_weight())),
         "folds": digest([np.asarray(part, np.float32) for part in folds]),
-        "settings": digest((model, candidates, metrics, seed, dtype and np.dtype(dtype).name)),
+        "settings": digest(settings, floats=floats),
     }
-    hosts = json_from_all_hosts(identity)
-    for part in identity:
-        if placement.rows_elsewhere and part != "settings":
-            identity[part] = digest([host[part] for host in hosts])
-        elif any(host[part] != identity[part] for host in hosts):
+    hosts = json_from_all_hosts([digests, floats])
+    if placement.rows_elsewhere:
+        digests |= {part: digest([host[part] for host, _ in hosts]) for part in ("data", "folds")}
+        hosts = [(digests | {"settings": host["settings"]}, numbers) for host, numbers in hosts]
+    first = Identity(hosts[0][0], np.array(hosts[0][1]), "")  # so that all reach one verdict
+    for host in hosts:
+        if other := first.differences(*host):
             raise ValueError(
-                f"The hosts were given different {part}. Make the same call on each, "
+                f"The hosts were given different {other[0]}. Make the same call on each, "
                 'or pass shard="rows" and an explicit grid if each has rows of its own.'
             )
+    identity = Identity(digests, first.floats, digest(settings))
     return Ledger(shape, path, identity)

@@ -20,31 +20,56 @@ import numpy as np
 from jaxbasics.core.settings import Settings
 from jaxbasics.metrics import Metric
 
+BLOCK_BYTES = 2**24
 
-def digest(value: Any, inside: tuple[int, ...] = ()) -> str:
-    """`inside` holds the ids of the objects that led here, which is how cycles end."""
+
+def digest(value: Any, inside: tuple[int, ...] = (), floats: list[float] | None = None) -> str:
+    """`inside` holds the ids of the objects that led here, which is how cycles end.
+
+    With `floats`, real numbers are left out of the hash and added to that list, for `alike`.
+    """
+    if floats is not None and _is_real(value):
+        floats.extend(np.ravel(value).tolist())
+        return f"floats{np.shape(value)}"
     if isinstance(value, np.ndarray) and value.dtype != object:
         hashed = hashlib.sha256(f"{value.dtype.str}{value.shape}".encode())
-        hashed.update(np.ascontiguousarray(value).ravel().view(np.uint8).data)
+        for block in np.array_split(np.atleast_1d(value), value.nbytes // BLOCK_BYTES + 1):
+            hashed.update(np.ascontiguousarray(block).ravel().view(np.uint8).data)
         return hashed.hexdigest()
     if value is None or isinstance(value, str | bytes | int | float | np.generic):
         text = repr(value)
     elif id(value) in inside:
         text = "cycle"
     elif isinstance(value, list | tuple):
-        text = ",".join(digest(item, (*inside, id(value))) for item in value)
-    elif isinstance(parts := _parts(value), str):
+        text = ",".join(digest(item, (*inside, id(value)), floats) for item in value)
+    elif isinstance(parts := _parts(value, exact=floats is None), str):
         text = parts
     else:
-        return digest(parts, (*inside, id(value)))
+        return digest(parts, (*inside, id(value)), floats)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _parts(value: Any) -> Any:
+def alike(ours: Any, theirs: Any) -> bool:
+    """Equal but for the last bits, in which processors differ when they compute a power."""
+    pair = np.array([ours, theirs], float)
+    with np.errstate(over="ignore"):
+        narrow = (pair.astype(np.float32) == pair).all(0)
+    eps = np.where(narrow, 4 * np.finfo(np.float32).eps, 64 * np.finfo(float).eps)
+    return bool(np.isclose(pair[0], pair[1], rtol=eps, atol=0, equal_nan=True).all())
+
+
+def _is_real(value: Any) -> bool:
+    """A large array is data that a function holds, rather than a setting."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind == "f" and value.size <= 2**16
+    return isinstance(value, float)
+
+
+def _parts(value: Any, exact: bool) -> Any:
     """The simpler values that stand for this one, or its name."""
     match value:
         case Settings():
-            return _settings(value)
+            return _settings(value, exact)
         case Metric():
             return value.function
         case dict():
@@ -70,6 +95,8 @@ def _parts(value: Any) -> Any:
             return [value.__qualname__, *map(_members, filter(_is_own, value.__mro__))]
         case property():
             return [value.fget]
+    if hasattr(value, "indptr"):  # a sparse table
+        return value.shape, value.data, value.indices, value.indptr
     if inspect.isfunction(wrapped := getattr(value, "__wrapped__", None)):  # as by jax.jit
         return wrapped
     if state := getattr(value, "__dict__", None):
@@ -77,12 +104,17 @@ def _parts(value: Any) -> Any:
     return re.sub(r"0x[0-9a-f]+", "", repr(value))
 
 
-def _settings(model: Settings) -> tuple:
+def _settings(model: Settings, exact: bool) -> tuple:
+    def is_default(value: Any, default: Any) -> bool:
+        if not exact and isinstance(value, float) and isinstance(default, float):
+            return alike(value, default)
+        return digest(value) == digest(default)
+
     # Leaving defaults out lets a later release add a setting and still open the checkpoint.
     changed = {
         s.path: s.value
         for s in model._settings()
-        if not isinstance(s.value, Settings) and digest(s.value) != digest(s.field.default)
+        if not isinstance(s.value, Settings) and not is_default(s.value, s.field.default)
     }
     kinds = [type(model).__name__, *sorted({o for s in model._settings() for o in s.owners})]
     return kinds, changed, *filter(_is_own, _classes(model))

@@ -12,9 +12,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load
+from scipy import sparse
 
 import jaxbasics as jb
 from jaxbasics.search.ledger import PENDING, Ledger
+from jaxbasics.storage import fingerprint
 from jaxbasics.storage.fingerprint import digest
 from tests.sweeps import slow_sweep
 
@@ -80,6 +82,32 @@ def test_damaged_and_foreign_files_are_refused(tmp_path, finished):
         with pytest.raises(ValueError, match="damaged, or is not"):
             slow_sweep.sweep(checkpoint=path)
         assert path.read_bytes() == contents
+
+
+def test_a_version_2_checkpoint_resumes_though_the_last_bits_differ(tmp_path):
+    """The file holds the first of three folds, with scores that no fit would give."""
+    x = np.arange(24.0).reshape(12, 2) ** 2 % 7
+    path = shutil.copy(FIXTURE.with_stem("version-2"), tmp_path)
+
+    def sweep(l2, **options):
+        y, folds = np.arange(12.0) % 5, np.arange(12) % 3
+        return jb.sweep(jb.LinearRegression(), {"l2": l2}, x, y, folds=folds, **options).scores
+
+    resumed = sweep(np.nextafter([0.1, 3], [1, 0]), checkpoint=path)
+    assert_array_equal(resumed[:, 0], [100, 200])
+    assert_allclose(resumed[:, 1:], sweep([0.1, 3])[:, 1:])
+    with pytest.raises(ValueError, match="other settings"):
+        sweep([0.1, 3 + 1e-9], checkpoint=path)
+
+
+def test_large_and_sparse_tables_are_hashed_whole(monkeypatch):
+    x = np.arange(60.0).reshape(20, 3)
+    whole = digest(x)
+    monkeypatch.setattr(fingerprint, "BLOCK_BYTES", 100)
+    assert digest(np.asfortranarray(x)) == whole
+    assert (
+        digest(sparse.csr_array(x)) == digest(sparse.csr_array(x)) != digest(sparse.csr_array(-x))
+    )
 
 
 def users_functions():
