@@ -42,6 +42,8 @@ class PCA(Sized):
         x, mean = centre(rows.x, rows.weight)
         squares, axes = _spectrum(x * safe_sqrt(rows.weight)[:, None])
         mass = rows.weight.sum()
+        if self.whiten:
+            squares = jnp.where(squares > _rounding(rows, x, axes), squares, 0)
         # Weights that add up to less than two rows are shares, with no m - 1 to correct by.
         variance = squares / jnp.where(mass > 1.5, mass - 1, mass)
         ratio = divide(squares, squares.sum())
@@ -66,6 +68,20 @@ class PCA(Sized):
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         most = min(train.x.shape[1], max(int((train.weight > 0).sum()) // 2, 1), 50)
         return {"k": list(range(1, most + 1))}
+
+
+def _rounding(rows: Rows, centred: Table, axes: Axes) -> Float[Array, " axes"]:
+    """The sum of squares that rounding alone could leave along each axis.
+
+    The cells were rounded at their own size, and perhaps to float32. An earlier step may have
+    hidden that size, so a small share of each column's spread counts as rounding too.
+    """
+    x, centred = (jnp.where(rows.weight[:, None] > 0, part, 0) for part in (rows.x, centred))
+    eps = jnp.finfo(x.dtype).eps
+    was_float32 = (jax.lax.reduce_precision(x, 8, 23) == x).all(0)
+    cells = jnp.where(was_float32, jnp.finfo(jnp.float32).eps, eps)[None] * x
+    errors = cells**2 + (max(1e-8, 16 * eps) * centred) ** 2
+    return jax.lax.stop_gradient(matmul(axes**2, matmul(rows.weight, errors)))
 
 
 def _signed(axes: Axes) -> Axes:

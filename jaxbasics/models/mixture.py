@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbasics.core.estimator import Info, Status
 from jaxbasics.core.settings import static
@@ -33,9 +33,9 @@ class Progress(NamedTuple):
 class GaussianMixture(Sized):
     """Maximise the mean log of p(x) = Σ proportionⱼ · Normal(x; meanⱼ, covarianceⱼ), locally.
 
-    It starts from `KMeans(k)`, and has converged when a step gains less than `tolerance`. So that
-    no component can collapse on a point, each variance is raised by `floor` times that column's
-    variance within the starting clusters.
+    It starts from `KMeans(k)`, and has converged when a step gains less than `tolerance`. To keep
+    the density finite, each variance is raised by `floor` times that column's
+    variance within the starting clusters. A fit is degenerate if a component has collapsed.
     """
 
     covariance: Literal["full", "diagonal"] = static("full", choices=("full", "diagonal"))
@@ -93,9 +93,22 @@ class GaussianMixture(Sized):
             step,
             Progress(params, -unknown, unknown, jnp.int32(0)),
         )
-        status = jnp.where(seeded.status == Status.DEGENERATE, seeded.status, Status.CONVERGED)
+        degenerate = (seeded.status == Status.DEGENERATE) | self._collapsed(end.params, floor, rows)
+        status = jnp.where(degenerate, Status.DEGENERATE, Status.CONVERGED)
         status = jnp.where(end.gain > self.tolerance, Status.STEP_LIMIT, status)
         return end.params, Info(status.astype(jnp.int32), end.steps)
+
+    def _collapsed(self, params: Components, floor: Vector, rows: Rows) -> Bool[Array, ""]:
+        """Whether a component sits on one point, or on too few rows to span the features.
+
+        The floor then sets its height, and its rows become the likeliest, however far out.
+        """
+        full = self.covariance == "full"
+        variances = jax.vmap(jnp.diag)(params.covariances) if full else params.covariances
+        on_a_point = (variances < 2 * floor[None]).all(1)
+        count = jnp.where(rows.weight > 0, jnp.maximum(rows.weight, 1), 0).sum()
+        too_few = full & (params.proportions * count < len(floor) + 0.5)
+        return ((on_a_point | too_few) & (params.proportions > 0)).any()
 
     def _estimate(
         self, x: Table, mass: Float[Array, " rows"], near: Vector, floor: Vector
@@ -120,7 +133,9 @@ class GaussianMixture(Sized):
 
     def _advice(self, status: Status) -> str:
         return {
-            Status.DEGENERATE: "There are fewer distinct rows than components. Lower k.",
+            Status.DEGENERATE: "A component collapsed on a few rows, which then seem likeliest: "
+            "they are outliers, or there are fewer distinct rows than the components need. "
+            'Drop the outliers, lower k, or try covariance="diagonal".',
             Status.STEP_LIMIT: "Raise max_steps or tolerance.",
             Status.NOT_FINITE: "Scale the features, or raise floor.",
         }[status]

@@ -65,3 +65,11 @@ def test_likelihoods_in_different_dimensions_are_not_compared_silently():
     model = jb.Pipeline(jb.PCA(), jb.KernelDensity(0.4))
     with pytest.warns(jb.FitWarning, match="cannot be compared"):
         jb.sweep(model, {"pca.k": [1, 2]}, IRIS, folds=2)
+
+
+@pytest.mark.parametrize(("covariance", "far"), [("full", [200, 201]), ("diagonal", [200, 200])])
+def test_a_component_that_collapses_on_outliers_is_reported(covariance, far):
+    x = IRIS.copy()
+    x[:2] = np.array(far)[:, None]
+    with pytest.warns(jb.FitWarning, match="collapsed"):
+        jb.fit(jb.GaussianMixture(3, covariance=covariance, tolerance=1e-12), x)

@@ -57,3 +57,15 @@ def test_a_later_step_has_a_hypergradient(x64):
 
     both = jax.jit(jax.value_and_grad(loss))
     assert_allclose(both(1.0)[1], (both(1.0001)[0] - both(0.9999)[0]) / 2e-4, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "dtype"), [([], np.float64), ([], np.float32), ([jb.StandardScaler()], np.float64)]
+)
+def test_whitening_takes_no_rounding_for_variance(steps, dtype):
+    parts = 100 + np.random.default_rng(0).normal(size=(50, 2))
+    x = np.c_[parts, parts.sum(1)].astype(dtype)
+    fitted = jb.fit(jb.Pipeline(*steps, jb.PCA(3, whiten=True)), x)
+    assert not fitted.transform(x + [0, 0, 1])[:, 2].any()
+    unlike = np.c_[parts * [1e5, 1e-5], parts.prod(1)]
+    assert_allclose(jb.fit(fitted.model, unlike).transform(unlike).std(0, ddof=1), 1, rtol=1e-4)
