@@ -71,8 +71,13 @@ class Metric:
         if self.task in ("classification", "regression"):
             logits, targets = losses.aligned(logits, targets)
         score = self.function(logits, targets, as_weight(weight, logits))
+        if jnp.size(score) != 1:
+            raise ValueError(
+                f"The metric {self.name} returns shape {jnp.shape(score)}, but a score is one "
+                "number. Average over the rows: jnp.average(values, weights=weight)."
+            )
         # Counting metrics would otherwise give a plausible score to a fit that blew up.
-        return jnp.where(jnp.isnan(logits).any(), jnp.nan, score)
+        return jnp.where(jnp.isnan(logits).any(), jnp.nan, jnp.reshape(score, ()))
 
     def __reduce__(self) -> Any:
         return self.name  # pickled by reference, as the function that it stands in for would be

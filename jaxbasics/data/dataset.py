@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
-from jaxbasics.data.checks import check_model, warn
+from jaxbasics.data.checks import check_model, check_not_forked, warn
 from jaxbasics.data.inputs import as_numbers, check_features, check_finite, read_features
 from jaxbasics.data.labels import as_targets, read_labels
 from jaxbasics.features.imputer import Imputer
@@ -29,6 +29,7 @@ class Dataset:
     codes: Int[np.ndarray, " rows"] | None = None  # each row's index in `classes`
     class_weight: ClassWeight = None
     schema: tables.Schema | None = None  # if X was a frame
+    index: Any = None  # the rows' pandas labels, if any argument had them
 
     def training_weight(self, share: Any = 1.0) -> Float[np.ndarray, " rows"]:
         """The weights for training on this share of each row. Classes balance within the share."""
@@ -44,7 +45,7 @@ class Dataset:
 
     def training_rows(self, dtype: np.dtype) -> Rows:
         rows = (self.x, self.y, self.training_weight())
-        return Rows(*jax.tree.map(lambda part: np.asarray(part, dtype), rows))
+        return Rows(*jax.tree.map(lambda part: part.astype(dtype, copy=False), rows))
 
 
 def read_dataset(
@@ -58,15 +59,17 @@ def read_dataset(
     all_labels: list[Any] | None = None,
 ) -> tuple[Estimator, Dataset]:
     """The checked data, and the model: with an `Imputer` in front if a frame has missing cells."""
+    check_not_forked()
     check_model(model)
     if model.task == "embedding":
         raise ValueError(f"{model!r} learns from text and has no held-out score. Use it in jb.fit.")
     if isinstance(y, str):
         raise ValueError(f"y takes values, not a name. Pass frame[{y!r}], and drop it from X.")
-    schema = None
+    schema, index = None, shared_index(None, X=X, y=y, weight=weight)
     if tables.is_frame(X):
+        X = X.collect() if hasattr(type(X), "collect") else X  # a lazy frame
         table = tables.from_frame(X)
-        _refuse_leak(table, y)
+        _refuse_leak(X, y)
         schema = tables.infer_schema(table)
         X = schema.encode(table).x
         for note in [
@@ -90,14 +93,14 @@ def read_dataset(
         raise ValueError(f"positive and class_weight are for classifiers, not for {model!r}.")
     elif model.task == "regression":
         targets = _read_values(y)
-    if targets is not None and len(targets) != len(x):
+    if targets is not None and len(targets) != x.shape[0]:
         raise ValueError(
-            f"The lengths differ: X has {len(x)} rows but y has {len(targets)}. "
+            f"The lengths differ: X has {x.shape[0]} rows but y has {len(targets)}. "
             "Give one target for each row."
         )
 
     dataset = Dataset(
-        x, targets, _read_weight(weight, len(x)), classes, codes, class_weight, schema
+        x, targets, _read_weight(weight, x.shape[0]), classes, codes, class_weight, schema, index
     )
     if codes is None or all_labels is not None:
         return model, dataset
@@ -106,12 +109,34 @@ def read_dataset(
     return model, dataset
 
 
-def _refuse_leak(table: tables.Table, y: Any) -> None:
-    name = str(getattr(y, "name", None))
-    if name in table.columns and table.columns[name].to_list() == np.asarray(y).tolist():
-        raise ValueError(
-            f"X still has the target, {name!r}, so a model would only copy it. Drop it from X."
-        )
+def shared_index(index: Any, **arguments: Any) -> Any:
+    """The first pandas index, with a warning for each later one that orders its labels otherwise.
+
+    Either order may be the one meant, as after `reset_index` on one side, so nothing is moved.
+    """
+    for name, values in arguments.items():
+        own = values.index if hasattr(values, "iloc") else None
+        if index is None or own is None:
+            index = own if index is None else index
+        elif len(own) == len(index) and not own.equals(index) and own.isin(index).all():
+            warn(
+                f"The index of {name} has the same labels as the data's, in another order, but "
+                f"rows are paired by position. To pair them by label, pass {name}.loc[X.index]; "
+                f"if the positions are right, pass {name}.to_numpy()."
+            )
+    return index
+
+
+def _refuse_leak(frame: Any, y: Any) -> None:
+    """Compare in the frame's own types, which reading it as a table may change."""
+    targets = {name: y[name] for name in y.columns} if tables.is_frame(y) else {}
+    for name, values in (targets or {getattr(y, "name", None): y}).items():
+        if name is None or name not in list(getattr(frame, "column_names", frame.columns)):
+            continue
+        if np.asarray(frame[name]).tolist() == np.asarray(values).tolist():
+            raise ValueError(
+                f"X still has the target, {name!r}, so a model would only copy it. Drop it from X."
+            )
 
 
 def _read_values(y: Any) -> Float[np.ndarray, "rows ..."]:

@@ -1,6 +1,7 @@
 """From the `folds` argument to checked weights for each fold."""
 
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from jaxbasics import splits
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data.checks import check_seed
-from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.dataset import Dataset, shared_index
 from jaxbasics.data.memory import require_host_memory
 from jaxbasics.runtime.placement import Placement
 
@@ -16,16 +17,18 @@ DEFAULT_FOLDS = 5
 
 
 def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed: int = 0) -> Folds:
-    """`folds` is a count, each row's fold, a `Folds`, or a scikit-learn splitter.
+    """`folds` is a count, each row's fold, a `Folds`, a scikit-learn splitter or its pairs.
 
     None means five; but clustering has nothing to predict, and is then scored on all its rows.
     """
-    rows = len(dataset.x)
+    rows = dataset.x.shape[0]
     check_seed(seed)
     if isinstance(groups, str):
         raise ValueError(f"groups takes each row's group, not a name. Pass frame[{groups!r}].")
     if groups is not None and len(groups) != rows:
         raise ValueError(f"The lengths differ: X has {rows} rows but groups has {len(groups)}.")
+    shared_index(dataset.index, groups=groups, folds=folds)
+    folds = list(folds) if isinstance(folds, Iterator) else folds
     if folds is None and task == "clustering" and groups is None:
         return Folds(*np.ones((2, 1, rows), np.float32))
     folds = DEFAULT_FOLDS if folds is None else folds
@@ -41,17 +44,19 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
             built = splits.kfold(rows, count, seed=seed)
     elif hasattr(folds, "get_n_splits"):
         target = dataset.y if dataset.codes is None else dataset.codes
-        pairs = list(folds.split(dataset.x, target, groups))
-        counts = [[np.bincount(part, minlength=rows) for part in pair] for pair in pairs]
-        built = Folds(*np.array(counts, np.float32).swapaxes(0, 1))
+        built = _from_pairs(list(folds.split(dataset.x, target, groups)), rows)
     elif isinstance(folds, Folds):
         built = _checked(Folds(*(np.array(part) for part in folds)), rows)
+    elif isinstance(folds, list | tuple) and folds and isinstance(folds[0], list | tuple):
+        built = _from_pairs(folds, rows)
+    elif isinstance(folds, list | tuple) and folds and np.ndim(folds[0]):
+        raise ValueError("folds holds arrays. Give a list of pairs, [(train, test)], or jb.Folds.")
     elif np.ndim(folds) == 1 and len(folds) == rows:
         built = splits.from_assignment(folds)
     else:
         raise ValueError(
             f"folds must be a count, an array with the fold of each of the {rows} rows, "
-            "a jb.Folds, or a scikit-learn splitter."
+            "a jb.Folds, a scikit-learn splitter, or a list of (train, test) row numbers."
         )
 
     if groups is not None:
@@ -82,6 +87,21 @@ def missing_classes(
         f"of {absent.any(1).sum()} of {len(absent)} folds, which give them no probability. "
         "Merge or drop the rarest classes."
     ]
+
+
+def _from_pairs(pairs: Any, rows: int) -> Folds:
+    """Each part is row numbers, which count as often as they occur, or a mask."""
+    require_host_memory(8 * len(pairs) * rows, f"{len(pairs)} folds", "Ask for fewer.")
+    weights = np.zeros((2, len(pairs), rows), np.float32)
+    for fold, pair in enumerate(pairs):
+        try:
+            for weight, part in zip(weights[:, fold], map(np.asarray, pair), strict=True):
+                weight[:] = np.bincount(np.arange(rows)[part] if len(part) else [], minlength=rows)
+        except (IndexError, TypeError, ValueError):
+            raise ValueError(
+                f"Fold {fold} is not a pair (train, test) of row numbers below {rows}, or of masks."
+            ) from None
+    return Folds(*weights)
 
 
 def _checked(folds: Folds, rows: int) -> Folds:

@@ -7,7 +7,7 @@ from jaxtyping import Int
 
 from jaxbasics import splits
 from jaxbasics.core.crossval import Folds
-from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.dataset import Dataset, shared_index
 from jaxbasics.search.folds import DEFAULT_FOLDS, read_folds
 
 Moments = Int[np.ndarray, " rows"]  # each row's rank in time
@@ -21,12 +21,15 @@ def read_timed_folds(
     Without `times`, folds that all test on later rows than they train on show the rows to be
     in order.
     """
-    rows = len(dataset.x)
+    rows = dataset.x.shape[0]
     if times is None:
         built = read_folds(folds, dataset, task, groups, seed)
         return built, np.arange(rows) if _look_forward(built, np.arange(rows)) else None
+    if isinstance(times, str):
+        raise ValueError(f"times takes each row's time, not a name. Pass frame[{times!r}].")
     if np.shape(times) != (rows,):
         raise ValueError(f"times has shape {np.shape(times)}. Give one for each of {rows} rows.")
+    shared_index(dataset.index, times=times)
     if folds is None or isinstance(folds, int | np.integer):
         folds = splits.forward(times, DEFAULT_FOLDS if folds is None else int(folds))
     built, moments = read_folds(folds, dataset, task, groups, seed), splits.codes(times)

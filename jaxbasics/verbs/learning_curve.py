@@ -17,6 +17,8 @@ from jaxbasics.data.tables._polars import pl
 from jaxbasics.results.display import html_table
 from jaxbasics.results.overview import score_columns
 from jaxbasics.search.folds import DEFAULT_FOLDS, missing_classes
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import read_metrics
 from jaxbasics.search.search import Search
 from jaxbasics.search.timeline import read_timed_folds
@@ -115,8 +117,14 @@ def learning_curve(
     search = Search(model, dataset, seed, dtype, max_memory, progress)
     scores, status = search.score([{}], every, metrics)
     outside, inside = scores.reshape(2, *counts.shape, len(metrics))
+    pooling: list[str] = []
+    for size, part in enumerate(parts.reshape(*counts.shape, -1)):
+        each = outside[size][None]
+        (outside[size],), said = pool_scores(search, [{}], Folds(part, test), metrics, each)
+        pooling = pooling or said
 
     messages = missing_classes(held_out, dataset) + trouble(model, status[:, : counts.size])
+    messages += leaks(dataset, built) + pooling
     for message in messages:
         warn(message)
     return LearningCurve(

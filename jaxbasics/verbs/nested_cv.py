@@ -18,6 +18,8 @@ from jaxbasics.results.display import html_table
 from jaxbasics.results.overview import setting_columns
 from jaxbasics.search.folds import DEFAULT_FOLDS, missing_classes
 from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import choose, read_metrics, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.search.timeline import grow, read_timed_folds
@@ -123,7 +125,11 @@ def nested_cv(
     scores, status = search.score(candidates, every, metrics)
     bounds = np.cumsum([len(np.asarray(part.train)) for part in (outer, *inner[:-1])])
     outer_scores, *inner_scores = np.split(scores, bounds, axis=1)
-    summaries = [summarise(part[..., 0]) for part in inner_scores]
+    mended = [
+        pool_scores(search, candidates, part, metrics[:1], each[..., :1])
+        for part, each in zip(inner, inner_scores, strict=True)
+    ]
+    summaries = [summarise(each[..., 0]) for each, _ in mended]
     name = metrics[0].name
     if not all(np.isfinite(summary.mean).any() for summary in summaries):
         raise ValueError(
@@ -131,9 +137,12 @@ def nested_cv(
             "metric or grid."
         )
     winners = [choose(model, candidates, summary, metrics[0], select) for summary in summaries]
-    honest = outer_scores[winners, np.arange(len(winners))]
+    chosen = outer_scores[winners, np.arange(len(winners))][None]
+    (honest,), pooling = pool_scores(search, candidates, outer, metrics, chosen, winners)
 
     messages = missing_classes(every, dataset) + trouble(model, status)
+    messages += leaks(dataset, outer) + pooling
+    messages += [f"Within the outer folds: {text}" for _, said in mended for text in said][:1]
     if undefined := np.isnan(honest[:, 0]).sum():
         messages.append(f"The mean leaves out {undefined} outer folds where {name} is undefined.")
     for message in messages:

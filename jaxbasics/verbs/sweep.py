@@ -3,7 +3,6 @@
 import os
 from typing import Any, Literal
 
-import jax
 import numpy as np
 
 from jaxbasics.core.crossval import Folds
@@ -17,6 +16,8 @@ from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.folds import missing_classes, read_folds
 from jaxbasics.search.grid import Candidate, expand
 from jaxbasics.search.hosts import check_row_sharding
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
 from jaxbasics.search.search import Search
 
@@ -47,7 +48,7 @@ def sweep(
         grid: a dict of lists (their product), a list of dicts, or None for the model's own.
             A key is a setting's name, or `step.setting` where two steps share it.
         folds: a count (5 by default; shuffled by `seed`, and stratified for classes), each row's
-            fold, a `Folds`, or a scikit-learn splitter.
+            fold, a `Folds`, a scikit-learn splitter, or its (train, test) pairs.
         metric: a name from `jb.metrics`, or a list whose first chooses the winner.
         select: "one_se" takes the simplest candidate within one standard error of the best.
         groups: rows that share a value stay in one fold.
@@ -96,7 +97,8 @@ def run_sweep(
         raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
 
     messages = missing_classes(folds, search.dataset, search.placement)
-    messages += incomparable(model, candidates)
+    scores, pooling = pool_scores(search, candidates, folds, metrics, scores)
+    messages += incomparable(model, candidates) + leaks(search.dataset, folds) + pooling
     undefined = np.isnan(scores[..., 0]).all(0)
     cause = (
         "as when there is only one cluster. Try a k of 2 or more."
@@ -133,7 +135,7 @@ def run_sweep(
 def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
     dtype = resolve_dtype(None, model._traits.fit_dtype)
     with precision_scope(dtype):
-        rows = jax.device_put(dataset.training_rows(dtype))
+        rows = dataset.training_rows(dtype if model._traits.grid_needs_x else dataset.x.dtype)
         return {
             key: np.asarray(v).tolist() if hasattr(v, "shape") else v
             for key, v in model._default_grid(rows).items()

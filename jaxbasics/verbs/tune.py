@@ -22,6 +22,8 @@ from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.search.folds import missing_classes, read_folds
 from jaxbasics.search.hypergradient import Landscape, has_slope
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.pooling import in_shares
 from jaxbasics.search.scoring import DEFAULT_METRICS, read_metrics
 from jaxbasics.search.search import Search
 from jaxbasics.search.stepping import FLAT, Vector, descend, scan
@@ -109,15 +111,17 @@ def tune(
     guarded = steps is None and len(labels) > 1
     nests = _nests(folds, dataset) if guarded else []
     search = Search(model, dataset, seed, dtype)
-    landscape = Landscape(search, found, _read_metric(metric, model, dataset))
-    for message in missing_classes(folds, dataset):
+    asked = _read_metric(metric, model, dataset)
+    descended, as_asked, pooling = in_shares(asked, dataset, folds)
+    landscape = Landscape(search, found, descended)
+    for message in missing_classes(folds, dataset) + leaks(dataset, folds) + pooling:
         warn(message)
 
     start = np.full(len(labels), _best_single_value(landscape, folds))
     nested = None
     if guarded:
         losses = _nested_losses(landscape, nests, member, start)
-        steps, nested = _safest_step(losses), landscape.sign * losses.mean(1)
+        steps, nested = _safest_step(losses), as_asked(landscape.sign * losses.mean(1))
     walk = descend(partial(landscape.at, folds, member), start)
     points = list(itertools.islice(walk, 1 + (MAX_STEPS if steps is None else steps)))
     if not np.isfinite(points[0].loss):
@@ -131,9 +135,9 @@ def tune(
         best={setting: path[-1][member] if member.ndim else path[-1].item()},
         labels=labels,
         path=path,
-        history=landscape.sign * np.array([point.loss for point in points]),
+        history=as_asked(landscape.sign * np.array([point.loss for point in points])),
         nested=nested,
-        metric=landscape.metric.name,
+        metric=asked.name,
         _search=search,
     )
 
@@ -198,6 +202,11 @@ def _safest_step(losses: Float[np.ndarray, "steps folds"]) -> int:
 
 
 def _read_setting(model: Estimator, key: str) -> Setting:
+    if not isinstance(key, str):
+        raise ValueError(
+            f'tune takes the name of one setting, such as "l2", not {key!r}. Tune each in turn, '
+            "or give jb.sweep a grid of them all."
+        )
     setting = model._find(key)
     if setting.rule.static or isinstance(setting.value, Settings):
         raise ValueError(f"{key} is not a continuous setting, so it has no gradient. Use jb.sweep.")
@@ -243,5 +252,6 @@ def _count_features(model: Estimator, dataset: Dataset) -> int:
     x = dataset.x
     if isinstance(model, Pipeline) and len(model.steps) > 1:
         steps = Pipeline(*model.steps[:-1])
-        x = jax.eval_shape(lambda x: steps.apply(steps.solve(x)[0], x), x.astype(np.float32))
+        shape = jax.ShapeDtypeStruct(x.shape, np.float32)
+        x = jax.eval_shape(lambda x: steps.apply(steps.solve(x)[0], x), shape)
     return x.shape[-1]

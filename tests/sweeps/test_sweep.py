@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Ridge
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold
 
 import jaxbasics as jb
@@ -43,9 +45,10 @@ def test_every_way_to_give_folds_agrees(table):
     x, y, _ = table
     assignment = np.repeat(np.arange(5), [21, 21, 21, 20, 20])
     held_out = assignment == np.arange(5)[:, None]
-    ways = [assignment, KFold(5), jb.Folds(~held_out, held_out)]
+    ways = [assignment, KFold(5), jb.Folds(~held_out, held_out), list(KFold(5).split(x))]
+    ways += [KFold(5).split(x), list(zip(~held_out, held_out, strict=True))]
     first, *others = (jb.sweep(RIDGE, GRID, x, y, folds=folds).scores for folds in ways)
-    assert_allclose(others, [first, first])
+    assert_allclose(others, [first] * 5)
 
 
 def test_groups_stay_together(table):
@@ -107,11 +110,12 @@ def test_a_class_missing_from_a_fold():
     assert p[12, 2] < 1e-12 < p[:12, 2].max()
 
 
-def test_folds_where_a_metric_is_undefined_are_left_out(table):
+def test_a_metric_that_is_undefined_on_some_folds_is_pooled(table):
     y = np.arange(103) < 3
     with pytest.warns(jb.FitWarning, match="leave out 2 folds"):
         result = jb.sweep(LOGISTIC, GRID, table[0], y, metric="roc_auc")
     assert_allclose(result.mean, np.nanmean(result.scores, axis=1))
+    assert result.best_score == pytest.approx(roc_auc_score(y, result.out_of_fold().logits), 0.01)
 
 
 def test_several_metrics_and_ones_own(table):
@@ -145,7 +149,7 @@ def spoil(x, value):
         (lambda x, y: {"y": np.ones(103)}, "only one class"),
         (lambda x, y: {"y": np.where(y, np.nan, 1)}, "missing"),
         (lambda x, y: {"y": ["a", None] * 51 + ["b"]}, "missing"),
-        (lambda x, y: {"y": x[:, 0]}, "continuous"),
+        (lambda x, y: {"y": x[:, 0]}, "fractions, and looks continuous"),
         (lambda x, y: {"weight": y * 1.0}, "Only one class"),
         (lambda x, y: {"weight": -np.ones(103)}, "negative"),
         (lambda x, y: {"grid": {"l22": [1]}}, "Unknown setting 'l22'.*Did you mean 'l2'"),
@@ -158,6 +162,8 @@ def spoil(x, value):
         (lambda x, y: {"folds": 104}, r"more folds \(104\) than rows \(103\)"),
         (lambda x, y: {"folds": np.zeros(103)}, "no training rows"),
         (lambda x, y: {"folds": np.arange(103) % 2, "groups": np.arange(103) // 2}, "both sides"),
+        (lambda x, y: {"folds": [([0, 1], [103])]}, "Fold 0 is not a pair"),
+        (lambda x, y: {"model": Ridge()}, "Ridge is a scikit-learn"),
         (lambda x, y: {"metric": "mse"}, "not a metric for classification"),
         (lambda x, y: {"select": "worst"}, "one_se"),
         (lambda x, y: {"dtype": np.float16}, "float32 or float64"),
