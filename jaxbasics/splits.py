@@ -1,6 +1,9 @@
 """Ways to divide rows. They are built in NumPy, so a seed means the same on every device."""
 
+import contextlib
 import heapq
+import re
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,9 +56,9 @@ def forward(times: Any, folds: int = 5) -> Folds:
     """Folds that train on the past and test on the period after it.
 
     `times` is each row's time, or the number of rows if they are already in order.
-    Rows with the same time stay together.
+    Rows with the same time stay together. A date written as text must begin with its year.
     """
-    moment = codes(np.arange(times) if np.ndim(times) == 0 else times)
+    moment = time_ranks(np.arange(times) if np.ndim(times) == 0 else times)
     moments = moment.max() + 1
     _check_count(folds, moments - 1, "distinct times after the first")
     period = moments // (folds + 1)
@@ -89,7 +92,7 @@ def train_test(
         raise ValueError(f"Give only one of stratify, groups and times, with {rows} values.")
 
     if times is not None:
-        position = 1 - _midpoints(codes(times))
+        position = 1 - _midpoints(time_ranks(times))
     elif groups is not None:
         group = codes(groups)
         position = _midpoints(np.random.default_rng(seed).permutation(group.max() + 1)[group])
@@ -126,6 +129,34 @@ def codes(values: Any) -> Indices:
     except TypeError:
         pass
     raise ValueError("The labels, groups or times have missing or mixed values. Fill or drop them.")
+
+
+def time_ranks(times: Any) -> Indices:
+    """Each time's rank among the distinct ones. Text goes by what it means, not by the alphabet."""
+    ranks, times = codes(times), np.asarray(times)
+    if not len(times) or not isinstance(times[0], str | bytes):
+        return ranks
+    texts = times[np.unique(ranks, return_index=True)[1]].tolist()
+    keys = _time_keys([(t.decode() if isinstance(t, bytes) else t).strip() for t in texts])
+    rank_of = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+    return np.array([rank_of[key] for key in keys])[ranks]
+
+
+def _time_keys(texts: list[str]) -> list[Any]:
+    with contextlib.suppress(ValueError):
+        moments = map(datetime.fromisoformat, texts)
+        return [moment.replace(tzinfo=moment.tzinfo or UTC) for moment in moments]
+    # Otherwise all must be worded alike around one counter (week 9), or a year first (2024Q1).
+    numbers = [re.findall("[0-9]+", text) for text in texts]
+    alike = len({re.sub("[0-9]+", "0", text) for text in texts}) == 1
+    if alike and all(
+        len(run[0]) == 4 or (len(run) == 1 and len(run[0]) < 8) if run else False for run in numbers
+    ):
+        return [tuple(map(int, run)) for run in numbers]
+    raise ValueError(
+        f"The times are text such as {texts[0]!r}, whose order is not certain. Give numbers or "
+        "dates, as from pandas.to_datetime(times, format=...), or write them as 2024-03-31."
+    )
 
 
 def _shuffled_by_class(labels: Any, seed: int) -> Indices:

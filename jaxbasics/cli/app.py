@@ -1,5 +1,6 @@
 """From arguments to a command, and from its failure to a message and an exit code."""
 
+import errno
 import gc
 import importlib
 from typing import Annotated
@@ -32,7 +33,13 @@ def execute(command: object, **_: object) -> None:
             module.run(command, warnings)
     except BrokenPipeError:
         raise  # as after `| head`, which Typer ends quietly
-    except (ValueError, OSError) as error:
+    except OSError as error:
+        # Every file is opened by its name, so a full disk without one is behind a redirection.
+        full = error.errno in (errno.ENOSPC, errno.EFBIG)
+        where = error.filename or (full and "Standard output")
+        console.tell(f"Error: {where}: {error.strerror}." if where else f"Error: {error}")
+        raise typer.Exit(1) from None
+    except ValueError as error:
         console.tell(f"Error: {error}")
         raise typer.Exit(1) from None
     except MemoryError:

@@ -1,8 +1,13 @@
 """JAX's persistent compilation cache, so that a second run on a file compiles nothing."""
 
+import glob
 import os
+import re
+from pathlib import Path
 
 import platformdirs
+
+_FAULT = re.compile(r"Error (?:reading|writing) persistent compilation cache entry for '([^'/]+)'")
 
 
 def remember_compilations() -> None:
@@ -19,3 +24,17 @@ def remember_compilations() -> None:
     # The cache holds machine code, so a folder that others can write to must not be trusted.
     if not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+
+
+def heal(warning: str) -> bool:
+    """If JAX warns of a damaged entry, delete it: JAX compiles again, but never overwrites."""
+    fault, folder = _FAULT.match(warning), os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if not fault or not folder:
+        return False
+    try:
+        # The warning names only the function, so its other shapes go too.
+        for entry in Path(folder).glob(f"{glob.escape(fault[1])}-*"):
+            entry.unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True

@@ -101,5 +101,5 @@ def _write_pictures(
 
     pictures = cluster_pictures(result, x)
     for name, picture in zip((ELBOW, SCATTER), pictures, strict=True):
-        picture.figure.savefig(folder / name, dpi=150)
+        output.write_png(picture.figure, folder / name)
     write_page(folder / output.REPORT, source, summary, warnings, pictures)

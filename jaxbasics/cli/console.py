@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from jaxbasics.cli.cache import heal
 from jaxbasics.report.summary import Summary
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -28,7 +29,7 @@ def showing_warnings() -> Iterator[list[str]]:
     seen: list[str] = []
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in seen:
+        if not heal(str(message)) and str(message) not in seen:
             seen.append(str(message))
             tell(f"Warning: {message}")
 

@@ -1,12 +1,15 @@
 """The files that commands write."""
 
+import io
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from jaxbasics.data.tables.table import distinct_names
+from jaxbasics.storage.atomic import write_atomically
 
 MODEL, SCORES, REPORT = "model.safetensors", "scores.csv", "report.html"
 
@@ -35,13 +38,18 @@ def write_csv(columns: Iterable[pl.Series], path: Path | None) -> None:
         raise ValueError(f"The output is CSV, not {path.suffix}. Give --out a name ending in .csv.")
     columns = list(columns)
     names = distinct_names(_as_text(pl.Series([column.name for column in columns])), [])
-    safe = (_as_text(c) if c.dtype == pl.String else c for c in columns)
+    safe = (_as_text(c.alias("")) if c.dtype == pl.String else c for c in columns)
     data = pl.DataFrame(dict(zip(names, safe, strict=True))).write_csv().encode()
     if path is None:
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
     else:
-        path.write_bytes(data)
+        write_atomically(path, data)
+
+
+def write_png(figure: Any, path: Path) -> None:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
+    write_atomically(path, picture.getvalue())
 
 
 def _as_text(cells: pl.Series) -> pl.Series:

@@ -7,7 +7,16 @@ from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    target = Path(path).resolve()  # write through a symbolic link, as `open` would
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(data)  # a pipe or a device must not be replaced by a file
+        else:
+            _replace(Path(path).resolve(), data)  # through a symbolic link, as `open` would
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # name their path
+
+
+def _replace(target: Path, data: bytes) -> None:
     # Beside the target, because a rename is atomic only within one file system.
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
@@ -18,8 +27,6 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # name their path
     finally:
         if draft.exists():
             draft.unlink()

@@ -26,7 +26,16 @@ def write_container(path: FilePath, content: dict[str, Any], tensors: Tensors) -
         "sha256": _checksum(content, tensors),
         "content": content,
     }
-    write_atomically(path, safetensors.numpy.save(tensors, {ENTRY: json.dumps(header)}))
+    try:
+        data = safetensors.numpy.save(tensors, {ENTRY: json.dumps(header)})
+    except safetensors.SafetensorError as error:
+        sizes = {key: len(json.dumps(value)) for key, value in content.items()}
+        largest = max(sizes, key=lambda key: sizes[key])
+        raise ValueError(
+            f"Can't write {path} ({error}). A safetensors header holds 100 MB, and the largest "
+            f"part of this one, its {largest}, takes {sizes[largest] / 1e6:,.0f} MB. Shorten that."
+        ) from None
+    write_atomically(path, data)
 
 
 def read_container(path: FilePath) -> tuple[dict[str, Any], Tensors]:

@@ -27,6 +27,7 @@ from jaxbasics.data.tables.table import Table, count
 
 _DELIMITERS = "\t;|, "  # ties go to the first: commas and spaces also occur inside cells
 _BLOCK_BYTES = 2**18
+_OPEN_QUOTE = re.compile(rb'(?:^|\t) *+"(?:[^"\n]++|"")*+$', re.MULTILINE)
 
 
 def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
@@ -37,15 +38,27 @@ def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
         lines = filter(str.strip, _lines(data, skip))
         delimiter = _find_delimiter(list(islice(lines, HEAD_ROWS)), header)
 
+    unquoted = delimiter == "\t" and _is_unquoted(data, skip)
+
     def rows() -> Iterator[Row]:
+        if unquoted:
+            lines = enumerate(_lines(data, skip), skip + 1)
+            return (Row(n, text.removesuffix("\n").split("\t")) for n, text in lines if text != "\n")
         return _split(_lines(data, skip), delimiter, path, skip + 1)
 
     layout = Layout.of(rows(), path, header)
-    regular = _split_regular(data, delimiter, layout)
+    regular = None if unquoted else _split_regular(data, delimiter, layout)
     table = layout.from_rows(rows()) if regular is None else layout.from_cells(*regular)
     if regular is None:
         _note_long_rows(table)
     return dataclasses.replace(table, delimiter=delimiter)
+
+
+def _is_unquoted(data: bytes, skip: int) -> bool:
+    """Whether a quote is left open, though every line is a whole row. TSV needs no quoting."""
+    if b'"' not in data or not _OPEN_QUOTE.search(data):
+        return False
+    return len({line.count("\t") for line in _lines(data, skip) if line.strip()}) == 1
 
 
 def _note_long_rows(table: Table) -> None:
@@ -83,7 +96,7 @@ def _regularity(lines: list[str], delimiter: str) -> tuple[float, int]:
     agree = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
     if not agree:
         return 0.001 if delimiter == "," else 0, 0  # a file of one column counts as CSV
-    numbers = sum(looks_numeric(cell) for row in rows[:5] for cell in row)
+    numbers = sum(looks_numeric(cell) for row in rows[:5] for cell in row[:1000])
     if delimiter == " ":  # a last resort, for numbers in rows that nearly all agree
         return 0.1 if numbers and len(rows[0]) > 1 and agree > 0.9 * len(rows) else 0, 0
     return agree / len(rows) + 0.5 * (len(rows[0]) > 1), numbers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -35,23 +36,46 @@ def from_frame(frame: Any) -> Table:
     given = [str(name) for name in frame.columns]
     notes: list[str] = []
     names = distinct_names(given, notes)
-    columns = dict(zip(names, map(_to_polars, frame.iter_columns()), strict=True))
+    native = frame.to_native()
+    # Without their names, since Polars takes one such as ^a$ for a pattern.
+    series = (
+        [column.alias("") for column in native.get_columns()]
+        if frame.implementation.is_polars()
+        else list(map(_to_polars, frame.iter_columns()))
+    )
+    periods = [name for name, column in zip(names, series, strict=True) if _is_period(column)]
+    columns = dict(zip(names, map(_plain_type, series), strict=True))
     return Table(
         columns,
         np.arange(len(frame)),
         typed=True,
         decimal=decimal_mark(columns.values()),
         unnamed=frozenset(name for name, own in zip(names, given, strict=True) if not own),
+        aside=dict.fromkeys(periods, "dates"),
         notes=notes,
     )
+
+
+def _is_period(column: pl.Series) -> bool:
+    """pandas stores a period as its number, which still serves to put rows in order."""
+    return isinstance(column.dtype, pl.BaseExtension) and column.dtype.ext_name() == "pandas.period"
+
+
+def _plain_type(column: pl.Series) -> pl.Series:
+    """The column in a type that Polars can compute with."""
+    if isinstance(column.dtype, pl.BaseExtension):
+        return column.ext.storage()
+    zone = getattr(column.dtype, "time_zone", None) or ""
+    if isinstance(column.dtype, pl.Datetime) and zone.startswith(("+", "-")):
+        offset = datetime.strptime(zone, "%z").utcoffset()
+        return column.to_physical().cast(pl.Datetime(column.dtype.time_unit)) + offset
+    return column
 
 
 def _to_polars(column: Any) -> pl.Series:
     """Convert through NumPy or Python values: `to_polars` would need pyarrow for pandas."""
     import narwhals.stable.v2 as nw
 
-    if column.implementation.is_polars():
-        return column.to_native()
     dtype, absent = column.dtype, column.is_null().to_numpy()
     if dtype.is_numeric() and dtype != nw.Decimal and not absent.any():
         return pl.Series(column.to_numpy())

@@ -53,6 +53,8 @@ def infer_schema(
     markers = as_markers(missing)
 
     def judge(name: str) -> Column | str:
+        if name in table.aside and name not in declared:
+            return table.aside[name]
         if name in declared or table.columns[name].dtype in (pl.Categorical, pl.Enum):
             return _as_category(table, name, markers, declared=True)
         return _infer_column(table, name, markers)

@@ -30,6 +30,7 @@ class Table:
     delimiter: str | None = None
     decimal: str | None = None  # the decimal mark, where the cells prove one
     unnamed: frozenset[str] = frozenset()  # columns whose header cell is blank
+    aside: dict[str, str] = dataclasses.field(default_factory=dict)  # no features, says the file
     hint: str = ""  # advice, if the header looks like data
     # What the user should be told. Typing and encoding add to it, so show it after those.
     notes: list[str] = dataclasses.field(default_factory=list)

@@ -62,7 +62,7 @@ def read_target(
         else:
             target = _text_labels(table, name, markers)
     if not target.present.any():
-        raise ValueError(f"Column {name!r} has no values. Choose another target.")
+        raise ValueError(f"Column {name!r} has {table.aside.get(name, 'no values')}. Choose another target.")
     if task is not None:
         target = dataclasses.replace(target, reason="as asked")
     if classes is None and target.task == CLASSIFICATION:
