@@ -24,12 +24,15 @@ def run(options: Cluster, warnings: list[str]) -> None:
     table = reading.open_table(options)
     kept = reading.kept_columns(table, options.keep)
     answers = {} if options.example is None else {table.names[-1]: "the example's target"}
-    schema, x = reading.learn_features(table, options, answers)
+    schema = reading.learn_schema(table, options, answers)
+    x = reading.training_matrix(schema, table, options)
     grid = {"k": _counts(options.k, len(x))}
     if options.out is not None:
         output.prepare_folder(options.out, FILES, options.file)
 
-    model, memory = pipeline(jb.KMeans(k=2)), parse_size(options.max_memory)
+    # Standardised, a rare category's 1 would lie so far out that it took a cluster for itself.
+    model = pipeline(jb.StandardScaler(skip_binary=True), jb.KMeans(k=2))
+    memory = parse_size(options.max_memory)
     filterwarnings("ignore", "The best k, 2,")  # at the edge, but one cluster has no silhouette
     result = jb.sweep(model, grid, x, seed=options.seed, max_memory=memory)
     labels, k = result.fitted.labels, result.best["k"]

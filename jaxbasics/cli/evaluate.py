@@ -26,17 +26,19 @@ def run(options: Evaluate, warnings: list[str]) -> None:
     )
     for note in target.notes:
         warn(note)
-    x, unseen = reading.encode(schema, table.take(target.present))
+    if task == "regression" and "target" in fitted.metadata:
+        schema.check_unit(table, table.find(name), fitted.metadata["target"])
+    x, unseen = reading.encode(schema, table.take(target.present), fitted.model)
     targets = scores.targets_of(fitted, target.values)
     found = scores.score(metrics, scores.outputs_of(fitted, x), targets, fitted.threshold)
     # A model from Python keeps no baseline, and the best guess for these very rows stands in.
     guess = fitted.metadata.get("baseline", scores.best_guess(fitted, targets))
     baselines = scores.score(metrics, np.array(guess), targets)
 
-    first, without_target = metrics[0].name, len(table) - len(x)
+    first, without_target = metrics[0].name, len(table) - len(targets)
     if options.json:
         answer = {
-            "rows": len(x),
+            "rows": len(targets),
             "rows_without_target": without_target,
             "task": task,
             "metric": first,
@@ -55,7 +57,7 @@ def run(options: Evaluate, warnings: list[str]) -> None:
         facts["Left out"] = f"{count(without_target, 'row')} without a target"
     if fitted.threshold != 0.5:
         facts["Threshold"] = number(fitted.threshold)
-    headline = f"{first} {number(found[first])} on {count(len(x), 'row')} of {table.path}"
+    headline = f"{first} {number(found[first])} on {count(len(targets), 'row')} of {table.path}"
     console.show(Summary(headline, {"Scores": [["metric", "score", "baseline"], *rows]}, facts))
 
 

@@ -10,7 +10,9 @@ from jaxbasics.cli.values import parse_grid, parse_values
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting
 from jaxbasics.data.checks import check_setting
+from jaxbasics.data.tables import Schema
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.model import Linear
 from jaxbasics.metrics import Metric
 from jaxbasics.search.scoring import read_metrics
 
@@ -24,6 +26,7 @@ FAMILIES = {
     "mlp": {"regression": "MLPRegressor", "classification": "MLPClassifier"},
 }
 PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
+SPARSE = False
 PROBABILITY_METRICS = ("log_loss", "brier")
 
 
@@ -36,7 +39,8 @@ class Family:
     degrees: list[int]  # if several are to be tried
 
 
-def read_families(options: Sweep, task: str, reason: str) -> list[Family]:
+def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> list[Family]:
+    scaler = jb.StandardScaler(skip=schema.word_spans)
     suitable = [name for name, classes in FAMILIES.items() if task in classes]
     names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
     grid, used = parse_grid(options.grid), set()
@@ -48,7 +52,7 @@ def read_families(options: Sweep, task: str, reason: str) -> list[Family]:
         last = getattr(jb, FAMILIES[name][task])(**PRESETS.get(name, {}))
         own = {key: found for key in grid if (found := _find(last, key.removeprefix(f"{name}.")))}
         values = {s.field.name: _suited(s, grid[key]) for key, s in _general_first(own)}
-        families.append(_family(name, last, values, options.degree))
+        families.append(_family(name, scaler, last, values, options.degree))
         used |= set(own)
     if unused := [key for key in grid if key not in used]:
         raise ValueError(
@@ -84,16 +88,34 @@ def checked_metrics(names: list[str], models: list[Estimator]) -> tuple[Metric, 
     return metrics
 
 
+def all_linear(options: Sweep) -> bool:
+    """Whether every family that is asked for can take a sparse matrix."""
+    return (
+        SPARSE and options.degree is None and not {"knn", "mlp"} & set(split_commas(options.model))
+    )
+
+
+def takes_sparse(model: Estimator) -> bool:
+    *steps, last = steps_of(model)
+    return (
+        SPARSE
+        and isinstance(last, Linear)
+        and all(type(s) in (jb.Imputer, jb.StandardScaler) for s in steps)
+    )
+
+
 def pipeline(*steps: Estimator) -> Estimator:
     """The imputer is there even if no cell is blank today, since one may be next month."""
-    return jb.Pipeline(jb.Imputer(), jb.StandardScaler(), *steps)
+    return jb.Pipeline(jb.Imputer(), *steps)
 
 
-def _family(name: str, last: Estimator, values: dict[str, list], degree: str | None) -> Family:
+def _family(
+    name: str, scaler: Estimator, last: Estimator, values: dict[str, list], degree: str | None
+) -> Family:
     if degree is None:
-        model = pipeline(last)
+        model = pipeline(scaler, last)
     else:
-        model = pipeline(jb.PolynomialFeatures(), jb.StandardScaler(), last)
+        model = pipeline(scaler, jb.PolynomialFeatures(), jb.StandardScaler(), last)
         values = values | {"degree": _suited(model._find("degree"), parse_values(degree))}
     fixed = {key: each[0] for key, each in values.items() if len(each) == 1}
     grid = {key: each for key, each in values.items() if key not in fixed}

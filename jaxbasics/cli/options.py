@@ -59,6 +59,7 @@ class Sweep(Learning):
     """Tune a model by cross-validation, and test it."""
 
     target: Annotated[Text, _flag("COLUMN", "The column to predict.")] = None
+    text: Annotated[Texts, _flag("A,B", "Columns of free text, to learn from its words.")] = None
     task: Annotated[Text, _flag("TASK", "regression or classification; else inferred.")] = None
     model: Annotated[
         Texts,

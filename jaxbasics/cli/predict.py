@@ -11,7 +11,7 @@ def run(options: Predict, warnings: list[str]) -> None:
         output.spare_inputs([options.out], options.file, reading.model_path(options))
     fitted, schema, table = reading.open_for_model(options)
     columns = reading.kept_columns(table, options.keep)
-    x = reading.encode(schema, table).x
+    x = reading.encode(schema, table, fitted.model).x
 
     predictions = fitted.predict(x)
     if predictions.ndim == 1:

@@ -1,20 +1,21 @@
 """What a sweep learns from: features and targets, divided into folds and a test split."""
 
 import dataclasses
-import itertools
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Shaped
+from jaxtyping import Shaped
 
 from jaxbasics import splits
+from jaxbasics.cli.families import all_linear
 from jaxbasics.cli.options import Sweep
-from jaxbasics.cli.reading import Matrix, learn_features
+from jaxbasics.cli.reading import Matrix, columns, learn_schema, training_matrix
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.levels import match_levels
 from jaxbasics.data.tables.table import count, listing
+from jaxbasics.data.tables.units import read_unit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Sample:
     times: Shaped[np.ndarray, " rows"] | None = None
 
     def take(self, rows: np.ndarray) -> "Sample":
-        arrays = {name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays = {name: v[rows] for name, v in vars(self).items() if hasattr(v, "shape")}
         return dataclasses.replace(self, **arrays)
 
     def folds(self, number: int, seed: int) -> Folds:
@@ -76,12 +77,15 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     if options.time is not None:
         reserved[table.find(options.time)] = "the times"
         times = tables.read_times(table, options.time)
-    schema, x = learn_features(table, options, reserved, name)
 
-    everything = Sample(x, target.values, target.task, groups, times)
+    everything = Sample(None, target.values, target.task, groups, times)
     train, _, test = everything.split(options.test_size, options.seed)
-    schema, known = _known_in_training(schema, x[train].any(0))
-    everything = everything if known.all() else dataclasses.replace(everything, x=x[:, known])
+    text, linear = columns(table, options.text), all_linear(options)
+    schema = learn_schema(table, options, reserved, name, text=text, training=train, sparse=linear)
+    if target.task == "regression" and (unit := read_unit(table, name)):
+        schema = dataclasses.replace(schema, units=(schema.units or {}) | {name: unit})
+    x = training_matrix(schema, table, options, linear=linear)
+    everything = dataclasses.replace(everything, x=x)
     problem = Problem(
         train=everything.take(train),
         test=everything.take(test),
@@ -109,19 +113,6 @@ def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Targe
     for note in target.notes:
         warn(note)
     return name, target
-
-
-def _known_in_training(
-    schema: tables.Schema, occurs: Bool[np.ndarray, " features"]
-) -> tuple[tables.Schema, Bool[np.ndarray, " features"]]:
-    """Forget the categories that only test rows have: these are as new as next month's will be."""
-    columns, known, flags = [], [], iter(occurs)
-    for column in schema.columns:
-        own = [next(flags) or column.kind == "number" for _ in column.feature_names]
-        levels = tuple(itertools.compress(column.levels, own))
-        columns.append(dataclasses.replace(column, levels=levels))
-        known += own
-    return dataclasses.replace(schema, columns=tuple(columns)), np.array(known)
 
 
 def _checked_regression(problem: Problem, options: Sweep) -> Problem:

@@ -5,19 +5,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
-from jaxtyping import Float
 
 import jaxbasics as jb
+from jaxbasics.cli.families import takes_sparse
 from jaxbasics.cli.options import Applying, Learning, Reading, Texts, split_commas
 from jaxbasics.cli.output import MODEL
+from jaxbasics.cli.values import parse_size
+from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
+from jaxbasics.data.memory import require_memory
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.examples import example_path
 
-Matrix = Float[np.ndarray, "rows features"]
+Matrix = Any  # (rows, features), as a NumPy array or a SciPy CSR array
+LARGE_BYTES = 50_000_000
 PLAIN = {"encoding": "utf-8", "header": True, "skip": 0}
 
 
@@ -38,10 +41,14 @@ def kept_columns(table: tables.Table, names: Texts) -> list[pl.Series]:
     return [table.cells(name).alias(name) for name in columns(table, names)]
 
 
-def learn_features(
-    table: tables.Table, options: Learning, reserved: dict[str, str], target: str | None = None
-) -> tuple[tables.Schema, Matrix]:
-    """Type and encode every column but the target, the dropped ones and those `reserved`."""
+def learn_schema(
+    table: tables.Table,
+    options: Learning,
+    reserved: dict[str, str],
+    target: str | None = None,
+    **settings: Any,
+) -> tables.Schema:
+    """Type every column but the target, the dropped ones and those `reserved`."""
     aside = dict.fromkeys(columns(table, options.drop), "as asked") | reserved
     if target in aside:
         raise ValueError(f"{target!r} is the target, so it can't be set aside too.")
@@ -50,10 +57,25 @@ def learn_features(
         exclude=[*aside, *([] if target is None else [target])],
         categorical=columns(table, options.categorical),
         missing=options.missing or (),
+        **settings,
     )
-    x = schema.encode(table).x
+    return dataclasses.replace(schema, dropped=aside | schema.dropped)
+
+
+def training_matrix(
+    schema: tables.Schema, table: tables.Table, options: Learning, *, linear: bool = False
+) -> Matrix:
+    """Sparse where that pays and the model is linear; otherwise the dense size is said first."""
+    if schema.is_sparse and not linear:
+        size = 8 * len(table) * len(schema.feature_names)
+        why = "Only a linear model keeps words and many categories sparse."
+        if limit := parse_size(options.max_memory):
+            require_memory(size, limit, "As a dense matrix, the table", "is allowed", why)
+        if schema.word_spans or size > LARGE_BYTES:
+            table.note(f"{why} As a dense matrix, this table takes {size / 1e6:,.1f} MB.")
+    x = schema.encode(table, sparse=linear and schema.is_sparse).x
     _warn_all(table.notes)
-    return dataclasses.replace(schema, dropped=aside | schema.dropped), x
+    return x
 
 
 def how_read(options: Learning, table: tables.Table) -> dict[str, Any]:
@@ -91,8 +113,8 @@ def open_for_model(options: Applying) -> tuple[jb.Fitted, tables.Schema, tables.
     return fitted, dataclasses.replace(fitted.schema, missing=markers), table
 
 
-def encode(schema: tables.Schema, table: tables.Table) -> tables.Encoded:
-    encoded = schema.encode(table)
+def encode(schema: tables.Schema, table: tables.Table, model: Estimator) -> tables.Encoded:
+    encoded = schema.encode(table, sparse=schema.is_sparse and takes_sparse(model))
     _warn_all(table.notes)
     _warn_all(
         f"Column {name!r} has categories that training never saw in "

@@ -24,7 +24,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
         raise ValueError("--resume needs the --out folder of the sweep that was interrupted.")
     table = reading.open_table(options)
     problem = read_problem(table, options)
-    families = read_families(options, problem.train.task, problem.reason)
+    families = read_families(options, problem.train.task, problem.reason, problem.schema)
     metrics = choose_metrics(options, families)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)
     folder = options.out

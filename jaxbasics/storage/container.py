@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from jaxbasics.storage.atomic import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # One metadata entry holds everything: safetensors would write several in a random order.
 ENTRY = "jaxbasics"
 

@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
 
-from jaxbasics.cli import contest
+from jaxbasics.cli import console, contest
 from jaxbasics.cli.cache import remember_compilations
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME and Unix modes")
@@ -65,3 +66,24 @@ def test_an_interrupted_sweep_ends_cleanly_and_resumes(cli, trained, tmp_path, m
     assert cli.json(*command, "--resume") == trained[2]
     files = {path.name for path in tmp_path.iterdir()}
     assert files == {"model.safetensors", "scores.csv", "report.html"}
+
+
+def test_a_damaged_cache_entry_is_deleted_in_silence(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    for name in ("jit_run-12ab-cache", "jit_runs-34cd-cache"):
+        (tmp_path / name).touch()
+    message = "Error reading persistent compilation cache entry for 'jit_run': error: truncated"
+    with console.showing_warnings() as shown:
+        warnings.warn(message, stacklevel=1)
+    assert not shown and [path.name for path in tmp_path.iterdir()] == ["jit_runs-34cd-cache"]
+
+
+def test_a_failed_write_names_its_file_and_keeps_the_old_one(cli, trained, tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (out := tmp_path / "out.csv").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    message = cli.error("predict", trained[1], trained[0], "--out", out)
+    assert message == f"Error: {out}: No space left on device."
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

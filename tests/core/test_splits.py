@@ -65,3 +65,26 @@ def test_splits_by_group_and_by_time():
 def test_impossible_splits_are_refused(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2024-01-02", "2023-12-31 23:59", "2024-01-01T08:00:00"],
+        ["2024-01-01T09:00Z", "2024-01-01T10:00+05:00", "2024-01-01T08:00Z"],
+        ["2024/10/1", "2024/2/9", "2024/2/10"],
+        ["2025Q1", "2024Q2", "2024Q4"],
+        ["week 10", "week 2", "week 9"],
+    ],
+)
+def test_text_times_go_by_their_meaning(times):
+    assert splits.forward(times, 2).train.tolist() == [[0, 1, 0], [0, 1, 1]]
+    assert splits.train_test(3, test=0.3, times=np.array(times, object)).test.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    "times", [["13/01/2024", "01/02/2024"], ["Jan", "Feb"], ["31122023", "01012024"]]
+)
+def test_text_times_of_uncertain_order_are_refused(times):
+    with pytest.raises(ValueError, match="order is not certain.*dates"):
+        splits.train_test(2, times=times)

@@ -79,6 +79,20 @@ def test_the_version_1_file_predicts_as_it_always_did():
     assert (fitted.model.l2, fitted.status) == (2.0, "converged")
 
 
+def test_the_version_2_file_predicts_as_it_always_did():
+    fitted = jb.load(VERSION_1.with_stem("version-2"))
+    rows = pl.DataFrame(
+        {
+            "plan": ["家庭", None],
+            "rate": [None, "12%"],
+            "joined": ["01/02/2024 09:30", None],
+            "note": ["Refund, refund £ please", "ЦЕНА"],
+        }
+    )
+    assert_allclose(fitted.predict_proba(rows)[:, 1], [0.345673854437, 0.755948507731], rtol=1e-9)
+    assert fitted.schema.units == {"rate": "%"}
+
+
 def test_saving_is_repeatable(path, tmp_path):
     jb.load(VERSION_1).save(path)
     jb.load(path).save(tmp_path / "again")
@@ -235,8 +249,8 @@ def test_foreign_newer_and_absent_files_are_refused(path):
     safetensors.numpy.save_file({"w": np.ones(3)}, path)
     with pytest.raises(ValueError, match="not a jaxbasics model"):
         jb.load(path)
-    safetensors.numpy.save_file({}, path, {"jaxbasics": '{"format_version": 2}'})
-    with pytest.raises(ValueError, match="newer format version 2.*Upgrade"):
+    safetensors.numpy.save_file({}, path, {"jaxbasics": '{"format_version": 3}'})
+    with pytest.raises(ValueError, match="newer format version 3.*Upgrade"):
         jb.load(path)
 
 
@@ -271,3 +285,21 @@ def test_writing_keeps_links_and_permissions(path):
         b"new",
         0o600,
     )
+
+
+def test_a_header_that_is_too_large_is_blamed_on_its_largest_part(path, monkeypatch):
+    def refuse(*_):  # as at 100 MB
+        raise safetensors.SafetensorError("header too large")
+
+    monkeypatch.setattr(safetensors.numpy, "save", refuse)
+    with pytest.raises(ValueError, match="model.safetensors.*its metadata"):
+        dataclasses.replace(jb.load(VERSION_1), metadata={"notes": "a" * 9999}).save(path)
+    assert not path.exists()
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_written_to_and_not_replaced(path):
+    os.mkfifo(path)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        write_atomically(path, b"new")
+        assert pipe.read() == b"new" and path.is_fifo()

@@ -186,15 +186,16 @@ def test_one_row_is_read_with_the_training_mark_unless_it_shows_its_own(read):
     assert schema.encode(read("a,b\n1.250,2\n")).x.tolist() == [[1.25, 2]]
 
 
-def test_version_1_json_loads_and_is_what_is_written(read):
+def test_version_1_json_loads_and_is_written_back_as_it_was(read):
     saved = """{"version": 1, "dropped": {"id": "an id"}, "missing": ["-1"], "decimal": ",",
         "columns": [{"name": "a", "kind": "number", "levels": []},
                     {"name": "b", "kind": "category", "levels": ["x", "y"]}]}"""
     schema = infer_schema(read("id;a;b\n1;0,5;y\n2;-1;x\n3;2;x\n"), missing=["-1"])
     assert Schema.from_json(json.loads(saved)) == schema
-    assert schema.to_json() == json.loads(saved)
+    assert Schema.from_json(json.loads(saved)).to_json() == json.loads(saved)
+    assert Schema.from_json(schema.to_json()) == schema
     with pytest.raises(ValueError, match="newer"):
-        Schema.from_json({"version": 2})
+        Schema.from_json({"version": 3})
     with pytest.raises(ValueError, match="damaged"):
         Schema.from_json({"version": 1})
 

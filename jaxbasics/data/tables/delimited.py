@@ -43,7 +43,9 @@ def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
     def rows() -> Iterator[Row]:
         if unquoted:
             lines = enumerate(_lines(data, skip), skip + 1)
-            return (Row(n, text.removesuffix("\n").split("\t")) for n, text in lines if text != "\n")
+            return (
+                Row(n, text.removesuffix("\n").split("\t")) for n, text in lines if text != "\n"
+            )
         return _split(_lines(data, skip), delimiter, path, skip + 1)
 
     layout = Layout.of(rows(), path, header)

@@ -93,5 +93,3 @@ def _to_utf8(data: bytes, path: str, encoding: str) -> bytes:
             "UTF-16, pass --encoding utf-16-le or --encoding utf-16-be."
         )
     return data
-
-

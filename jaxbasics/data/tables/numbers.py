@@ -25,10 +25,10 @@ _GROUPS = {".": ", '’", ",": ". '’"}  # what may separate thousands, by deci
 _NUMBER = {mark: _pattern(mark, group) for mark, group in _GROUPS.items()}
 _UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a fraction, or thousands
 _PROOF = re.compile(rf"(?!{_UNCLEAR})-?[0-9]*([.,])[0-9]+")
-_CURRENCY = "[$€£¥₹₩₽]"
+CURRENCY = "[$€£¥₹₩₽]"
 _PLAIN = (
     (r"^'(.*)'$|^'|^=\"(.*)\"$", "${1}${2}"),  # quoted, or marked as text for a spreadsheet
-    (rf"\s*{_CURRENCY}\s*|\s*%$", ""),
+    (rf"\s*{CURRENCY}\s*|\s*%$", ""),
     ("^[−–]", "-"),
     (r"^\((.+)\)$|^([0-9.,]+)-$", "-${1}${2}"),  # accountants' negative numbers
     ("(?i)^true$", "1"),
@@ -173,7 +173,7 @@ def _parse_spellings(
         mark = _unproven_mark(table, name, plain, trained_mark)
     valid = plain.str.contains(_NUMBER[mark])
     # Amounts in several currencies are not on one scale: all but the commonest are words.
-    symbols = cells.str.extract(f"({_CURRENCY})")
+    symbols = cells.str.extract(f"({CURRENCY})")
     if symbols.count():
         valid &= (symbols == symbols.drop_nulls().mode().min()).fill_null(True)
     digits = plain.str.replace_all(f"[{_GROUPS[mark]}]", "").str.replace(",", ".", literal=True)

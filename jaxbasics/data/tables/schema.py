@@ -3,39 +3,40 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Literal, NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
+from jaxbasics.data.memory import require_host_memory
+from jaxbasics.data.tables.calendar import date_blocks
+from jaxbasics.data.tables.column import Column
+from jaxbasics.data.tables.dates import read_dates
 from jaxbasics.data.tables.levels import match_levels, read_levels
 from jaxbasics.data.tables.limits import check_size
+from jaxbasics.data.tables.matrix import Block, OneHot, dense_matrix, sparse_matrix
 from jaxbasics.data.tables.missing import missing_levels
 from jaxbasics.data.tables.numbers import parse_numbers, refuse_words
 from jaxbasics.data.tables.table import Table
+from jaxbasics.data.tables.units import note_changed_unit
+from jaxbasics.data.tables.words import word_block
 
-_BLOCK_ROWS = 4096
-_VERSION = 1  # of the JSON, which model files hold: every earlier version must still load
-
-
-@dataclasses.dataclass(frozen=True)
-class Column:
-    name: str
-    kind: Literal["number", "category"]
-    levels: tuple[str, ...] = ()
-
-    @property
-    def feature_names(self) -> list[str]:
-        if self.kind == "number":
-            return [self.name]
-        return [f"{self.name}={level}" for level in self.levels]
+_VERSION = 2  # of the JSON, which model files hold: every earlier version must still load
+_SPARSE_FROM = 200  # categories in one column
 
 
 class Encoded(NamedTuple):
     """A missing number is NaN. A missing or unseen category is 0 in all of its columns."""
 
-    x: Float[np.ndarray, "rows features"]
+    x: Any  # (rows, features) of float64: a NumPy array, or a SciPy CSR array if that was asked for
     unseen: dict[str, dict[str, int]]  # column to level to rows
+
+
+class _Cells(NamedTuple):
+    blocks: list[Block]
+    blank: Bool[np.ndarray, " rows"]
+    unseen: dict[str, int] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,60 +45,89 @@ class Schema:
     dropped: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)  # to the reason
     missing: tuple[str, ...] = ()  # the user's own markers
     decimal: str | None = None  # settles 1,234 in a later table too small to prove its own mark
+    # The columns that were written with % or a currency. Version 1 kept no record, and has None.
+    units: dict[str, str] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def feature_names(self) -> list[str]:
         return [name for column in self.columns for name in column.feature_names]
 
-    def encode(self, table: Table) -> Encoded:
+    @property
+    def spans(self) -> dict[str, tuple[int, int]]:
+        """Each column's features, as (start, stop)."""
+        widths = (len(column.feature_names) for column in self.columns)
+        pairs = itertools.pairwise(itertools.accumulate(widths, initial=0))
+        return dict(zip((column.name for column in self.columns), pairs, strict=True))
+
+    @property
+    def word_spans(self) -> tuple[tuple[int, int], ...]:
+        """The features that are words. They share a scale, which a scaler should skip."""
+        spans = self.spans
+        return tuple(spans[column.name] for column in self.columns if column.kind == "text")
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether so few features of a row are filled that a sparse matrix pays."""
+        most = max((len(column.levels) for column in self.columns), default=0)
+        return bool(self.word_spans) or most >= max(_SPARSE_FROM, 4 * len(self.columns))
+
+    def encode(self, table: Table, *, sparse: bool = False) -> Encoded:
         """The table's matrix, with columns matched by name and read by their training types."""
         names = self._find(table)
-        width = len(self.feature_names)
-        check_size(len(table), width, "The encoded table", "Split it into smaller tables.")
+        if not sparse:
+            self.check_dense(table)
         read = table.map(
             lambda pair: self._read(table, *pair), zip(names, self.columns, strict=True)
         )
-        starts = np.cumsum([0, *(len(column.feature_names) for column in self.columns[:-1])])
-        x = np.zeros((len(table), width))
+        blocks, unseen = [], {}
+        for name, column, cells in zip(names, self.columns, read, strict=True):
+            blocks += cells.blocks + [cells.blank] * column.blank
+            if cells.unseen:
+                unseen[column.name] = cells.unseen
+            # A few gaps are usual, but a whole column of them is a faulty export.
+            if len(table) > 1 and cells.blank.all():
+                table.note(f"Column {name!r} has no value in any row, though the model uses it.")
+        return Encoded((sparse_matrix if sparse else dense_matrix)(table, blocks), unseen)
 
-        def fill(top: int) -> None:
-            # A block of rows stays in the cache while its columns are written one by one.
-            block = slice(top, top + _BLOCK_ROWS)
-            for column, start, (values, _) in zip(self.columns, starts, read, strict=False):
-                if column.kind == "number":
-                    x[block, start] = values[block]
-                else:
-                    rows = top + np.flatnonzero(values[block] >= 0)
-                    x[rows, start + values[rows]] = 1
+    def check_dense(self, table: Table) -> None:
+        """Refuse a dense matrix that would be too large, and name the column that makes it so."""
+        width, remedy = len(self.feature_names), "Use fewer rows or columns."
+        widest = max(self.columns, key=lambda column: len(column.levels))
+        if widest.levels:
+            drop = table.remedy(file="leave it out with --drop", frame="drop it from the frame")
+            what = "words" if widest.kind == "text" else "categories"
+            remedy = f"Column {widest.name!r} has {len(widest.levels):,} {what}: {drop}"
+            remedy += ", or use a linear model, which keeps it sparse." if self.is_sparse else "."
+        size = 8 * len(table) * width
+        check_size(
+            len(table), width, f"As a dense matrix of {size / 1e9:.2g} GB, the table", remedy
+        )
+        require_host_memory(size, "As a dense matrix, the table", remedy)
 
-        table.map(fill, range(0, len(table), _BLOCK_ROWS))
-        unseen = zip(self.columns, read, strict=True)
-        return Encoded(x, {column.name: counts for column, (_, counts) in unseen if counts})
+    def check_unit(self, table: Table, name: str, trained_name: str) -> None:
+        if self.units is not None:
+            note_changed_unit(table, name, self.units.get(trained_name, ""))
 
     def to_json(self) -> dict[str, Any]:
+        """In the oldest version that holds it all."""
+        plain = all(c.kind in ("number", "category") and not c.blank for c in self.columns)
+        old = plain and self.units is None
         return {
-            "version": _VERSION,
-            "columns": [
-                {"name": column.name, "kind": column.kind, "levels": list(column.levels)}
-                for column in self.columns
-            ],
+            "version": 1 if old else _VERSION,
+            "columns": [column.to_json() for column in self.columns],
             "dropped": dict(self.dropped),
             "missing": list(self.missing),
             "decimal": self.decimal,
-        }
+        } | ({} if old else {"units": self.units})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Schema:
         try:
             if data["version"] > _VERSION:
                 raise ValueError("A newer jaxbasics saved these columns. Upgrade to load them.")
-            columns = tuple(
-                Column(column["name"], column["kind"], tuple(column["levels"]))
-                for column in data["columns"]
-            )
-            if unknown := {column.kind for column in columns} - {"number", "category"}:
-                raise KeyError(*unknown)
-            return cls(columns, dict(data["dropped"]), tuple(data["missing"]), data["decimal"])
+            columns = tuple(map(Column.from_json, data["columns"]))
+            markers = tuple(data["missing"])
+            return cls(columns, dict(data["dropped"]), markers, data["decimal"], data.get("units"))
         except (KeyError, TypeError) as error:
             raise ValueError(
                 f"The saved list of columns is damaged ({error!r}). Save the model again."
@@ -115,13 +145,18 @@ class Schema:
             found[name] = column.name
         return list(found)
 
-    def _read(self, table: Table, name: str, column: Column) -> tuple[np.ndarray, dict[str, int]]:
-        """Each row's number or level (-1 for none), and counts of the levels that are new."""
+    def _read(self, table: Table, name: str, column: Column) -> _Cells:
         if column.kind == "number":
             numbers = parse_numbers(table, name, self.missing, self.decimal)
             refuse_words(table, name, numbers)
-            _note_if_blank(table, name, np.isnan(numbers.values))
-            return numbers.values, {}
+            self.check_unit(table, name, column.name)
+            return _Cells([numbers.values], np.isnan(numbers.values))
+        if column.kind == "date":
+            times = read_dates(table, name, self.missing, column.date_format).times
+            return _Cells(list(date_blocks(times, column.levels)), np.isnat(times))
+        if column.kind == "text":
+            cells = table.cells(name)
+            return _Cells([word_block(column, cells)], cells.is_null().to_numpy())
         levels = read_levels(table, name)
         matches = match_levels(levels.values, column.levels)
         absent = missing_levels(levels.values, self.missing)
@@ -131,12 +166,5 @@ class Schema:
             if match < 0 and value not in absent
         }
         codes = levels.recode(matches)
-        if not unseen:
-            _note_if_blank(table, name, codes < 0)
-        return codes, unseen
-
-
-def _note_if_blank(table: Table, name: str, blank: Bool[np.ndarray, " rows"]) -> None:
-    """A few gaps are usual, but a whole column of them is a faulty export."""
-    if len(blank) > 1 and blank.all():
-        table.note(f"Column {name!r} has no value in any row, though the model uses it.")
+        new = levels.recode([value in unseen for value in levels.values]) > 0
+        return _Cells([OneHot(codes, len(column.levels))], (codes < 0) & ~new, unseen)

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Shaped
 from numpy.typing import ArrayLike
 
 from jaxbasics.data.tables._polars import pl
+from jaxbasics.data.tables.codes import look_alikes
 from jaxbasics.data.tables.levels import Levels, case_notes, match_levels, read_levels
 from jaxbasics.data.tables.limits import MAX_LEVELS
 from jaxbasics.data.tables.missing import (
@@ -62,7 +63,9 @@ def read_target(
         else:
             target = _text_labels(table, name, markers)
     if not target.present.any():
-        raise ValueError(f"Column {name!r} has {table.aside.get(name, 'no values')}. Choose another target.")
+        raise ValueError(
+            f"Column {name!r} has {table.aside.get(name, 'no values')}. Choose another target."
+        )
     if task is not None:
         target = dataclasses.replace(target, reason="as asked")
     if classes is None and target.task == CLASSIFICATION:
@@ -86,9 +89,14 @@ def _numeric_target(
     values = numbers.values[present]
     distinct = len(np.unique(values))
     whole = bool((values == np.round(values)).all())
+    pair = look_alikes(table, name)
     if (task or (CLASSIFICATION if distinct == 2 else REGRESSION)) == REGRESSION:
         sentinel = find_sentinel(values)
-        notes = () if sentinel is None else (sentinel_note(table, sentinel, [name]),)
+        notes: tuple[str, ...] = ()
+        if sentinel is not None:
+            notes += (sentinel_note(table, sentinel, [name]),)
+        if pair and task is None:
+            notes += (f"{listing(pair)} count as one number. If they are classes, {flag}.",)
         reason = f"{'whole ' * whole}numbers with {count(distinct, 'different value')}"
         return Target(values, present, REGRESSION, reason, notes)
 
@@ -102,13 +110,15 @@ def _numeric_target(
         labels = values.astype(bool)
     elif (
         table.typed
+        or pair
         or cells.str.contains(r"^0[0-9]|[0-9]{16}$|%$").any()
         and (cells.n_unique() >= distinct and not cells.str.contains("[.,]").any())
     ):
         labels = np.array(cells.to_list(), dtype=str)  # codes that a number would not give back
     else:
         labels = values.astype(np.int64) if whole and np.all(np.abs(values) < 2**53) else values
-    return Target(labels, present, CLASSIFICATION, "two different values")
+    notes = (f"{listing(pair)} count as different labels. If they are one, spell them alike.",)
+    return Target(labels, present, CLASSIFICATION, "two different values", notes if pair else ())
 
 
 def _text_labels(table: Table, name: str, markers: tuple[str, ...]) -> Target:

@@ -1,0 +1,52 @@
+"""Words, many categories, rare categories and units, through the commands."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import jaxbasics as jb
+from jaxbasics.data.tables import from_frame
+
+
+@pytest.fixture(scope="module")
+def messages():
+    rng = np.random.default_rng(0)
+    spam = np.arange(100) % 2 == 0
+    usual = ["see", "you", "at", "home", "now", "call"]
+    texts = [
+        " ".join([*rng.choice(usual, 4), "prize" if bad else "dinner", f"w{row}"])
+        for row, bad in enumerate(spam)
+    ]
+    return pl.DataFrame({"msg": texts, "label": np.where(spam, "spam", "ham")})
+
+
+def test_words_are_learned_from_the_training_rows_and_saved(cli, messages, write, tmp_path):
+    file, flags = write(messages), ["--target", "label", "--grid", "l2=0.1,1"]
+    assert "--text msg" in cli.error("sweep", file, *flags)
+    answer = cli.json("sweep", file, *flags, "--text", "msg", "--out", tmp_path / "out")
+    assert answer["scores"]["accuracy"]["cv_score"] == 1
+
+    fitted, y = jb.load(tmp_path / "out/model.safetensors"), messages["label"].to_numpy()
+    train = jb.splits.train_test(100, stratify=y).train
+    own_words = {word for word in fitted.schema.columns[0].levels if word.startswith("w")}
+    assert own_words == {f"w{row}" for row in train}
+    x = fitted.schema.encode(from_frame(messages)).x
+    theirs = LogisticRegression(C=1 / answer["best"]["l2"], tol=1e-10).fit(x[train], y[train])
+    predicted = cli.csv("predict", tmp_path / "out", file)["probability_spam"]
+    np.testing.assert_allclose(predicted, theirs.predict_proba(x)[:, 1], atol=1e-3)
+    assert cli.json("evaluate", tmp_path / "out", file)["scores"]["accuracy"] == 1
+
+
+def test_a_model_that_needs_a_dense_matrix_says_its_size(cli, messages, write):
+    flags = ["--target", "label", "--text", "msg", "--model", "knn", "--max-memory", "10kB"]
+    message = cli.error("sweep", write(messages), *flags)
+    assert "70.4 kB" in message and "linear model" in message
+
+
+def test_a_rare_category_does_not_take_a_cluster(cli, write):
+    group = np.arange(60) % 2
+    spend = 10 * group + np.random.default_rng(0).normal(size=60)
+    file = write(pl.DataFrame({"spend": spend, "region": ["east"] * 58 + ["north", "west"]}))
+    labels = cli.json("cluster", file, "--k", "2,4")["labels"]
+    assert labels in (group.tolist(), (1 - group).tolist())
