@@ -38,4 +38,6 @@ class Column:
     def from_json(cls, data: dict[str, Any]) -> Column:
         if data["kind"] not in get_args(Kind):
             raise KeyError(data["kind"])
-        return cls(**data | {"levels": tuple(data["levels"]), "idf": tuple(data.get("idf", ()))})
+        idf, date_format = tuple(data.get("idf", ())), data.get("date_format")
+        levels, blank = tuple(data["levels"]), data.get("blank", False)
+        return cls(data["name"], data["kind"], levels, blank, idf, date_format)

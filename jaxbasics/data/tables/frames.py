@@ -81,6 +81,8 @@ def _to_polars(column: Any) -> pl.Series:
         return pl.Series(column.to_numpy())
     if dtype.is_float():
         return pl.Series(column.to_numpy())
+    if dtype == nw.Datetime and dtype.time_zone:
+        column = column.dt.replace_time_zone(None)  # the local clock, where NumPy would give UTC
     if dtype in (nw.Datetime, nw.Duration):  # Polars has no unit of seconds
         return pl.Series(column.to_numpy().astype("M8[us]" if dtype == nw.Datetime else "m8[us]"))
     values = [None if gone else value for value, gone in zip(column.to_list(), absent, strict=True)]
