@@ -9,45 +9,41 @@ import optax
 from jaxtyping import Array, Float
 
 from jaxbasics.core.estimator import Info, Params, Status
-from jaxbasics.core.settings import Settings, continuous, static
+from jaxbasics.core.settings import continuous, static
+from jaxbasics.solvers.optimiser import Descent, Optimizer
+
+Cost = Callable[[Params], Float[Array, ""]]
 
 
-class GradientDescent(Settings):
+class GradientDescent(Descent):
     """Full-batch descent from zero. Its learning rate can be swept like any other setting.
 
     `optimizer` is a function from the learning rate to an optax optimiser, such as `optax.adam`.
+    It is also given `momentum`, `b1`, `b2` and `weight_decay`, if they are set.
     `info.history` holds the cost before each step and after the last. Descent that ends above
     where it began has diverged: it gets the status NOT_FINITE, without waiting for the overflow.
     """
 
     learning_rate: float = continuous(0.1, kw_only=False, above=0)
     steps: int = static(1000, kw_only=False, at_least=0)
-    optimizer: Callable[[Any], optax.GradientTransformation] = static(optax.sgd, kw_only=False)
+    optimizer: Optimizer = static(optax.sgd, kw_only=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.optimizer):
-            raise ValueError(
-                "optimizer takes a function of the learning rate, so that the rate can be swept: "
-                "write optax.adam, not optax.adam(0.1)."
-            )
-
-    def minimise(
-        self, cost: Callable[[Params], Float[Array, ""]], start: Params
-    ) -> tuple[Params, Info]:
-        optimizer = optax.with_extra_args_support(self.optimizer(self.learning_rate))
-
-        def step(state: tuple[Params, optax.OptState], _: None) -> tuple[Any, Array]:
-            params, memory = state
-            value, gradient = jax.value_and_grad(cost)(params)
-            # The keywords are for optimisers with a line search; the others ignore them.
-            updates, memory = optimizer.update(
-                gradient, memory, params, value=value, grad=gradient, value_fn=cost
-            )
-            return (optax.apply_updates(params, updates), memory), value
-
-        (params, _), history = jax.lax.scan(step, (start, optimizer.init(start)), length=self.steps)
+    def minimise(self, cost: Cost, start: Params) -> tuple[Params, Info]:
+        params, (_, history) = self._descend(cost, start, keep=lambda _: None)
         history = jnp.append(history, cost(params))
         descended = history[-1] <= history[0] * (1 + 1e-2)  # false for NaN too
         status = jnp.where(descended, Status.FINISHED.value, Status.NOT_FINITE.value)
         return params, Info(status, self.steps, history)
+
+    def _descend(
+        self, cost: Cost, start: Params, keep: Callable[[Params], Any]
+    ) -> tuple[Params, tuple[Any, Float[Array, " steps"]]]:
+        """The last params; and before each step, `keep` of the params, and their cost."""
+
+        def step(carry: tuple[Params, optax.OptState], _: None) -> tuple[Any, tuple[Any, Array]]:
+            params, memory, (value, kept) = self._step(lambda p: (cost(p), keep(p)), *carry)
+            return (params, memory), (kept, value)
+
+        carry = (start, self._optimiser().init(start))
+        (params, _), path = jax.lax.scan(step, carry, length=self.steps)
+        return params, path

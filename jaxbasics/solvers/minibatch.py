@@ -9,177 +9,175 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxbasics.core.estimator import Info, Params, Status
-from jaxbasics.core.settings import Settings, continuous, static
+from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, matmul
+from jaxbasics.solvers.batches import count_to, deal, fill, shuffle, take
+from jaxbasics.solvers.optimiser import Descent, Optimizer
 
-Loss = Callable[[Params, Array, Any], Float[Array, " rows"]]  # of params, x and y
-Cost = Callable[[Params], Float[Array, ""]]
+
+class Variables(NamedTuple):
+    weights: Params  # what descent changes
+    state: Any = None  # what the model changes itself as it trains, such as running means
 
 
-class Batches(NamedTuple):
-    """One epoch. Its shape allows for every row, but only the first `needed` hold any weight."""
-
-    rows: Int[Array, "batches size"]
-    weight: Float[Array, "batches size"]  # each row's share of the total weight
-    needed: Int[Array, ""]
+# Each row's loss, and the next state. The key is for a training pass; without one it predicts.
+Loss = Callable[[Variables, Rows, PRNGKeyArray | None], tuple[Float[Array, " rows"], Any]]
 
 
 class Best(NamedTuple):
     """The lowest validation loss so far."""
 
-    params: Params
+    variables: Variables
     loss: Float[Array, ""]
     epoch: Int[Array, ""]
 
 
-class Minibatches(Settings):
-    """The settings of stochastic descent, and the descent itself.
+class Progress(NamedTuple):
+    """All that one epoch hands to the next."""
 
-    `optimizer` is a function from the learning rate to an optax optimiser. With `decay`, the
-    steps shrink linearly to zero. `early_stopping` sets `validation_fraction` of the rows aside,
-    stops after `patience` epochs without a better loss on them, and keeps the best params.
+    variables: Variables
+    memory: optax.OptState
+    cost: Float[Array, ""]  # the mean over the last epoch
+    best: Best | None  # with early stopping
+
+
+class Minibatches(Descent):
+    """The settings of stochastic descent.
+
+    With `decay`, the steps shrink linearly to zero. `early_stopping` sets `validation_fraction` of
+    the rows aside, stops after `patience` epochs without a better loss on them, and keeps the best
+    params.
     """
 
-    learning_rate: float = continuous(0.01, above=0)
     epochs: int = static(100, at_least=1)
     batch_size: int = static(64, at_least=1)
-    optimizer: Callable[[Any], optax.GradientTransformation] = static(optax.adam)
+    optimizer: Optimizer = static(optax.adam)
     decay: bool = static(True, choices=(True, False))
     early_stopping: bool = static(False, choices=(True, False))
     validation_fraction: float = static(0.1, above=0, at_most=0.5)
     patience: int = static(10, at_least=1)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.optimizer):
-            raise ValueError(
-                "optimizer takes a function of the learning rate, so that the rate can be swept: "
-                "write optax.adam, not optax.adam(0.1)."
-            )
+    def _keywords(self) -> dict[str, Any]:
+        # Adam's usual epsilon, moved under the root, where it also keeps derivatives moderate.
+        moved = {"eps": 0, "eps_root": 1e-16} if self.optimizer is optax.adam else {}
+        return super()._keywords() | moved
 
-    def _optimiser(self) -> optax.GradientTransformation:
-        if self.optimizer is optax.adam:
-            # Adam's usual epsilon, moved under the root, whose slope is infinite at zero.
-            # Otherwise one idle unit would make every derivative of the fit NaN.
-            return optax.adam(self.learning_rate, eps=0, eps_root=1e-16)  # type: ignore[call-arg]
-        return self.optimizer(self.learning_rate)
 
-    def _minimise(
-        self, loss: Loss, penalty: Cost, start: Params, rows: Rows, key: PRNGKeyArray
-    ) -> tuple[Params, Info]:
-        """Minimise (Σ weight · loss + penalty) / Σ weight. The history has each epoch's mean."""
-        split_key, order_key = jax.random.split(key)
-        aside = self._set_aside(rows.weight, split_key)
-        train, validation = jnp.where(aside, 0, rows.weight), jnp.where(aside, rows.weight, 0)
-        optimiser = self._optimiser()
+class Training:
+    """Minimise (Σ weight · loss + penalty) / Σ weight, in one go or some epochs at a time."""
 
-        def batch_loss(params: Params, index: Array, weight: Array) -> Array:
-            x, y = jax.tree.map(lambda part: _take(part, index), (rows.x, rows.y))
-            return matmul(weight, loss(params, x, y))
+    def __init__(
+        self,
+        settings: Minibatches,
+        loss: Loss,
+        penalty: Callable[[Params], Float[Array, ""]],
+        start: Variables,
+        rows: Rows,
+        key: PRNGKeyArray,
+        full_batches: bool = False,
+    ) -> None:
+        self.settings, self.loss, self.penalty, self.start = settings, loss, penalty, start
+        self.rows, self.divide = rows, fill if full_batches else deal
+        split_key, self.order_key = jax.random.split(key)
+        self.noise_key = jax.random.fold_in(key, 2)
+        aside = self._set_aside(split_key)
+        self.train = jnp.where(aside, 0, rows.weight)
+        self.validation = jnp.where(aside, rows.weight, 0)
 
-        def mean_loss(params: Params, weight: Array) -> Array:
-            batches = deal(jnp.argsort(weight == 0), weight, self.batch_size)
-            return jax.lax.map(lambda batch: batch_loss(params, *batch), batches[:2]).sum()
+    def run(self) -> tuple[Variables, Info]:
+        """The history has each epoch's mean cost, and is flat after an early stop."""
 
-        def run_epoch(state: Any, epoch: Array) -> tuple[Any, Array]:
-            order = shuffle(train > 0, jax.random.fold_in(order_key, epoch))
-            index, weight, count = deal(order, train, self.batch_size)
+        def run_epoch(progress: Progress, epoch: Array) -> tuple[Progress, Array]:
+            progress = self.advance(progress, epoch)
+            return progress, progress.cost
 
-            def cost(params: Params, batch: Array) -> Array:
-                fit = batch_loss(params, index[batch], weight[batch] * count)
-                return fit + penalty(params) / train.sum()
+        epochs = jnp.int32(self.settings.epochs)
+        progress, history = jax.lax.scan(run_epoch, self.begin(), count_to(self.settings.epochs))
+        if progress.best is not None:
+            epochs = jnp.minimum(progress.best.epoch + self.settings.patience + 1, epochs)
+        variables, status = self.finish(progress)
+        return variables, Info(status, epochs, history)
 
-            def step(state: Any, batch: Array) -> tuple[Any, Array]:
-                params, memory = state
-                value, gradient = jax.value_and_grad(cost)(params, batch)
-                updates, memory = optimiser.update(gradient, memory, params)
-                if self.decay:
-                    done = (epoch + batch.astype(value.dtype) / count) / self.epochs
-                    updates = optax.tree.scale(1 - done, updates)
-                return (optax.apply_updates(params, updates), memory), value
+    def begin(self) -> Progress:
+        zero = jnp.zeros((), self.train.dtype)
+        best = Best(self.start, zero, jnp.int32(0)) if self.settings.early_stopping else None
+        return Progress(self.start, self.settings._optimiser().init(self.start.weights), zero, best)
 
-            def step_if_needed(state: Any, batch: Array) -> tuple[Any, Array]:
-                skip = lambda state, _: (state, jnp.zeros((), train.dtype))  # noqa: E731
-                return jax.lax.cond(batch < count, step, skip, state, batch)
+    def advance(self, progress: Progress, epoch: Int[Array, ""]) -> Progress:
+        """One epoch, unless patience has run out."""
+        if (best := progress.best) is None:
+            return self._epoch(progress, epoch)
 
-            state, values = jax.lax.scan(step_if_needed, state, _count_to(len(index)))
-            return state, values.sum() / count
+        def validated(progress: Progress) -> Progress:
+            progress = self._epoch(progress, epoch)
+            loss = self._mean_loss(progress.variables, self.validation, None)
+            latest, better = Best(progress.variables, loss, epoch), loss < best.loss
+            return progress._replace(best=optax.tree.where((epoch == 0) | better, latest, best))
 
-        state = (start, optimiser.init(start))
-        if self.early_stopping:
-            params, epochs, history = self._stop_early(
-                run_epoch, lambda params: mean_loss(params, validation), state, train.dtype
-            )
-        else:
-            (params, _), history = jax.lax.scan(run_epoch, state, _count_to(self.epochs))
-            epochs = jnp.int32(self.epochs)
+        return _only_if(epoch <= best.epoch + self.settings.patience, validated, progress)
 
-        # A loss that has doubled has diverged, whether or not it has overflowed yet.
-        ends = jax.tree.map(lambda *pair: jnp.stack(pair), start, params)
-        before, after = jax.lax.map(lambda params: mean_loss(params, train), ends)
+    def finish(self, progress: Progress) -> tuple[Variables, Int[Array, ""]]:
+        """A loss that has doubled has diverged, whether or not it has overflowed yet."""
+        variables = (progress.best or progress).variables
+        ends = jax.tree.map(lambda *pair: jnp.stack(pair), self.start, variables)
+        before, after = jax.lax.map(lambda v: self._mean_loss(v, self.train, self.noise_key), ends)
         sound = after - before <= jnp.abs(before)  # false for NaN too
-        return params, Info(jnp.where(sound, Status.FINISHED, Status.NOT_FINITE), epochs, history)
+        return variables, jnp.where(sound, Status.FINISHED, Status.NOT_FINITE)
 
-    def _set_aside(self, weight: Float[Array, " rows"], key: PRNGKeyArray) -> Bool[Array, " rows"]:
-        if not self.early_stopping:
-            return jnp.zeros(len(weight), bool)
-        count = jnp.round(self.validation_fraction * (weight > 0).sum(dtype=jnp.float32))
-        return jnp.argsort(shuffle(weight > 0, key)) < jnp.maximum(count, 1)
+    def _epoch(self, progress: Progress, epoch: Array) -> Progress:
+        settings, dtype = self.settings, self.train.dtype
+        order = shuffle(self.train > 0, jax.random.fold_in(self.order_key, epoch))
+        index, share, count = self.divide(order, self.train, settings.batch_size)
+        epoch_key = jax.random.fold_in(self.noise_key, epoch)
 
-    def _stop_early(
-        self, run_epoch: Callable, validation_loss: Cost, state: Any, dtype: Any
-    ) -> tuple[Params, Int[Array, ""], Float[Array, " epochs"]]:
-        """The best params, the number of epochs run, and a history that is flat after them."""
+        def step(progress: Progress, batch: Array) -> Progress:
+            (weights, state), key = progress.variables, jax.random.fold_in(epoch_key, batch)
 
-        def run(carry: Any, epoch: Array) -> Any:
-            state, best, _ = carry
-            state, cost = run_epoch(state, epoch)
-            latest = Best(state[0], validation_loss(state[0]), epoch)
-            return (
-                state,
-                optax.tree.where((epoch == 0) | (latest.loss < best.loss), latest, best),
-                cost,
+            def cost(weights: Params) -> tuple[Array, Any]:
+                variables = Variables(weights, state)
+                fit, following = self._loss(variables, index[batch], share[batch] * count, key)
+                return fit + self.penalty(weights) / self.train.sum(), following
+
+            done = (epoch + batch.astype(dtype) / count) / settings.epochs
+            weights, memory, (value, following) = settings._step(
+                cost, weights, progress.memory, 1 - done if settings.decay else None
             )
+            mean = progress.cost + value / count
+            return Progress(Variables(weights, following), memory, mean, progress.best)
 
-        def run_if_patient(carry: Any, epoch: Array) -> tuple[Any, Array]:
-            patient = epoch <= carry[1].epoch + self.patience
-            carry = jax.lax.cond(patient, run, lambda carry, _: carry, carry, epoch)
-            return carry, carry[2]
+        def step_if_needed(progress: Progress, batch: Array) -> tuple[Progress, None]:
+            # A step that is thrown away still takes a real batch, so that it makes no NaN.
+            real = jnp.minimum(batch, count - 1)
+            return _only_if(batch < count, lambda progress: step(progress, real), progress), None
 
-        zero = jnp.zeros((), dtype)
-        carry = (state, Best(state[0], zero, jnp.int32(0)), zero)
-        (_, best, _), history = jax.lax.scan(run_if_patient, carry, _count_to(self.epochs))
-        return best.params, jnp.minimum(best.epoch + self.patience + 1, self.epochs), history
+        fresh = progress._replace(cost=jnp.zeros((), dtype))
+        return jax.lax.scan(step_if_needed, fresh, count_to(len(index)))[0]
 
+    def _loss(
+        self, variables: Variables, index: Array, share: Array, key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, ""], Any]:
+        x, y = jax.tree.map(lambda part: take(part, index), (self.rows.x, self.rows.y))
+        losses, state = self.loss(variables, Rows(x, y, share), key)
+        return matmul(share, losses), state
 
-def shuffle(counted: Bool[Array, " rows"], key: PRNGKeyArray) -> Int[Array, " rows"]:
-    """The counted rows in a random order, then the others.
+    def _mean_loss(self, variables: Variables, weight: Array, key: PRNGKeyArray | None) -> Array:
+        index, share, _ = deal(jnp.argsort(weight == 0), weight, self.settings.batch_size)
+        return jax.lax.map(
+            lambda b: self._loss(variables, b[0], b[1], key)[0], (index, share)
+        ).sum()
 
-    A row draws its lot by its rank among the counted ones, so removing the others changes nothing.
-    """
-    ranks = jnp.cumsum(counted, dtype=jnp.uint32)
-    lots = jax.vmap(lambda rank: jax.random.key_data(jax.random.fold_in(key, rank))[0])(ranks)
-    return jnp.argsort(jnp.where(counted, lots >> 1, jnp.uint32(2**31)))
-
-
-def deal(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -> Batches:
-    """Deal the weighted rows, which come first in `order`, like cards into as few batches as fit.
-
-    No batch is left with a noisy handful. Spare places repeat a weighted row, at zero weight.
-    """
-    size = min(size, len(order))
-    rows = (weight > 0).sum(dtype=jnp.int32)
-    count = -(-rows // size)
-    batch = _count_to(-(-len(order) // size))[:, None]
-    place = batch + count * _count_to(size)[None]
-    index = order[place % rows]
-    share = jnp.where((batch < count) & (place < rows), weight[index] / weight.sum(), 0)
-    return Batches(index, share, count)
+    def _set_aside(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
+        counted = self.rows.weight > 0
+        if not self.settings.early_stopping:
+            return jnp.zeros_like(counted)
+        count = jnp.round(self.settings.validation_fraction * counted.sum(dtype=jnp.float32))
+        return jnp.argsort(shuffle(counted, key)) < jnp.maximum(count, 1)
 
 
-def _take(rows: Array, index: Int[Array, " size"]) -> Array:
-    return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _count_to(stop: int) -> Int[Array, " stop"]:
-    return jnp.arange(stop, dtype=jnp.int32)
+def _only_if(
+    condition: Bool[Array, ""], change: Callable[[Progress], Progress], progress: Progress
+) -> Progress:
+    """An accelerator batches the folds, and a batched `cond` would copy the rows for each fit."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.cond(condition, change, lambda progress: progress, progress)
+    return optax.tree.where(condition, change(progress), progress)

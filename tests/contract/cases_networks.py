@@ -19,7 +19,9 @@ def apply(params, x):
 
 CASES = [
     Case(
-        jb.MLPClassifier(hidden=(5,), epochs=4, batch_size=10, early_stopping=True, patience=1),
+        jb.MLPClassifier(
+            hidden=(5,), epochs=4, batch_size=10, early_stopping=True, patience=1, dropout=0.2
+        ),
         RATES | {"seed": [0, 1]},
         outputs=3,
         exempt=SHUFFLED,

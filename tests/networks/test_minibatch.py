@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbasics as jb
-from jaxbasics.solvers.minibatch import deal, shuffle
+from jaxbasics.numerics.arrays import as_rows
+from jaxbasics.solvers.batches import deal, fill, shuffle
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 3))
@@ -40,6 +43,33 @@ def test_an_epoch_holds_each_weighted_row_once_and_no_other(seed):
     sizes = (share > 0).sum(1)
     assert count == -(-np.count_nonzero(weight) // 7)
     assert np.ptp(sizes[:count]) <= 1 and not sizes[count:].any()
+
+
+@pytest.mark.parametrize("rows", [7, 8, 14, 20, 40])
+def test_full_batches_hold_distinct_weighted_rows_and_miss_none(rows):
+    weight = (np.arange(40) < rows) * 2.0
+    index, share, count = jax.device_get(jax.jit(fill, static_argnums=2)(np.arange(40), weight, 7))
+    assert all(len(set(batch)) == 7 for batch in index) and (share[:count] > 0).all()
+    assert set(index[:count].flat) == set(range(rows))
+    assert share.sum() == pytest.approx(1)
+
+
+def test_an_accelerator_takes_the_same_steps_without_a_branch(monkeypatch):
+    model = LINE.replace(
+        batch_size=8, epochs=30, early_stopping=True, patience=1, learning_rate=0.5
+    )
+
+    def solve():
+        # Past `solve`'s own jit, whose trace would be kept from one backend for the other.
+        rows = as_rows(X, Y, np.arange(40) < 25)
+        return model._training(rows, jax.random.key(0))[0].run()
+
+    expected = jax.jit(lambda: solve())()
+    assert expected[1].steps < 30
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    traced = jax.jit(lambda: solve()).trace()
+    assert "cond[" not in str(traced.jaxpr)
+    jax.tree.map(partial(assert_allclose, rtol=1e-5), traced.lower().compile()(), expected)
 
 
 def test_the_shuffle_is_fair():

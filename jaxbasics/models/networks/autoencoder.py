@@ -65,6 +65,8 @@ class Autoencoder(Dense):
         standard = cascade(params.decoder, as_float(codes), self.activation)
         return standard * params.scale + params.mean[None]
 
-    def _loss(self, params: AutoencoderParams, x: Table, y: Any) -> Float[Array, " rows"]:
+    def _loss(
+        self, params: AutoencoderParams, x: Table, y: Any, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " rows"]:
         copy = cascade(params.decoder, self.apply(params, x), self.activation)
         return losses.squared_error(copy, (x - params.mean[None]) / params.scale)

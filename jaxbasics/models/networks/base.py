@@ -13,7 +13,7 @@ from jaxbasics import losses
 from jaxbasics.core.estimator import Estimator, Info, Params, Status, Traits, checked_rows
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul
-from jaxbasics.solvers.minibatch import Minibatches
+from jaxbasics.solvers.minibatch import Minibatches, Training, Variables
 
 
 class Neural(Minibatches, Estimator):
@@ -41,12 +41,11 @@ class Neural(Minibatches, Estimator):
         """From what descent changes to the whole params, which may add statistics of the rows."""
         return lambda trained: trained
 
-    def _loss(self, params: Params, x: Array, y: Any) -> Float[Array, " rows"]:
-        logits = self.apply(params, x)
-        if logits.ndim == 1:
-            return losses.binary_cross_entropy(logits, y)
-        # The softmax cross-entropy down columns, as the layers make them: a faster backward pass.
-        return -(losses.aligned(logits, y)[1].T * jax.nn.log_softmax(logits.T, axis=0)).sum(0)
+    def _loss(
+        self, params: Params, x: Array, y: Any, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " rows"]:
+        """A key makes it a training pass, for a model that then adds noise."""
+        return cross_entropy(self.apply(params, x), y)
 
     def _penalty(self, params: Params) -> Float[Array, ""]:
         squares = [
@@ -76,20 +75,32 @@ class Neural(Minibatches, Estimator):
         key: PRNGKeyArray | None = None,
     ) -> tuple[Params, Info]:
         rows = self._rows(x, y, weight)
-        key = jax.random.fold_in(jax.random.key(0) if key is None else key, self.seed)
-        # The seed is now in the key. Left in the model, it would be part of the compiled program.
-        return cast(self.replace(seed=0), rows.x.dtype)._solve(rows, key)
+        # The seed goes into the key. Left in the model, it would be part of the compiled program.
+        return cast(self.replace(seed=0), rows.x.dtype)._solve(rows, self._seeded(key))
+
+    def _seeded(self, key: PRNGKeyArray | None) -> PRNGKeyArray:
+        return jax.random.fold_in(jax.random.key(0) if key is None else key, self.seed)
 
     @jax.jit
     def _solve(self, rows: Rows, key: PRNGKeyArray) -> tuple[Params, Info]:
+        training, complete = self._training(rows, key)
+        variables, info = training.run()
+        return complete(variables), info
+
+    def _training(
+        self, rows: Rows, key: PRNGKeyArray
+    ) -> tuple[Training, Callable[[Variables], Params]]:
+        """The descent, and the function from its variables to the params."""
         start_key, key = jax.random.split(key)
         complete = self._completion(rows)
 
-        def loss(trained: Params, x: Array, y: Any) -> Float[Array, " rows"]:
-            return self._loss(complete(trained), x, y)
+        def loss(variables: Variables, batch: Rows, key: PRNGKeyArray | None) -> tuple[Array, None]:
+            return self._loss(complete(variables.weights), batch.x, batch.y, key), None
 
-        trained, info = self._minimise(loss, self._penalty, self._start(start_key, rows), rows, key)
-        return complete(trained), info
+        training = Training(
+            self, loss, self._penalty, Variables(self._start(start_key, rows)), rows, key
+        )
+        return training, lambda variables: complete(variables.weights)
 
     def _batches(self, path: str) -> bool:
         return path == "seed" or super()._batches(path)
@@ -120,6 +131,13 @@ class Neural(Minibatches, Estimator):
                 f"(rows, {', '.join(axes)})."
             )
         return x
+
+
+def cross_entropy(logits: Float[Array, "rows *classes"], y: Array) -> Float[Array, " rows"]:
+    if logits.ndim == 1:
+        return losses.binary_cross_entropy(logits, y)
+    # The softmax cross-entropy down columns, as the layers make them: a faster backward pass.
+    return -(losses.aligned(logits, y)[1].T * jax.nn.log_softmax(logits.T, axis=0)).sum(0)
 
 
 def output_count(rows: Rows) -> int:

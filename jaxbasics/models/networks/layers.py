@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxbasics.numerics.activations import sigmoid
 from jaxbasics.numerics.arrays import matmul
@@ -42,13 +42,31 @@ def affine(layer: Layer, columns: Float[Array, "inputs rows"]) -> Float[Array, "
 
 
 def cascade(
-    layers: Sequence[Layer], x: Float[Array, "rows inputs"], activation: str
+    layers: Sequence[Layer],
+    x: Float[Array, "rows inputs"],
+    activation: str,
+    dropout: Float[ArrayLike, ""] | None = None,
+    key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows outputs"]:
-    """The layers in turn, with the activation between them but not after the last."""
+    """The layers in turn, with the activation between them but not after the last.
+
+    With a key, each hidden unit is dropped with the probability `dropout`.
+    """
     columns = x.T
-    for layer in layers[:-1]:
+    for depth, layer in enumerate(layers[:-1]):
         columns = ACTIVATIONS[activation](affine(layer, columns))
+        if dropout is not None and key is not None:
+            columns = drop(columns, dropout, jax.random.fold_in(key, depth))
     return affine(layers[-1], columns).T
+
+
+def drop(
+    columns: Float[Array, "units rows"], rate: Float[ArrayLike, ""], key: PRNGKeyArray
+) -> Float[Array, "units rows"]:
+    """The units that stay are scaled up, so that prediction needs no correction."""
+    # Drawn row after row, so that spare rows at the end of a batch change no other's lots.
+    lots = jax.random.uniform(key, (columns.size,), jnp.float32).reshape(columns.shape[::-1]).T
+    return jnp.where(lots >= rate, columns / (1 - rate), 0)
 
 
 def as_logits(outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows ..."]:

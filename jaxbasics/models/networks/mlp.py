@@ -6,9 +6,9 @@ from typing import NamedTuple
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.core.settings import static
+from jaxbasics.core.settings import continuous, static
 from jaxbasics.features.scalers import StandardScaler
-from jaxbasics.models.networks.base import Neural, as_sizes, output_count
+from jaxbasics.models.networks.base import Neural, as_sizes, cross_entropy, output_count
 from jaxbasics.models.networks.layers import ACTIVATIONS, Layer, as_logits, cascade, new_layers
 from jaxbasics.numerics.arrays import Rows
 
@@ -41,7 +41,18 @@ class Dense(Neural):
         return new_layers(key, (inputs, *self.hidden, output_count(rows)), rows.x.dtype)
 
 
-class MLPClassifier(Dense):
+class MLP(Dense):
+    """`dropout` is the chance that a hidden unit is left out, for each row of each step."""
+
+    dropout: float | None = continuous(None, at_least=0, at_most=0.99, simpler="higher")
+
+    def _outputs(
+        self, layers: tuple[Layer, ...], x: Table, key: PRNGKeyArray | None
+    ) -> Float[Array, "rows outputs"]:
+        return cascade(layers, self._checked(x), self.activation, self.dropout, key)
+
+
+class MLPClassifier(MLP):
     """Minimise (1/m) Σ weightᵢ · cross-entropyᵢ  +  l2/(2m) · Σ w², by minibatches.
 
     >>> import jaxbasics as jb
@@ -56,10 +67,17 @@ class MLPClassifier(Dense):
         return MLPParams(self._new_layers(key, rows.x.shape[1], rows))
 
     def apply(self, params: MLPParams, x: Table) -> Float[Array, "rows *classes"]:
-        return as_logits(cascade(params.layers, self._checked(x), self.activation))
+        return as_logits(self._outputs(params.layers, x, None))
+
+    def _loss(
+        self, params: MLPParams, x: Table, y: Array, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " rows"]:
+        if self.dropout is None:
+            return super()._loss(params, x, y)
+        return cross_entropy(as_logits(self._outputs(params.layers, x, key)), y)
 
 
-class MLPRegressor(Dense):
+class MLPRegressor(MLP):
     """Minimise (1/m) Σ weightᵢ · ½ errorᵢ²  +  l2/(2m) · Σ w², by minibatches.
 
     Errors are measured in standard deviations of each target, so its units change nothing.
@@ -78,10 +96,14 @@ class MLPRegressor(Dense):
     def apply(self, params: MLPRegressorParams, x: Table) -> Float[Array, "rows *targets"]:
         return self._standard(params, x) * params.target_scale[None] + params.target_offset[None]
 
-    def _loss(self, params: MLPRegressorParams, x: Table, y: Array) -> Float[Array, " rows"]:
+    def _loss(
+        self, params: MLPRegressorParams, x: Table, y: Array, key: PRNGKeyArray | None = None
+    ) -> Float[Array, " rows"]:
         standard = (y - params.target_offset[None]) / params.target_scale[None]
-        return losses.squared_error(self._standard(params, x), standard)
+        return losses.squared_error(self._standard(params, x, key), standard)
 
-    def _standard(self, params: MLPRegressorParams, x: Table) -> Float[Array, "rows *targets"]:
-        outputs = cascade(params.layers, self._checked(x), self.activation)
+    def _standard(
+        self, params: MLPRegressorParams, x: Table, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "rows *targets"]:
+        outputs = self._outputs(params.layers, x, key)
         return outputs.reshape(len(outputs), *params.target_scale.shape)

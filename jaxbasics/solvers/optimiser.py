@@ -1,0 +1,119 @@
+"""An optax optimiser as settings, and the one step that every descent takes with it."""
+
+import inspect
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from jaxbasics.core.estimator import Params
+from jaxbasics.core.settings import Settings, continuous
+
+Optimizer = Callable[..., optax.GradientTransformation]  # of the learning rate, and keywords
+NUMBERS = ("momentum", "b1", "b2", "weight_decay")
+
+
+class Descent(Settings):
+    """`optimizer` is a function from the learning rate to an optax optimiser.
+
+    Each of `momentum`, `b1`, `b2` and `weight_decay` that is not None is passed to it by keyword.
+    They are leaves, as the rate is, so they can be batched and differentiated.
+    """
+
+    learning_rate: float = continuous(0.01, above=0)
+    momentum: float | None = continuous(None, at_least=0, at_most=1)
+    b1: float | None = continuous(None, at_least=0, at_most=1)
+    b2: float | None = continuous(None, at_least=0, at_most=1)
+    weight_decay: float | None = continuous(None, at_least=0, simpler="higher")
+    if TYPE_CHECKING:  # a subclass declares it, in its place among the positional arguments
+        optimizer: Optimizer = optax.sgd
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.optimizer):
+            raise ValueError(
+                "optimizer takes a function of the learning rate, so that the rate can be swept: "
+                "write optax.adam, not optax.adam(0.1)."
+            )
+
+    def _keywords(self) -> dict[str, Any]:
+        keywords = {name: value for name in NUMBERS if (value := getattr(self, name)) is not None}
+        signature = inspect.signature(self.optimizer)
+        try:
+            signature.bind(self.learning_rate, **keywords)
+        except TypeError as error:
+            raise ValueError(
+                f"The optimizer {getattr(self.optimizer, '__name__', 'given')} cannot be called "
+                f"with {' and '.join(['the learning rate', *keywords])}: {error}. optax.sgd takes "
+                "momentum, optax.adam takes b1 and b2, and optax.adamw takes weight_decay too."
+            ) from None
+        if "eps_root" in signature.parameters and signature.parameters["eps_root"].default == 0:
+            # A root's slope is infinite at zero, so one idle weight would make every derivative
+            # of the fit NaN. This is too small to change the fit itself.
+            keywords["eps_root"] = 1e-30
+        return keywords
+
+    def _optimiser(self) -> optax.GradientTransformation:
+        for rate in (self.learning_rate, Positive(self.learning_rate)):
+            try:
+                return self.optimizer(rate, **self._keywords())
+            except jax.errors.ConcretizationTypeError as error:
+                cause = error
+        raise ValueError(
+            "The optimizer tests the learning rate or another setting in Python, but they are "
+            "traced, so that they can be swept. Use jnp.where or jnp.minimum in its schedule."
+        ) from cause
+
+    def _step(
+        self,
+        cost: Callable[[Params], tuple[Float[Array, ""], Any]],
+        params: Params,
+        memory: optax.OptState,
+        pace: Float[Array, ""] | None = None,
+    ) -> tuple[Params, optax.OptState, tuple[Float[Array, ""], Any]]:
+        """The next params and memory, and the pair that `cost` gave before the step."""
+        (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
+        # The keywords are for optimisers that watch the cost or search a line; others ignore them.
+        updates, following = optax.with_extra_args_support(self._optimiser()).update(
+            gradient, memory, params, value=value, grad=gradient, value_fn=lambda p: cost(p)[0]
+        )
+        if pace is not None:
+            updates = optax.tree.scale(pace, updates)
+        return optax.apply_updates(params, updates), following, (value, extra)
+
+
+class Positive(np.lib.mixins.NDArrayOperatorsMixin):
+    """A traced number that is known to be above zero, and so can tell Python's `if` that it is.
+
+    optax's warm-up asks whether its peak rate is zero, which a plain tracer cannot answer.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __jax_array__(self) -> Array:
+        return jnp.asarray(self.value)
+
+    def __array_ufunc__(self, operation: np.ufunc, method: str, *operands: Any) -> Any:
+        signs = [_sign(operand) for operand in operands]
+        if operation in _COMPARISONS and set(signs) in ({1, 0}, {1, -1}):
+            return bool(operation(*signs))
+        values = (each.value if isinstance(each, Positive) else each for each in operands)
+        result = getattr(jnp, operation.__name__)(*values)
+        return Positive(result) if operation in _KEEP_SIGN and set(signs) == {1} else result
+
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_KEEP_SIGN = (np.add, np.multiply, np.divide, np.power)
+
+
+def _sign(operand: Any) -> Any:
+    """1, 0 or -1, or None if it is not known before the program runs."""
+    if isinstance(operand, Positive):
+        return 1
+    return np.sign(float(operand)) if isinstance(operand, numbers.Real) else None
