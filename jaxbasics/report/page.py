@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxbasics import plots
 from jaxbasics.report.summary import Rows, Summary
+from jaxbasics.storage.atomic import write_atomically
 
 
 class Picture(NamedTuple):
@@ -46,7 +47,7 @@ def write_page(
         pictures=pictures,
         listings=listings,
     )
-    path.write_text(page, "utf-8", "replace")
+    write_atomically(path, page.encode("utf-8", "replace"))
 
 
 def _image(figure: Figure) -> str:

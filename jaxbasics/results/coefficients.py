@@ -79,6 +79,13 @@ def output_names(fitted: Learned) -> dict[str, list[Any]]:
     return {"class": fitted.classes.tolist()}
 
 
+def prefixed(fitted: Learned, names: list[str]) -> list[str]:
+    """The names once for each row of `coef`, each saying whose it is."""
+    for kind, outputs in output_names(fitted).items():
+        names = [f"{kind} {output}: {name}" for output in outputs for name in names]
+    return names
+
+
 def long_table(outputs: dict[str, list[Any]], features: list[str], coef: Any) -> pl.DataFrame:
     """One row for each output and feature. No name of the user's becomes a column's name."""
     return pl.DataFrame(

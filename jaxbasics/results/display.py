@@ -1,4 +1,4 @@
-"""Results as small HTML tables, for notebooks. Every cell is escaped, so text stays text."""
+"""Results as small tables, in text or for notebooks. In HTML every cell is escaped."""
 
 import html
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,13 @@ def as_text(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return np.array2string(value, precision=4, threshold=6, separator=", ")
     return getattr(value, "__name__", None) or str(value)
+
+
+def text_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    cells = [list(map(as_text, row)) for row in (header, *rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+    return "\n".join([caption, *lines])
 
 
 def html_table(

@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import os
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from scipy import sparse, special
 
 from jaxbasics.core.estimator import Estimator, Params, Status
-from jaxbasics.data import tables
-from jaxbasics.data.checks import warn
-from jaxbasics.data.inputs import as_numbers, check_features, check_finite, read_features
+from jaxbasics.data.inputs import as_numbers, check_finite
+from jaxbasics.data.memory import require_host_memory
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.pipeline import fitted_steps, steps_of
-from jaxbasics.numerics.activations import probabilities
 from jaxbasics.results.coefficients import coefficient_table
 from jaxbasics.results.display import html_table
+from jaxbasics.results.outputs import outputs, probabilities, read_rows, run
 from jaxbasics.results.summary import summarise
-from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.storage.learned import Learned
 from jaxbasics.storage.model_file import save
-
-# Rows are predicted in blocks of about this many cells, which bounds the memory.
-BLOCK_CELLS = 2**19
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -53,15 +45,14 @@ class Fitted(Learned):
         Of two classes, the second is predicted where its probability reaches the threshold.
         """
         self._require("predict", "regression", "classification", "clustering", "density")
-        output = self._run(_apply, self._read(X))
+        x = self._read(X)
         if threshold is not None:
             self = self.with_threshold(threshold)
         if self.model.task == "regression":
-            return output
+            return outputs(self, x)
         if self.classes is None:
-            self._require_components("predict", output)
-            return output.argmax(1)
-        return self.classes[decide(output, self.threshold)]
+            return outputs(self, x, lambda block: self._components("predict", block).argmax(1))
+        return self.classes[outputs(self, x, lambda block: decide(block, self.threshold))]
 
     def predict_proba(self, X: Any) -> Float[np.ndarray, "rows classes"]:
         """Each row's probabilities, in the order of `classes` or of a mixture's components."""
@@ -73,19 +64,23 @@ class Fitted(Learned):
             )
         x = self._read(X)
         if self.classes is None:
-            self._require_components("predict_proba", self._run(_apply, x[:1]))
-        return self._run(_probabilities, x)
+            return outputs(self, x, lambda b: probabilities(self._components("predict_proba", b)))
+        return outputs(self, x, probabilities)
 
     def decision_function(self, X: Any) -> Float[np.ndarray, "rows ..."]:
         """The logits, which `jb.metrics` take."""
         self._require("decision_function", "classification", "clustering")
-        return self._run(_apply, self._read(X))
+        return outputs(self, self._read(X))
 
     def transform(self, X: Any) -> Float[np.ndarray, "rows features"]:
         """X after every step that makes features."""
         if steps_of(self.model)[0].task != "transform":
             self._require("transform", "transform")
-        return self._run(_transform, self._read(X))
+        if sparse.issparse(x := self._read(X)):
+            remedy = "Transform fewer rows at a time."
+            require_host_memory(16 * x.shape[0] * x.shape[1], "The result, being dense,", remedy)
+            x = x.toarray()
+        return run(self, _transform, x)
 
     def inverse_transform(self, codes: Any) -> Float[np.ndarray, "rows features"]:
         """The rows that `transform` would map to these codes, as nearly as the steps can tell."""
@@ -94,16 +89,16 @@ class Fitted(Learned):
             if not (hasattr(step, "inverse") or step._traits.fills_missing):
                 raise ValueError(f"{step!r} has no inverse.")
         codes = as_numbers(codes, "codes")
-        width = self._run(_transform, np.zeros((1, *self.input_shape))).shape[1:]
+        width = run(self, _transform, np.zeros((1, *self.input_shape))).shape[1:]
         if codes.shape[1:] != width:
             raise ValueError(f"The codes have shape {codes.shape}. Give (rows, {width[0]}).")
         check_finite(codes, "codes")
-        return self._run(_inverse, codes)
+        return run(self, _inverse, codes)
 
     def log_density(self, X: Any) -> Float[np.ndarray, " rows"]:
         """The log density of each row, in the space that the last step sees."""
         self._require("log_density", "density")
-        return self._run(_log_density, self._read(X))
+        return outputs(self, self._read(X), _log_density)
 
     def is_anomaly(self, X: Any, *, quantile: float = 0.01) -> Bool[np.ndarray, " rows"]:
         """Whether each row is less likely than all but this share of the training rows."""
@@ -164,45 +159,13 @@ class Fitted(Learned):
         if self.info.status == Status.NOT_FINITE:
             raise ValueError(f"This fit diverged. {self.model._advice(Status.NOT_FINITE)}")
 
-    def _require_components(self, method: str, output: np.ndarray) -> None:
+    def _components(self, method: str, output: np.ndarray) -> np.ndarray:
         if output.ndim == 1:
             raise ValueError(f"{self.model!r} has no {method}. Use log_density or is_anomaly.")
+        return output
 
-    def _read(self, X: Any) -> Float[np.ndarray, "rows ..."]:
-        if self.schema is not None and tables.is_frame(X):
-            encoded = self.schema.encode(table := tables.from_frame(X))
-            for note in table.notes:
-                warn(note)
-            for column, counts in encoded.unseen.items():
-                warn(
-                    f"{sum(counts.values())} rows of {column!r} have categories that training "
-                    f"never saw, and count as none of the known ones: {list(counts)[:10]}."
-                )
-            X = encoded.x
-        x = read_features(self.model, X)
-        free = self.model._traits.takes_lengths  # sequences may be padded to any length
-        if x.shape[1 + free :] != self.input_shape[free:]:
-            wanted: tuple[Any, ...] = ("rows", *["steps"] * free, *self.input_shape[free:])
-            given, expected = (
-                ", ".join(map(str, (*shape[:-1], shape[-1] - free))) for shape in (x.shape, wanted)
-            )
-            raise ValueError(
-                f"X has shape ({given}), but the model was fitted on ({expected}). "
-                "Give the same features; for a single row, write [row]."
-            )
-        check_features(self.model, x, self.schema and self.schema.feature_names)
-        return x
-
-    def _run(self, function: Callable, x: np.ndarray) -> np.ndarray:
-        """Apply a pure function in blocks. Their sizes are powers of two, so that few compile."""
-        most = max(BLOCK_CELLS // math.prod(x.shape[1:]), 16)
-        size = 1 << (max(min(len(x), most), 16) - 1).bit_length()
-        with precision_scope(self.dtype):
-            model = jax.tree.map(partial(np.asarray, dtype=self.dtype), self.model)
-            params = jax.device_put(self.params)
-            blocks = (x.take(range(i, i + size), 0, mode="clip") for i in range(0, len(x), size))
-            outputs = [np.asarray(function(model, params, b.astype(self.dtype))) for b in blocks]
-        return np.concatenate(outputs)[: len(x)]
+    def _read(self, X: Any) -> Any:
+        return read_rows(self, X)
 
 
 def log_odds(threshold: Any) -> Any:
@@ -220,29 +183,16 @@ def _listing(values: list[Any], most: int = 12) -> str:
     return ", ".join(map(str, values[:most])) + rest
 
 
-@jax.jit
-def _apply(model: Estimator, params: Params, x: Array) -> Array:
-    return model.apply(params, x)
+def _log_density(output: np.ndarray) -> np.ndarray:
+    return special.logsumexp(output.reshape(len(output), -1), axis=1)
 
 
-@jax.jit
-def _probabilities(model: Estimator, params: Params, x: Array) -> Array:
-    return probabilities(model.apply(params, x))
-
-
-@jax.jit
-def _log_density(model: Estimator, params: Params, x: Array) -> Array:
-    return jax.nn.logsumexp(model.apply(params, x).reshape(len(x), -1), axis=1)
-
-
-@jax.jit
 def _transform(model: Estimator, params: Params, x: Array) -> Array:
     for step, learned in fitted_steps(model, params):
         x = step.apply(learned, x) if step.task == "transform" else x
     return x
 
 
-@jax.jit
 def _inverse(model: Estimator, params: Params, codes: Array) -> Array:
     for step, learned in reversed(fitted_steps(model, params)):
         codes = step.inverse(learned, codes) if hasattr(step, "inverse") else codes

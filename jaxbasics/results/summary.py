@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from scipy import special
 from jaxbasics.core.estimator import Status
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.results.coefficients import INTERCEPT, feature_names, output_names, require_linear
-from jaxbasics.results.display import as_text, html_table
+from jaxbasics.results.coefficients import INTERCEPT, feature_names, prefixed, require_linear
+from jaxbasics.results.contrasts import Contrasts, blank_notes, contrasts
+from jaxbasics.results.display import html_table, text_table
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.storage.learned import Learned
 
@@ -33,6 +35,9 @@ class Summary:
     degrees_of_freedom: float  # of Student's t; infinite for logistic fits, which use the normal
     reason: str | None
     _title: str
+    _notes: list[str]
+    _contrasts: Contrasts | None
+    _log_odds: bool
 
     @property
     def z(self) -> Column:
@@ -52,70 +57,88 @@ class Summary:
         return np.c_[self.coefficient - reach, self.coefficient + reach]
 
     def table(self) -> pl.DataFrame:
-        return pl.DataFrame(self._columns())
-
-    def _columns(self) -> dict[str, Any]:
-        columns = {"feature": self.names, "coefficient": self.coefficient}
+        table = pl.DataFrame({"feature": self.names, "coefficient": self.coefficient})
         if np.isnan(self.standard_error).all():
-            return columns
+            return table
         low, high = self.interval().T
         tests = {"standard_error": self.standard_error, "z": self.z, "p": self.p}
-        return columns | tests | {"low_95": low, "high_95": high}
+        return table.with_columns(**tests, low_95=low, high_95=high)
 
-    def _layout(self) -> tuple[list[str], list[list[str]], list[str]]:
-        """The header, the rows and the notes."""
-        columns = self._columns()
-        cells = [list(map(as_text, np.asarray(column).tolist())) for column in columns.values()]
-        notes = [self.reason] if self.reason else []
-        if "p" in columns and np.isfinite(freedom := self.degrees_of_freedom):
-            notes.append(
-                f"p and the intervals use Student's t, with {freedom:g} degrees of freedom."
+    def by_column(self) -> pl.DataFrame:
+        """What one unit of each number does, and each level against its category's `reference`.
+
+        That is an `odds_ratio` for a logistic fit of two classes, and otherwise a `difference`.
+        """
+        if self._contrasts is None:
+            raise ValueError(
+                "A step mixes or bends the columns, so none has one slope. Use fitted.effects(X)."
             )
-        return list(columns), [list(row) for row in zip(*cells, strict=True)], notes
+        names, reference, difference, error = self._contrasts
+        own = dataclasses.replace(self, names=names, coefficient=difference, standard_error=error)
+        sizes = pl.exclude("feature", "p")
+        table = own.table().drop("standard_error", "z", strict=False)
+        table = table.select("feature", sizes.exp() if self._log_odds else sizes, pl.col("^p$"))
+        table = table.rename({"coefficient": "odds_ratio" if self._log_odds else "difference"})
+        return table.insert_column(1, pl.Series("reference", reference, pl.String))
+
+    def _sections(self) -> list[tuple[str, pl.DataFrame, list[str]]]:
+        """Each table, between its title and its notes."""
+        sections = [(self._title, self.table(), [self.reason] if self.reason else [])]
+        if self._contrasts and (self._log_odds or any(self._contrasts.reference)):
+            title = "For one more unit of a number, and for each level against its reference"
+            sections.append((title, self.by_column().fill_null(""), []))
+        if np.isfinite(freedom := self.degrees_of_freedom):
+            note = f"p and the intervals use Student's t, with {freedom:g} degrees of freedom."
+            sections[-1][2].append(note)
+        sections[-1][2].extend(self._notes)
+        return sections
 
     def __repr__(self) -> str:
-        header, rows, notes = self._layout()
-        first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
-        lines = [
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
-            for name, *cells in (header, *rows)
-        ]
-        return "\n".join([self._title, *lines, *notes])
+        return "\n\n".join(
+            "\n".join([text_table(title, table.columns, table.rows()), *notes])
+            for title, table, notes in self._sections()
+        )
 
     def _repr_html_(self) -> str:
-        return html_table(self._title, *self._layout())
+        return "".join(
+            html_table(title, table.columns, table.rows(), notes)
+            for title, table, notes in self._sections()
+        )
 
 
 def summarise(fitted: Learned) -> Summary:
     require_linear(fitted.model)
     last: Any = steps_of(fitted.model)[-1]
     terms = slice(0 if last.intercept else 1, None)
-    names = [INTERCEPT, *feature_names(fitted)[-1]][terms]
-    for kind, outputs in output_names(fitted).items():
-        names = [f"{kind} {output}: {name}" for output in outputs for name in names]
+    names = prefixed(fitted, [INTERCEPT, *feature_names(fitted)[-1]][terms])
     theta = np.c_[np.atleast_1d(fitted.intercept), np.atleast_2d(fitted.coef)].astype(float)
-    coefficient = theta[:, terms].ravel()
 
-    if reason := _objection(fitted, last):
-        error, freedom = np.full(len(names), np.nan), np.nan
-        reason = f"No standard errors: {reason}"
+    reason = None
+    if objection := _objection(fitted, last):
+        errors, freedom = np.full(theta.shape, np.nan), np.nan
+        reason = f"No standard errors: {objection}"
     else:
-        error = fitted.facts["standard_error"][..., terms].ravel().astype(float)
+        errors = np.atleast_2d(fitted.facts["standard_error"]).astype(float)
         freedom = float(fitted.facts["degrees_of_freedom"]) if fitted.classes is None else np.inf
-        if loose := [name for name, value in zip(names, error, strict=True) if np.isnan(value)]:
+        if loose := list(itertools.compress(names, np.isnan(errors[:, terms]).flat)):
             reason = (
                 f"No standard errors for {', '.join(loose)}: these columns are linearly dependent "
                 "(the data is rank-deficient), so other coefficients would fit equally well. Drop "
                 "a redundant or constant column, such as one dummy of each category."
             )
-    outcome = f", log odds of {fitted.classes[1]}" if _two_classes(fitted) else ""  # type: ignore[index]
+            reason += " The levels' differences have them." * ("contrast_error" in fitted.facts)
+    log_odds = _two_classes(fitted) and last._traits.has_probabilities
+    outcome = f", log odds of {fitted.classes[1]}" if log_odds else ""  # type: ignore[index]
     return Summary(
         names=names,
-        coefficient=coefficient,
-        standard_error=error,
+        coefficient=theta[:, terms].ravel(),
+        standard_error=errors[:, terms].ravel(),
         degrees_of_freedom=freedom,
         reason=reason,
         _title=f"{fitted.model!r}{outcome}",
+        _notes=blank_notes(fitted, errors[:, 1:]),
+        _contrasts=contrasts(fitted, errors[:, 1:], tested=not objection),
+        _log_odds=log_odds,
     )
 
 
@@ -146,7 +169,7 @@ def _objection(fitted: Learned, last: Any) -> str | None:
             "gradient descent stops after its steps, whether or not it has converged. "
             "Refit with the default solver."
         )
-    if not facts:
+    if "standard_error" not in facts:
         return (
             "the fit has no more rows than coefficients, or class weights (which are not counts), "
             "or its rows on several devices. Refit with jb.fit, without these."

@@ -109,3 +109,34 @@ def test_class_weights_give_no_standard_errors():
     summary = jb.fit(LOGISTIC, X, Y > 1, class_weight="balanced").summary()
     assert np.isnan(summary.standard_error).all()
     assert "class weights" in summary.reason
+
+
+KIND = np.resize(["a", "b", "c"], 60)
+FRAME = pl.DataFrame({"size": 10 * X[:, 0], "kind": KIND})
+
+
+@pytest.mark.xfail(reason="fit_dataset does not yet add the column facts")
+@pytest.mark.parametrize("scaled", [False, True])
+def test_odds_ratios_against_the_first_level_match_statsmodels(scaled):
+    from statsmodels.discrete.discrete_model import Logit
+
+    model = jb.Pipeline(jb.StandardScaler(), LOGISTIC) if scaled else LOGISTIC
+    summary = jb.fit(model, FRAME, Y > 0).summary()
+    design = np.c_[np.ones(60), FRAME["size"], KIND == "b", KIND == "c"]
+    expected = Logit(Y > 0, design).fit(disp=False)
+    table = summary.by_column()
+    assert table[:, :2].rows() == [("size", None), ("kind=b", "a"), ("kind=c", "a")]
+    found = table["odds_ratio", "low_95", "high_95"].to_numpy()
+    np.testing.assert_allclose(found, np.exp(np.c_[expected.params, expected.conf_int()])[1:], 1e-5)
+    np.testing.assert_allclose(table["p"], expected.pvalues[1:], 1e-5)
+    assert "odds_ratio" in str(summary) and "reference" in summary._repr_html_()
+
+
+@pytest.mark.xfail(reason="fit_dataset does not yet add the column facts")
+def test_it_says_what_became_of_blank_cells():
+    gap = pl.int_range(60) % 20 == 0
+    summary = jb.fit(LINEAR, FRAME.select(pl.when(~gap).then(pl.all())), Y).summary()
+    assert "Missing values of size (3 rows) were imputed" in str(summary)
+    assert "reference level of kind (3 rows) is the blank cell" in str(summary)
+    assert summary.by_column()["reference"].to_list() == [None, *["(blank)"] * 3]
+    assert "imputed" not in str(jb.fit(jb.Pipeline(jb.Imputer(), LINEAR), FRAME, Y).summary())

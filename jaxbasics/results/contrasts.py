@@ -1,0 +1,92 @@
+"""A linear model as an analyst reads it: a unit of each number, each level against a reference."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasics.data.spans import Span, spans
+from jaxbasics.data.tables.table import count
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pipeline import fitted_steps, steps_of
+from jaxbasics.features.scalers import Scaler
+from jaxbasics.results.coefficients import feature_names, prefixed
+from jaxbasics.storage.learned import Learned
+
+Errors = Float[np.ndarray, "outputs features"]
+BLANK = "(blank)"
+
+
+class Contrasts(NamedTuple):
+    names: list[str]
+    reference: list[str | None]  # None for a number
+    difference: Float[np.ndarray, " terms"]
+    standard_error: Float[np.ndarray, " terms"]
+
+
+def contrasts(fitted: Learned, error: Errors, tested: bool) -> Contrasts | None:
+    """None if a step mixes or bends the columns, so that none has one slope."""
+    slope = np.ones(fitted.input_shape)
+    for step, params in fitted_steps(fitted.model, fitted.params)[:-1]:
+        if not isinstance(step, Scaler | Imputer):
+            return None
+        slope = slope / params.scale if isinstance(step, Scaler) else slope * params.observed
+    difference = np.atleast_2d(fitted.coef) * slope
+    reference: list[str | None] = [None] * len(slope)
+    kept = np.ones(len(slope), bool)
+    last: Any = steps_of(fitted.model)[-1]
+    for (_, _, features, levels), blank in _blanks(fitted, error):
+        if not (levels and last.intercept):
+            continue
+        reference[features] = [BLANK if blank else levels[0]] * len(levels)
+        if not blank:
+            difference[:, features] -= difference[:, [features.start]]
+            kept[features.start] = False
+    if "contrast_error" in fitted.facts and tested:
+        error = np.atleast_2d(fitted.facts["contrast_error"])[:, 1:]
+    names = [name for name, keep in zip(feature_names(fitted)[0], kept, strict=True) if keep]
+    return Contrasts(
+        prefixed(fitted, names),
+        [level for level, keep in zip(reference, kept, strict=True) if keep] * len(difference),
+        difference[:, kept].ravel(),
+        (error * slope)[:, kept].ravel(),
+    )
+
+
+def blank_notes(fitted: Learned, error: Errors) -> list[str]:
+    """What became of the cells that had no value."""
+    blanks = [(span, rows) for span, rows in _blanks(fitted, error) if rows]
+    counted, notes = "blank_rows" in fitted.facts, []
+
+    def named(kind: str) -> str:
+        each = [(span.name, rows) for span, rows in blanks if span.kind == kind]
+        return ", ".join(name + f" ({count(rows, 'row')})" * counted for name, rows in each)
+
+    if fitted.model._traits.fills_missing and (named("number") or not counted):
+        where = f"Missing values of {named('number')}" if counted else "Any missing values"
+        notes.append(
+            f"{where} were imputed with the training mean."
+            + " The standard errors treat them as observed, and so may be too small."
+            * bool(np.isfinite(error).any())
+        )
+    if named("category"):
+        notes.append(
+            f"The reference level of {named('category')} is the blank cell: each "
+            "level is compared with the rows that have none. Fill or drop those rows to compare "
+            "the levels with each other."
+        )
+    return notes
+
+
+def _blanks(fitted: Learned, error: Errors) -> list[tuple[Span, int]]:
+    """Each column with its blank rows."""
+    columns = spans(fitted.schema, fitted.input_shape[0])
+    if "blank_rows" in fitted.facts:
+        return list(zip(columns, fitted.facts["blank_rows"].tolist(), strict=True))
+    # Where none were counted, a full set of dummies that has standard errors shows some.
+    last: Any = steps_of(fitted.model)[-1]
+    telling = last.intercept and error.shape[1] == fitted.input_shape[0]
+    return [
+        (span, int(telling and bool(span.levels) and np.isfinite(error[:, span.features]).all()))
+        for span in columns
+    ]

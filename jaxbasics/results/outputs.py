@@ -1,0 +1,123 @@
+"""A fitted model's outputs for any number of rows, computed a block at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from scipy import sparse, special
+
+from jaxbasics.core.estimator import Estimator, Params, scored_output
+from jaxbasics.data import tables
+from jaxbasics.data.checks import warn
+from jaxbasics.data.inputs import check_features, read_features
+from jaxbasics.runtime.compiler import compiled
+from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.storage.learned import Learned
+
+Pure = Callable[[Estimator, Params, Array], Array]
+
+BLOCK_CELLS = 2**19  # of a block's input
+BLOCK_BYTES = 2**26  # of all that is computed from it
+
+
+def read_rows(fitted: Learned, X: Any) -> Any:
+    """X as the model takes it: a checked NumPy array, or a CSR array."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in (X if isinstance(X, tuple) else [X])):
+        raise ValueError(
+            "The methods of a fitted model return NumPy arrays, so jit, vmap and grad cannot trace "
+            "them. Use the pure function: fitted.model.apply(fitted.params, x)."
+        )
+    if fitted.schema is not None and tables.is_frame(X):
+        encoded = fitted.schema.encode(table := tables.from_frame(X))
+        for note in table.notes:
+            warn(note)
+        for column, counts in encoded.unseen.items():
+            warn(
+                f"{sum(counts.values())} rows of {column!r} have categories that training "
+                f"never saw, and count as none of the known ones: {list(counts)[:10]}."
+            )
+        X = encoded.x
+    x = read_features(fitted.model, X)
+    free = fitted.model._traits.takes_lengths  # sequences may be padded to any length
+    if x.shape[1 + free :] != fitted.input_shape[free:]:
+        wanted: tuple[Any, ...] = ("rows", *["steps"] * free, *fitted.input_shape[free:])
+        given, expected = (
+            ", ".join(map(str, (*shape[:-1], shape[-1] - free))) for shape in (x.shape, wanted)
+        )
+        raise ValueError(
+            f"X has shape ({given}), but the model was fitted on ({expected}). "
+            "Give the same features; for a single row, write [row]."
+        )
+    check_features(fitted.model, x, fitted.schema and fitted.schema.feature_names)
+    return x
+
+
+def outputs(fitted: Learned, x: Any, finish: Callable = np.asarray) -> np.ndarray:
+    """Predictions, logits or scores. `finish` reduces each block's before the next is made."""
+    blocks = _sparse_blocks(fitted, x) if sparse.issparse(x) else _blocks(fitted, scored_output, x)
+    return _join(map(finish, blocks), x.shape[0])
+
+
+def run(fitted: Learned, function: Pure, x: np.ndarray) -> np.ndarray:
+    """`function(model, params, x)`, for one that treats each row on its own."""
+    return _join(_blocks(fitted, function, x), len(x))
+
+
+def probabilities(logits: np.ndarray) -> np.ndarray:
+    """A column for each class, from one logit a row (two classes) or one for each class."""
+    if logits.ndim == 1:
+        return special.expit(np.stack([-logits, logits], axis=1))
+    with np.errstate(invalid="ignore"):  # a row that no component could have made gets NaN
+        return special.softmax(logits, axis=1)
+
+
+def _blocks(fitted: Learned, function: Pure, x: np.ndarray) -> Iterator[np.ndarray]:
+    """The blocks' sizes are powers of two, so that few programs compile."""
+    model = jax.tree.map(partial(np.asarray, dtype=fitted.dtype), fitted.model)
+
+    def arguments(start: int, size: int) -> tuple[Estimator, Params, np.ndarray]:
+        block = x.take(np.arange(start, start + size), 0, mode="clip")
+        return model, params, block.astype(fitted.dtype, copy=False)
+
+    with precision_scope(fitted.dtype):
+        params = jax.device_put(fitted.params)
+        size = _power_of_two(min(len(x), BLOCK_CELLS // math.prod(x.shape[1:])))
+        program = compiled(_call, arguments(0, size), function)
+        if program.memory > BLOCK_BYTES:
+            size = min(size, _power_of_two(max(size * BLOCK_BYTES // program.memory // 2, 256)))
+            program = compiled(_call, arguments(0, size), function)
+    for start in range(0, len(x), size):
+        with precision_scope(fitted.dtype):  # never held across a yield
+            block = np.asarray(program.run(arguments(start, size)))
+        yield block[: len(x) - start]
+
+
+def _sparse_blocks(fitted: Learned, x: sparse.csr_array) -> Iterator[np.ndarray]:
+    from jaxbasics.runtime.sparse import sparse_outputs
+
+    size = BLOCK_BYTES // 8 // np.size(fitted.intercept)
+    for start in range(0, x.shape[0], size):
+        yield sparse_outputs(fitted.model, fitted.params, x[start : start + size])
+
+
+def _join(blocks: Iterator[np.ndarray], rows: int) -> np.ndarray:
+    """Unlike `np.concatenate`, this never holds the result twice."""
+    first = next(blocks)
+    joined, start = np.empty((rows, *first.shape[1:]), first.dtype), len(first)
+    joined[:start] = first
+    for block in blocks:
+        joined[start : start + len(block)] = block
+        start += len(block)
+    return joined
+
+
+def _call(arguments: tuple[Estimator, Params, Array], function: Pure) -> Array:
+    return function(*arguments)
+
+
+def _power_of_two(rows: int) -> int:
+    return 1 << (max(rows, 16) - 1).bit_length()

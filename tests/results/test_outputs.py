@@ -1,0 +1,29 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxbasics as jb
+from jaxbasics.results import outputs
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(1100, 2))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return jb.fit(jb.LogisticRegression(), X[:60], np.arange(60) % 20)
+
+
+def test_many_classes_are_reduced_a_small_block_at_a_time(fitted, monkeypatch):
+    monkeypatch.setattr(outputs, "BLOCK_BYTES", 50_000)
+    logits, sizes = X @ fitted.coef.T + fitted.intercept, []
+    outputs.outputs(fitted, X, lambda block: sizes.append(block.nbytes) or block)
+    assert len(sizes) > 1 and max(sizes) <= 50_000
+    assert_array_equal(fitted.predict(X), logits.argmax(1))
+    assert_allclose(fitted.predict_proba(X), np.exp(logits) / np.exp(logits).sum(1)[:, None])
+
+
+def test_tracing_a_method_points_to_apply(fitted):
+    with pytest.raises(ValueError, match=r"fitted\.model\.apply"):
+        jax.jit(fitted.predict)(X)
