@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from jaxbasics.data.tables import Schema
+from jaxbasics.data.tables import Column, Schema
+
+BLANK = "(blank)"
 
 
 class Span(NamedTuple):
@@ -15,9 +17,12 @@ class Span(NamedTuple):
 def spans(schema: Schema | None, width: int) -> list[Span]:
     if schema is None:
         return [Span(f"x{j}", "number", slice(j, j + 1)) for j in range(width)]
-    found, start = [], 0
-    for column in schema.columns:
-        features = slice(start, start := start + len(column.feature_names))
-        levels = column.levels if column.kind == "category" else ()
-        found += [Span(column.name, column.kind, features, levels)] * (start > features.start)
-    return found
+    return [
+        Span(column.name, column.kind, slice(start, stop), _levels(column))
+        for column, (start, stop) in zip(schema.columns, schema.spans.values(), strict=True)
+        if stop > start
+    ]
+
+
+def _levels(column: Column) -> tuple[str, ...]:
+    return (*column.levels, *[BLANK] * column.blank) if column.kind == "category" else ()

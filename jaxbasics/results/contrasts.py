@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxbasics.data.spans import Span, spans
+from jaxbasics.data.spans import BLANK, Span, spans
 from jaxbasics.data.tables.table import count
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import fitted_steps, steps_of
@@ -14,7 +14,6 @@ from jaxbasics.results.coefficients import feature_names, prefixed
 from jaxbasics.storage.learned import Learned
 
 Errors = Float[np.ndarray, "outputs features"]
-BLANK = "(blank)"
 
 
 class Contrasts(NamedTuple):

@@ -16,6 +16,7 @@ from jaxbasics.data.checks import warn
 from jaxbasics.data.inputs import check_features, read_features
 from jaxbasics.runtime.compiler import compiled
 from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.runtime.sparse import sparse_outputs
 from jaxbasics.storage.learned import Learned
 
 Pure = Callable[[Estimator, Params, Array], Array]
@@ -97,8 +98,6 @@ def _blocks(fitted: Learned, function: Pure, x: np.ndarray) -> Iterator[np.ndarr
 
 
 def _sparse_blocks(fitted: Learned, x: sparse.csr_array) -> Iterator[np.ndarray]:
-    from jaxbasics.runtime.sparse import sparse_outputs
-
     size = BLOCK_BYTES // 8 // np.size(fitted.intercept)
     for start in range(0, x.shape[0], size):
         yield sparse_outputs(fitted.model, fitted.params, x[start : start + size])

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import jaxbasics as jb
 from jaxbasics.results import outputs
@@ -27,3 +28,9 @@ def test_many_classes_are_reduced_a_small_block_at_a_time(fitted, monkeypatch):
 def test_tracing_a_method_points_to_apply(fitted):
     with pytest.raises(ValueError, match=r"fitted\.model\.apply"):
         jax.jit(fitted.predict)(X)
+
+
+def test_sparse_rows_give_the_dense_outputs(fitted, monkeypatch):
+    monkeypatch.setattr(outputs, "BLOCK_BYTES", 50_000)
+    x = X * (X > 0)
+    assert_allclose(outputs.outputs(fitted, sparse.csr_array(x)), fitted.decision_function(x))
