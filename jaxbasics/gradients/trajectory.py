@@ -69,6 +69,7 @@ def descent_path(
     learning_rate: float = 0.1,
     steps: int = 100,
     optimizer: Any = optax.sgd,
+    **settings: Any,
 ) -> DescentPath:
     """Descend `cost(params, *data)` from `start`. The keywords are those of `GradientDescent`.
 
@@ -77,7 +78,9 @@ def descent_path(
            [0.5 , 0.5 ],
            [0.25, 0.25]])
     """
-    solver = GradientDescent(learning_rate=learning_rate, steps=steps, optimizer=optimizer)
+    solver = GradientDescent(
+        learning_rate=learning_rate, steps=steps, optimizer=optimizer, **settings
+    )
     for setting in solver._settings():
         check_setting(setting, setting.value)
     with flattened(cost, start, data) as (flat, vector):
@@ -89,15 +92,8 @@ def descent_path(
 
 @jax.jit
 def _descend(solver: GradientDescent, flat: Flat, start: Array) -> tuple[Array, Array]:
-    optimizer = optax.with_extra_args_support(solver.optimizer(solver.learning_rate))
-
-    def step(state: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
-        here, memory = state
-        value, slope = jax.value_and_grad(flat)(here)
-        move, memory = optimizer.update(slope, memory, here, value=value, grad=slope, value_fn=flat)
-        return (here + move, memory), (here, value)
-
-    return jax.lax.scan(step, (start, optimizer.init(start)), length=solver.steps + 1)[1]
+    one_more = solver.replace(steps=solver.steps + 1)  # each state is recorded before its step
+    return one_more._descend(flat, start, keep=lambda point: point)[1]
 
 
 @jax.jit

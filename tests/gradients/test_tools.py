@@ -148,3 +148,10 @@ def test_a_diverging_descent_is_drawn_as_one():
     path = jb.gradients.descent_path(lambda w: (w**2).sum(), np.ones(2), learning_rate=50)
     labels = [text.get_text() for text in path.plot().axes[0].get_legend().get_texts()]
     assert labels == ["start", "step 4, diverging"]
+
+
+def test_a_path_with_momentum():
+    path = gradients.descent_path(
+        lambda w: (w**2).sum(), np.ones(1), learning_rate=0.25, steps=2, momentum=0.5
+    )
+    np.testing.assert_allclose(path.points[:, 0], [1, 0.5, 0])  # velocities 2, then 1 + 0.5 · 2
