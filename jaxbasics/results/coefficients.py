@@ -2,12 +2,14 @@
 
 The model is a polynomial in its last step's features, and each earlier step writes its outputs as
 polynomials in its inputs. Substituting, step by step, leaves a polynomial in the user's columns.
+A feature that is no polynomial, such as a spline's bend, stays in it under its own name.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -16,15 +18,18 @@ import numpy as np
 from jaxbasics.core.estimator import Estimator, Params
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.interactions import Interactions
 from jaxbasics.features.pca import PCA
 from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.features.polynomial import MAX_TERMS, PolynomialFeatures
 from jaxbasics.features.scalers import Scaler
+from jaxbasics.features.selection import chosen_columns
+from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.model import Linear
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.storage.learned import Learned
 
-Term = tuple[int, ...]  # the columns that it multiplies, in order; () is the constant
+Term = tuple[Any, ...]  # the columns (or names) that it multiplies, in order; () is the constant
 Polynomial = dict[Term, Any]
 INTERCEPT = "(intercept)"
 
@@ -36,9 +41,9 @@ def coefficient_table(fitted: Learned) -> pl.DataFrame:
     polynomial: Polynomial = {(): np.atleast_1d(last.intercept).astype(float)}
     polynomial |= {(j,): c for j, c in enumerate(np.atleast_2d(last.coef).astype(float).T)}
     for (step, params), inputs in reversed(list(zip(steps, names, strict=False))):
-        polynomial = _substitute(polynomial, _outputs(step, params, len(inputs), fitted.dtype))
+        polynomial = _substitute(polynomial, _outputs(step, params, inputs, fitted.dtype))
 
-    terms = sorted(polynomial, key=lambda term: (len(term), term))
+    terms = sorted(polynomial, key=lambda term: (len(term), [*map(_order, term)]))
     return long_table(
         output_names(fitted),
         [_term_name(term, names[0]) for term in terms],
@@ -65,6 +70,8 @@ def feature_names(fitted: Learned) -> list[list[str]]:
             names.append(names[-1])
         elif isinstance(step, PolynomialFeatures):
             names.append([_term_name(term, names[-1]) for term in step._terms(len(names[-1]))])
+        elif isinstance(step, SplineFeatures | Interactions):
+            names.append(names[-1] + _added_names(step, params, names[-1]))
         else:
             names.append([f"{type(step).__name__.lower()}{j}" for j in range(x.shape[1])])
     return names
@@ -94,8 +101,32 @@ def long_table(outputs: dict[str, list[Any]], features: list[str], coef: Any) ->
     )
 
 
-def _outputs(step: Estimator, params: Params, width: int, dtype: np.dtype) -> list[Polynomial]:
+def _added_names(step: Estimator, params: Params, names: list[str]) -> list[str]:
+    """Of the features that a step puts after its inputs."""
+    if isinstance(step, SplineFeatures):
+        bends = range(1, params.bends.shape[-1] + 1)
+        return [
+            f"{names[j]} bend {n}" for j in chosen_columns(step.columns, len(names)) for n in bends
+        ]
+    pairs = itertools.combinations(params.column, 2)
+    return [f"{names[i]} × {names[j]} (standardised)" for i, j in pairs]
+
+
+def _outputs(
+    step: Estimator, params: Params, names: list[str], dtype: np.dtype
+) -> list[Polynomial]:
     """Each of a step's outputs as a polynomial in its inputs."""
+    width = len(names)
+    if isinstance(step, SplineFeatures | Interactions):
+        lines: list[Polynomial] = [{(j,): 1.0} for j in range(width)]
+        added: list[Polynomial] = [{(name,): 1.0} for name in _added_names(step, params, names)]
+        if isinstance(step, Interactions):
+            return lines + added
+        chosen = chosen_columns(step.columns, width).tolist()
+        for j, offset, scale in zip(chosen, params.offset, params.scale, strict=True):
+            lines[j] = {(j,): 1 / scale, (): -offset / scale}
+        used = params.bends.any(1).ravel()
+        return lines + [bend if is_used else {} for bend, is_used in zip(added, used, strict=True)]
     if isinstance(step, Scaler):
         pairs = zip(params.offset.tolist(), params.scale.tolist(), strict=True)
         return [{(j,): 1 / scale, (): -offset / scale} for j, (offset, scale) in enumerate(pairs)]
@@ -122,7 +153,8 @@ def _substitute(polynomial: Polynomial, variables: list[Polynomial]) -> Polynomi
     total: Polynomial = collections.defaultdict(float)
     one: Polynomial = {(): 1.0}
     for term, coefficient in polynomial.items():
-        product = functools.reduce(_multiply, (variables[j] for j in term), one)
+        factors = ({(j,): 1.0} if isinstance(j, str) else variables[j] for j in term)
+        product = functools.reduce(_multiply, factors, one)
         for inner, factor in product.items():
             total[inner] = total[inner] + factor * coefficient
     return total
@@ -137,10 +169,16 @@ def _multiply(left: Polynomial, right: Polynomial) -> Polynomial:
     product: Polynomial = collections.defaultdict(float)
     for first, a in left.items():
         for second, b in right.items():
-            product[tuple(sorted(first + second))] += a * b
+            product[tuple(sorted(first + second, key=_order))] += a * b
     return product
 
 
+def _order(factor: int | str) -> tuple[bool, int | str]:
+    return isinstance(factor, str), factor
+
+
 def _term_name(term: Term, names: list[str]) -> str:
-    powers = collections.Counter(term).items()
-    return " × ".join(names[j] + f"^{power}" * (power > 1) for j, power in powers) or INTERCEPT
+    powers = [
+        (j if isinstance(j, str) else names[j], n) for j, n in collections.Counter(term).items()
+    ]
+    return " × ".join(name + f"^{power}" * (power > 1) for name, power in powers) or INTERCEPT

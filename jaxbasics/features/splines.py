@@ -1,0 +1,154 @@
+"""A smooth curve for each column, so that a linear model becomes an additive one."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxbasics.core.settings import static
+from jaxbasics.features.selection import chosen_columns
+from jaxbasics.features.step import Step
+from jaxbasics.numerics.arrays import as_float, divide, matmul, safe_sqrt, weighted_mean
+
+Table = Float[Array, "rows features"]
+Column = Float[Array, " rows"]
+Knots = Float[Array, " knots"]
+
+# The line's standard deviation. A penalty flattens the bends long before it shrinks the line.
+LINE_SPREAD = 10.0
+TAIL = 0.02  # the share of the weight, at each end, that may be outliers
+
+
+class Curves(NamedTuple):
+    """For each chosen column: its line, (x - offset) / scale, and its bends as B-splines."""
+
+    offset: Float[Array, "*columns"]
+    scale: Float[Array, "*columns"]
+    knots: Float[Array, "*columns knots"]
+    bends: Float[Array, "*columns splines bends"]  # zeros for a column that is passed through
+
+
+class SplineFeatures(Step):
+    """Each column as a straight line, and after all columns its `knots + degree - 3` bends.
+
+    With a constant, they span the B-splines whose knots are the column's weighted quantiles.
+    A bend's coefficient is a second difference of the B-splines' coefficients, so L2 on these
+    features penalises roughness, as in Eilers and Marx's P-splines. Put no scaler after it.
+
+    Beyond the outer knots every curve is straight. A column with no more than `knots` values is
+    passed through, and its bends are zeros. One that `columns` leaves out has no bends at all.
+    """
+
+    knots: int = static(5, kw_only=False, at_least=2, simpler="lower")
+    degree: int = static(3, kw_only=False, at_least=1, simpler="lower")
+    columns: tuple[int, ...] | None = static(None)
+
+    @jax.jit
+    def _learn(self, x: Table, weight: Column) -> Curves:
+        chosen = x[:, chosen_columns(self.columns, x.shape[1])]
+        return jax.vmap(self._learn_curve, (1, None))(chosen, weight)
+
+    @jax.jit
+    def apply(self, params: Curves, x: Table) -> Float[Array, "rows outputs"]:
+        x = as_float(x)
+        index = chosen_columns(self.columns, x.shape[1])
+        chosen = x[:, index]
+        bends = jax.vmap(self._bends, (0, 1), 1)(params, chosen)
+        lines = x.at[:, index].set((chosen - params.offset[None]) / params.scale[None])
+        return jnp.concatenate([lines, bends.reshape(len(x), -1)], axis=1)
+
+    def _sources(self, features: int) -> list[int]:
+        """The input column of each output."""
+        bent = chosen_columns(self.columns, features).repeat(self.knots + self.degree - 3)
+        return [*range(features), *bent.tolist()]
+
+    def _learn_curve(self, x: Column, weight: Column) -> Curves:
+        knots, bent = _place_knots(x, weight, self.knots)
+        x = jnp.clip(x, knots[0], knots[-1])
+        # Positions are shares of the knots' span, so that no unit or origin can cost digits.
+        span = knots[-1] - knots[0]
+        mean = weighted_mean(position := (x - knots[0]) / span, weight)
+        spread = safe_sqrt(weighted_mean((position - mean) ** 2, weight))
+        gaps = _gaps(knots, self.degree) / span
+        places = jnp.concatenate([jnp.zeros_like(gaps[:1]), gaps.cumsum()])
+        tents = _tents(places, gaps)
+
+        # Less its own best line, a bend leaves the column's average slope to the line.
+        line = jnp.stack([jnp.ones_like(x), divide(position - mean, spread)])
+        moments = matmul(line * weight[None], b_splines(x, knots, self.degree)) / weight.sum()
+        line_coef = jnp.stack([jnp.ones_like(places), divide(places - mean, spread)], axis=1)
+        bends = tents - matmul(line_coef, matmul(moments, tents))
+        return Curves(
+            offset=jnp.where(bent, knots[0] + mean * span, 0),
+            scale=jnp.where(bent, spread * span / LINE_SPREAD, 1),
+            knots=knots,
+            bends=jnp.where(bent, bends, 0),
+        )
+
+    def _bends(self, curve: Curves, x: Column) -> Float[Array, "rows bends"]:
+        knots, coef, gaps = curve.knots, curve.bends, _gaps(curve.knots, self.degree)
+        inside = jnp.where(x < knots[0], knots[0], jnp.where(x > knots[-1], knots[-1], x))
+        # At either end, a spline's slope is that of its two outermost coefficients.
+        first, last = (coef[1] - coef[0]) / gaps[0], (coef[-1] - coef[-2]) / gaps[-1]
+        beyond = (x - inside)[:, None]
+        slope = jnp.where(beyond < 0, first[None], last[None])
+        return matmul(b_splines(inside, knots, self.degree), coef) + beyond * slope
+
+
+def b_splines(x: Column, knots: Knots, degree: int) -> Float[Array, "rows splines"]:
+    """The basis between the outer knots, by Cox and de Boor's recursion."""
+    x, knots = x[:, None], knots[None]
+    last = np.arange(knots.shape[1] - 1)[None] == knots.shape[1] - 2
+    basis = ((x >= knots[:, :-1]) & ((x < knots[:, 1:]) | last)).astype(x.dtype)
+    for order in range(degree):
+        # Each function shares itself between two of the next degree, as x crosses its support.
+        start, end = (knots[:, each] for each in _supports(knots.shape[1], order))
+        rising = basis * (x - start) / (end - start)
+        basis = jnp.pad(basis - rising, ((0, 0), (0, 1))) + jnp.pad(rising, ((0, 0), (1, 0)))
+    return basis
+
+
+def _supports(knots: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """The knots at which each B-spline of this degree starts and ends."""
+    index = np.arange(knots - 1 + degree)
+    return np.maximum(index - degree, 0), np.minimum(index + 1, knots - 1)
+
+
+def _gaps(knots: Knots, degree: int) -> Float[Array, " splines-1"]:
+    """How far apart the coefficients lie: a straight line's rise by its slope times these."""
+    start, end = _supports(len(knots), degree - 1)
+    return (knots[end] - knots[start]) / degree
+
+
+def _tents(places: Array, gaps: Array) -> Float[Array, "splines bends"]:
+    """For each inner place, coefficients with a second difference of 1 there, and 0 elsewhere.
+
+    With uneven gaps, that is twice a coefficient's height above the line through its neighbours.
+    """
+    at, peak = places[:, None], places[None, 1:-1]
+    turn = (1 / gaps[:-1] + 1 / gaps[1:]) / 2
+    return jnp.minimum(at, peak) * (1 - jnp.maximum(at, peak)) * turn[None]
+
+
+def _place_knots(x: Column, weight: Column, count: int) -> tuple[Knots, Bool[Array, ""]]:
+    """Increasing knots, and whether the column has values enough to bend."""
+    x, weight = jax.lax.sort((jnp.where(weight > 0, x, jnp.inf), weight), num_keys=1)
+    is_new = jnp.concatenate([jnp.ones(1, bool), x[1:] != x[:-1]]) & (weight > 0)
+    masses = jnp.stack([weight, is_new.astype(x.dtype)]).cumsum(1)
+    by_weight, by_value = jax.vmap(_quantile_knots, (None, 0, None))(x, masses, count)
+    # Ties can put several quantiles on one value. Then each distinct value counts once.
+    knots = jnp.where((jnp.diff(by_weight) > 0).all(), by_weight, by_value)
+    bent = is_new.sum() > count
+    return jnp.where(bent, knots, jnp.arange(count, dtype=x.dtype)), bent
+
+
+def _quantile_knots(ordered: Column, mass: Column, count: int) -> Knots:
+    """The outer knots are the extremes, unless those lie further out than the rest are wide."""
+    tail = min(TAIL, 0.5 / count)
+    levels = np.r_[np.linspace(0, 1, count), tail, 1 - tail].astype(mass.dtype)
+    below = (mass[None] < levels[:, None] * mass[-1]).sum(1)
+    found = ordered[jnp.minimum(below, (ordered < jnp.inf).sum() - 1)]
+    knots, low, high = found[:-2], found[-2], found[-1]
+    return jnp.clip(knots, low - (high - low), high + (high - low))
