@@ -5,8 +5,11 @@ from .clustering import elbow as elbow
 from .curves import coefficient_path as coefficient_path
 from .curves import learning_curve as learning_curve
 from .curves import validation_curve as validation_curve
+from .explanations import effect as effect
+from .explanations import importance as importance
 from .grids import confusion_matrix as confusion_matrix
 from .grids import heat_map as heat_map
+from .predictions import calibration as calibration
 from .predictions import decision_boundary as decision_boundary
 from .predictions import residuals as residuals
 from .predictions import roc_curve as roc_curve

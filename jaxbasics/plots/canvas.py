@@ -1,10 +1,11 @@
 """What every plot shares: its figure, its colours, and the care of users' text."""
 
+import contextlib
 import functools
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,6 +13,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.text import Text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -44,15 +46,42 @@ def svg(figure: matplotlib.figure.Figure) -> str:
     buffer = io.StringIO()
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxbasics", "svg.image_inline": True}
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in figure.axes]
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    with matplotlib.rc_context(style), warnings.catch_warnings(), _steady_layout(figure):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(buffer, format="svg", dpi=144, metadata=unsigned)
-    for ax, position, in_layout in places:  # each drawing starts its layout from the last one's
-        ax.set_position(position)
-        ax.set_in_layout(in_layout)
+        left, top, width, height = _frame(figure)
+    size = f'width="{width:.0f}pt" height="{height:.0f}pt"'
+    view = f'viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}"'
     text = buffer.getvalue()
-    return text[text.index("<svg") :]
+    return re.sub(
+        'width=.*? viewBox="[^"]*"', f"{size} {view}", text[text.index("<svg") :], count=1
+    )
+
+
+@contextlib.contextmanager
+def _steady_layout(figure: matplotlib.figure.Figure) -> Iterator[None]:
+    """A layout costs several drawings, and one axes needs none: the frame can fit round it."""
+    engine = figure.get_layout_engine()
+    places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in figure.axes]
+    if len(figure.axes) == 1:
+        figure.set_layout_engine(None)
+    try:
+        yield
+    finally:
+        figure.set_layout_engine(engine)
+        for ax, position, in_layout in places:  # each drawing starts its layout from the last one's
+            ax.set_position(position)
+            ax.set_in_layout(in_layout)
+
+
+def _frame(figure: matplotlib.figure.Figure) -> tuple[float, float, float, float]:
+    """All that is drawn, in points from the top left, with room for a browser's wider fonts."""
+    dpi, figure.dpi = figure.dpi, 72
+    try:
+        box = figure.get_tightbbox(RendererSVG(1, 1, io.StringIO())).padded(0.1)
+    finally:
+        figure.dpi = dpi
+    return 72 * box.x0, 72 * (figure.get_figheight() - box.y1), 72 * box.width, 72 * box.height
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:

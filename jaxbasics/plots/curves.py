@@ -122,7 +122,7 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
         else:
             ax.set_xscale("log")
         ax.xaxis.set_major_formatter(_short)
-        ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+        ax.xaxis.set_minor_locator(ticker.NullLocator())  # ticks are most of a plot's cost
     elif (x % 1 == 0).all():
         ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     if x.min() == x.max():

@@ -95,3 +95,35 @@ def residuals(
     ax.axhline(0, color=canvas.GREY, lw=1)
     canvas.dots(ax, np.c_[guess, truth - guess], canvas.BLUE, len(guess))
     return canvas.finish(ax, f"predicted {name}".strip(), "actual − predicted")
+
+
+def calibration(
+    happened: Bool[ArrayLike, " rows"],
+    probability: Float[ArrayLike, " rows"],
+    *,
+    ax: Axes | None = None,
+) -> Figure:
+    """How often something happened against its predicted probability, in up to ten groups of rows.
+
+    The bars are Wilson's 95% intervals. Honest probabilities lie along the diagonal.
+    """
+    truth, chance = np.asarray(happened), np.asarray(probability, float)
+    canvas.same_length(happened=truth, probability=chance)
+    if not (chance.ndim == 1 and np.isin(truth, (0, 1)).all() and (abs(chance - 0.5) <= 0.5).all()):
+        raise ValueError(
+            "calibration takes a true or false and a probability for each row: "
+            "calibration(y == label, probabilities[:, column])."
+        )
+    edges = np.quantile(chance, np.linspace(0, 1, np.clip(len(chance) // 10, 2, 10) + 1)[1:-1])
+    _, group, rows = np.unique(edges.searchsorted(chance), return_inverse=True, return_counts=True)
+    predicted, share = (np.bincount(group, each) / rows for each in (chance, 1.0 * truth))
+    pull = 1.96**2 / rows
+    centre = (share + pull / 2) / (1 + pull)
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+
+    ax = canvas.axes(ax, (4.4, 4.2))
+    top = min(1, max(predicted.max(), (centre + reach).max()))
+    ax.plot([0, top], [0, top], color=canvas.GREY, ls=":", lw=1)
+    ax.vlines(predicted, centre - reach, centre + reach, color=canvas.BLUE, alpha=0.35)
+    ax.plot(predicted, share, "o-", color=canvas.BLUE, ms=4)
+    return canvas.finish(ax, "predicted probability", "observed share")

@@ -25,6 +25,20 @@ class Listing(NamedTuple):
     rows: Rows
 
 
+class Bar(NamedTuple):
+    name: str
+    share: float  # of the longest
+    text: str
+
+
+class Explanation(NamedTuple):
+    answer: str
+    caption: str  # of the bars
+    bars: list[Bar]
+    effects: list[Picture]
+    words: list[Listing]
+
+
 def write_page(
     path: Path,
     source: str,
@@ -32,6 +46,7 @@ def write_page(
     warnings: Iterable[str],
     pictures: Iterable[Picture],
     listings: Iterable[Listing] = (),
+    explanation: Explanation | None = None,
 ) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -46,6 +61,7 @@ def write_page(
         warnings=warnings,
         pictures=pictures,
         listings=listings,
+        explanation=explanation,
     )
     write_atomically(path, page.encode("utf-8", "replace"))
 

@@ -11,10 +11,12 @@ from scipy import special
 from jaxbasics import plots
 from jaxbasics.data.checks import FitWarning, warn
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.model import Linear
 from jaxbasics.report.page import Listing, Picture
 from jaxbasics.report.summary import number
 from jaxbasics.results.fitted import Fitted, decide
+from jaxbasics.results.outputs import probabilities
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.verbs.learning_curve import LearningCurve
 
@@ -39,7 +41,7 @@ def sweep_pictures(results: dict[str, SweepResult]) -> Iterator[Picture]:
 
 def learning_picture(measure: Callable[[], LearningCurve]) -> Iterator[Picture]:
     # Its smallest samples are meant to be too small, so their troubles are no news.
-    with _optional("learning curve"), warnings.catch_warnings(action="ignore", category=FitWarning):
+    with optional("learning curve"), warnings.catch_warnings(action="ignore", category=FitWarning):
         figure = measure().plot()
         caption = "While the two curves are still closing, more rows would help."
         yield Picture("Learning curve", caption, figure)
@@ -59,34 +61,49 @@ def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Itera
         marked: Any = fitted.threshold if fitted.model._traits.has_probabilities else None
         figure = plots.roc_curve(actual == classes[1], special.expit(outputs), threshold=marked)
         yield Picture("ROC curve", f"Of {what}, with {classes[1]!r} as positive.", figure)
+    if fitted.model._traits.has_probabilities:
+        chances = probabilities(outputs)
+        if len(classes) == 2:
+            figure, event = plots.calibration(actual == classes[1], chances[:, 1]), repr(classes[1])
+        else:
+            figure = plots.calibration(actual == predicted, chances.max(1))
+            event = "the predicted class"
+        caption = (
+            f"Of {what}. On the diagonal, the probability of {event} can be taken at its word."
+        )
+        yield Picture("Calibration", caption, figure)
 
 
 def path_picture(result: SweepResult) -> Iterator[Picture]:
     penalties = {(candidate.get("l1"), candidate.get("l2")) for candidate in result.candidates}
     if _is_linear(result.fitted) and len(penalties) > 1:
-        with _optional("coefficient path"):
-            caption = "Of the standardised features, so that their sizes compare."
+        with optional("coefficient path"):
+            caption = "Of the scaled features, so that their sizes compare."
             yield Picture("Coefficient path", caption, result.coefficient_path().plot())
 
 
 def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
     if not _is_linear(fitted):
         return
-    with _optional("coefficients"):
+    with optional("coefficients"):
         table = fitted.coefficients()
         outputs = fitted.classes.tolist() if "class" in table.columns else ["coefficient"]  # type: ignore[union-attr]
         values = table["coefficient"].to_numpy().reshape(len(outputs), -1).T
-        rows = [
-            [feature, *map(number, each)]
-            for feature, each in zip(table["feature"], values[:MOST_FEATURES], strict=False)
+        texts = [c for c in (fitted.schema.columns if fitted.schema else ()) if c.kind == "text"]
+        words = {name for column in texts for name in column.feature_names[: len(column.levels)]}
+        listed = [
+            pair for pair in zip(table["feature"], values, strict=False) if pair[0] not in words
         ]
+        rows = [[feature, *map(number, each)] for feature, each in listed[:MOST_FEATURES]]
         caption = (
             f"What one more unit of each feature adds to {_quantity(fitted, target)}, with the "
             "others held fixed. Compare two categories of a column by their difference. "
             "They show association, not cause."
         )
-        if len(values) > len(rows):
-            caption += f" These are the first {len(rows):,} of {len(values):,}."
+        if any(isinstance(step, SplineFeatures) for step in steps_of(fitted.model)):
+            caption += " A column with bends has its average slope here, and its curve above."
+        if len(listed) > len(rows):
+            caption += f" These are the first {len(rows):,} of {len(listed):,}."
         yield Listing("Coefficients", caption, [["feature", *map(str, outputs)], *rows])
 
 
@@ -104,7 +121,7 @@ def _is_linear(fitted: Fitted) -> bool:
 
 
 @contextlib.contextmanager
-def _optional(part: str) -> Iterator[None]:
+def optional(part: str) -> Iterator[None]:
     """A part that this model or data cannot supply should not cost the rest of the report."""
     try:
         yield

@@ -39,3 +39,25 @@ def html_table(
         + "".join(f"<p>{html.escape(note)}</p>" for note in notes)
         + "</div>"
     )
+
+
+class Tabular:
+    """A result that shows itself as its table."""
+
+    @property
+    def _title(self) -> str:
+        raise NotImplementedError
+
+    def table(self) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return text_table(*self._parts())
+
+    def _repr_html_(self) -> str:
+        return html_table(*self._parts())
+
+    def _parts(self) -> tuple[str, list[str], list[list[Any]]]:
+        table = self.table()
+        rows = [["" if cell is None else cell for cell in row] for row in table.rows()]
+        return self._title, table.columns, rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.results.coefficients import coefficient_table
 from jaxbasics.results.display import html_table
+from jaxbasics.results.effects import Effects, measure_effects
+from jaxbasics.results.importance import Importance, measure_importance
 from jaxbasics.results.outputs import outputs, probabilities, read_rows, run
 from jaxbasics.results.summary import summarise
 from jaxbasics.storage.learned import Learned
@@ -128,6 +131,25 @@ class Fitted(Learned):
     def summary(self) -> Any:
         """Standard errors, tests and intervals for the coefficients."""
         return summarise(self)
+
+    def importance(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        metric: Any = None,
+        repeats: int = 5,
+        weight: Any = None,
+        seed: int = 0,
+    ) -> Importance:
+        """How much worse the score gets when each column is shuffled. Give held-out rows."""
+        self._require_finite()
+        return measure_importance(self, X, y, metric, repeats, weight, seed)
+
+    def effects(self, X: Any, columns: Sequence[str] | None = None) -> Effects:
+        """The mean prediction at each value of each column, with the others as they are in X."""
+        self._require("effects", "regression", "classification")
+        return measure_effects(self, X, columns)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically. `jb.load` opens it."""

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy.cluster.hierarchy import linkage
 from sklearn import metrics
+from sklearn.calibration import calibration_curve
 
 from jaxbasics import plots
 
@@ -119,3 +120,19 @@ def test_the_dendrogram_is_cut_between_merges():
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_calibration_agrees_with_scikit_learn():
+    chance = rng.uniform(size=200)
+    happened = rng.uniform(size=200) < chance**2
+    share, predicted = calibration_curve(happened, chance, n_bins=10, strategy="quantile")
+    ax = plots.calibration(happened, chance).axes[0]
+    assert_allclose(ax.lines[1].get_xydata(), np.c_[predicted, share])
+
+
+def test_the_frame_of_an_svg_grows_to_hold_a_long_label():
+    frames = [
+        ElementTree.fromstring(plots.svg(plots.importance([name], [1]))).get("viewBox").split()
+        for name in ("a", "a" * 28)
+    ]
+    assert float(frames[1][0]) < 0 < float(frames[0][0])

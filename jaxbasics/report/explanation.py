@@ -1,0 +1,134 @@
+"""The opening of a report: how good the model is, which columns matter, and what they do."""
+
+import dataclasses
+import itertools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxbasics.data.checks import FitWarning
+from jaxbasics.data.tables.table import count
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.scalers import Scaler
+from jaxbasics.linear.model import Linear
+from jaxbasics.report.page import Bar, Explanation, Listing, Picture
+from jaxbasics.report.summary import estimate, number
+from jaxbasics.report.supervised import optional
+from jaxbasics.results.coefficients import output_names
+from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.importance import Importance
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.results.variants import columns_of
+
+SHUFFLED_ROWS = 2000
+RANKED, DRAWN, NAMED = 10, 6, 3  # columns: as bars, with their effects, and in the answer
+TELLING_WORDS = 15
+
+
+def explain(fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, target: str) -> Explanation:
+    """x and y are the test rows. If there are none, a fit without the sweep's last fold is used."""
+    judged, what = fitted, "test"
+    if not len(y):
+        (judged, x, y), what = _without_last_fold(fitted, result), "held-out"
+    quality = _quality(judged, x, y, target, count(len(y), f"{what} row"))
+    words = list(_telling_words(fitted))
+    if len(y) < 2:
+        return Explanation(quality, "", [], [], words)
+
+    rows = np.random.default_rng(0).permutation(len(y))[:SHUFFLED_ROWS]
+    # A smooth score ranks the columns more steadily than one that counts rows.
+    has_probabilities = fitted.model._traits.has_probabilities
+    metric = "rmse" if fitted.classes is None else "log_loss" if has_probabilities else "accuracy"
+    importance = judged.importance(x[rows], y[rows], metric=metric)
+    caption = (
+        f"How much {metric} worsens when a column is shuffled among "
+        f"{count(len(rows), f'{what} row')}, with the spread over five shuffles. Columns that "
+        "carry the same information share it, and a model can rely on what is no cause."
+    )
+    if len(importance.columns) > RANKED:
+        caption += f" These are the first {RANKED} of {len(importance.columns):,}."
+    pictures = list(_effect_pictures(fitted, x, importance))
+    return Explanation(
+        f"{quality} {_reliance(importance)}", caption, _bars(importance), pictures, words
+    )
+
+
+def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, np.ndarray]:
+    search, data = result._search, result._search.dataset
+    train, test = (np.asarray(part)[-1] for part in result.folds)
+    search = dataclasses.replace(
+        search, dataset=dataclasses.replace(data, weight=train * data.weight)
+    )
+    with warnings.catch_warnings(action="ignore", category=FitWarning):  # the sweep has told them
+        refit = Fitted(**vars(search.fit(result.best)))
+    y: Any = data.y if data.classes is None else data.classes[data.codes]
+    rows = np.flatnonzero(test)
+    return dataclasses.replace(refit, threshold=fitted.threshold), data.x[rows], y[rows]
+
+
+def _quality(fitted: Fitted, x: Any, y: np.ndarray, target: str, rows: str) -> str:
+    if fitted.classes is None:
+        error = np.sqrt(np.mean((fitted.predict(x) - y) ** 2))
+        return (
+            f"On {rows}, the model predicts {target} with a typical error (RMSE) of "
+            f"{number(error)}, where guessing their mean would give {number(y.std())}."
+        )
+    right, commonest = np.mean(fitted.predict(x) == y), np.unique(y, return_counts=True)[1].max()
+    return (
+        f"On {rows}, the model gets {target} right for {right:.1%}, where guessing their "
+        f"commonest class would give {commonest / len(y):.1%}."
+    )
+
+
+def _reliance(importance: Importance) -> str:
+    clear = importance.mean > np.maximum(importance.spread, 0.05 * importance.mean[0])
+    names = list(itertools.compress(importance.columns, clear))[:NAMED]
+    if not names:
+        return "No column clearly helps it."
+    return f"It relies most on {' and '.join(filter(None, [', '.join(names[:-1]), names[-1]]))}."
+
+
+def _bars(importance: Importance) -> list[Bar]:
+    shares = np.maximum(importance.mean, 0) / max(importance.mean[0], np.finfo(float).tiny)
+    each = zip(importance.columns, shares, importance.mean, importance.spread, strict=True)
+    return [Bar(name, share, estimate(mean, spread)) for name, share, mean, spread in each][:RANKED]
+
+
+def _effect_pictures(fitted: Fitted, x: Any, importance: Importance) -> Iterator[Picture]:
+    """On one vertical scale, so that a small effect looks small."""
+    texts = {span.name for span in columns_of(fitted) if span.kind == "text"}
+    names = [name for name in importance.columns if name not in texts][:DRAWN]
+    if not names:
+        return
+    with optional("effects"):
+        effects = fitted.effects(x, names)
+        means = np.concatenate([effect.mean for effect in effects.columns.values()])
+        for name in effects.columns:
+            figure = effects.plot(name)
+            figure.axes[0].update_datalim([(0, means.min()), (0, means.max())], updatex=False)
+            figure.axes[0].autoscale(axis="y")
+            yield Picture(f"Effect of {name}", "", figure)
+
+
+def _telling_words(fitted: Fitted) -> Iterator[Listing]:
+    texts = [c for c in (fitted.schema.columns if fitted.schema else ()) if c.kind == "text"]
+    *steps, last = steps_of(fitted.model)
+    plain = all(isinstance(step, Scaler) or step._traits.fills_missing for step in steps)
+    if not (texts and plain and isinstance(last, Linear)):
+        return
+    if fitted.coef.ndim > 1:
+        (outputs,) = output_names(fitted).values()
+        sides = dict(zip(map(str, outputs), fitted.coef, strict=True))
+    else:
+        down, up = ("lower", "higher") if fitted.classes is None else map(str, fitted.classes)
+        sides = {up: fitted.coef, down: -fitted.coef}
+    for column in texts:
+        start, rows = fitted.schema.spans[column.name][0], [["towards", "words"]]  # type: ignore[union-attr]
+        for side, coef in sides.items():
+            own = coef[start : start + len(column.levels)]
+            best = [j for j in np.argsort(-own, kind="stable")[:TELLING_WORDS] if own[j] > 0]
+            rows.append([side, ", ".join(column.levels[j] for j in best)])
+        caption = "Those with the largest coefficients, the strongest first."
+        yield Listing(f"The most telling words of {column.name}", caption, rows)

@@ -1,0 +1,127 @@
+"""Permutation importance: how much worse a model scores when one column is shuffled."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import special
+
+from jaxbasics import plots
+from jaxbasics.data.checks import check_seed
+from jaxbasics.data.dataset import _read_values, _read_weight, shared_index
+from jaxbasics.data.labels import as_targets, distinct_labels
+from jaxbasics.data.tables._polars import pl
+from jaxbasics.metrics import Metric
+from jaxbasics.results.display import Tabular
+from jaxbasics.results.outputs import read_rows
+from jaxbasics.results.variants import columns_of, varied_outputs
+from jaxbasics.runtime.compiler import compiled, fetch
+from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.search.scoring import read_metrics
+from jaxbasics.storage.learned import Learned
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+DECISION_METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
+PLOTTED = 20
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Importance(Tabular):
+    """The columns, from the one that the model relies on most."""
+
+    columns: list[str]
+    losses: Float[np.ndarray, "columns repeats"]  # how much worse each shuffle scored
+    metric: str
+    score: float  # with nothing shuffled
+
+    @property
+    def mean(self) -> Float[np.ndarray, " columns"]:
+        return self.losses.mean(1)
+
+    @property
+    def spread(self) -> Float[np.ndarray, " columns"]:
+        """The standard deviation over the shuffles. Other rows would vary it further."""
+        return self.losses.std(1, ddof=1)
+
+    def table(self) -> pl.DataFrame:
+        return pl.DataFrame(
+            {"column": self.columns, "importance": self.mean, "spread": self.spread}
+        )
+
+    def plot(self, *, ax: Any = None) -> Figure:
+        """The first twenty columns, as bars."""
+        shown: Any = (each[:PLOTTED] for each in (self.columns, self.mean, self.spread))
+        return plots.importance(*shown, metric=self.metric, ax=ax)
+
+    @property
+    def _title(self) -> str:
+        return f"How much shuffling each column worsens {self.metric}, from {self.score:.4g}"
+
+
+def measure_importance(
+    fitted: Learned, X: Any, y: Any, metric: Any, repeats: int, weight: Any, seed: int
+) -> Importance:
+    columns, (chosen, *others) = columns_of(fitted), read_metrics(metric, fitted.model)
+    if others and metric is not None:
+        raise ValueError(f"metric is {metric!r}. Give one metric.")
+    if not isinstance(repeats, numbers.Integral) or repeats < 2:
+        raise ValueError(f"repeats is {repeats!r}. Give 2 or more, so that there is a spread.")
+    shared_index(None, X=X, y=y, weight=weight)
+    x = read_rows(fitted, X)
+    rows, targets = x.shape[0], _read_targets(fitted, x, y)
+    if not len(targets) == rows > 1:
+        raise ValueError(
+            f"X has {rows} rows and y has {len(targets)}. Give two or more, and equally many."
+        )
+    weight = _read_weight(weight, rows)
+    x, targets, weight = (each[np.flatnonzero(weight)] for each in (x, targets, weight))
+
+    # Every column gets the same shuffles, so that chance favours none. The first moves nothing.
+    generator = np.random.default_rng(check_seed(seed))
+    orders = [generator.permutation(len(weight)) for _ in range(repeats)]
+    plan = [(columns[0].features, np.arange(len(weight)))]
+    plan += [(column.features, order) for column in columns for order in orders]
+    changes = ((features, x[:, features][order]) for features, order in plan)
+    cut = special.logit(fitted.threshold) if chosen.name in DECISION_METRICS else 0
+    found = []
+    for batch in varied_outputs(fitted, x, changes, len(plan)):
+        with precision_scope(fitted.dtype):
+            arguments = tuple(np.asarray(a, fitted.dtype) for a in (batch - cut, targets, weight))
+            found.append(fetch(compiled(_scores, arguments, chosen).run(arguments)))
+    score, *shuffled = np.concatenate(found)[: len(plan)].tolist()
+    if not np.isfinite(score):
+        raise ValueError(f"{chosen.name} is undefined on these rows. Give more, or another metric.")
+
+    changed = np.reshape(shuffled, (-1, repeats))
+    losses = score - changed if chosen.higher_is_better else changed - score
+    ranking = np.argsort(-losses.mean(1), kind="stable")
+    names = [columns[index].name for index in ranking]
+    return Importance(columns=names, losses=losses[ranking], metric=chosen.name, score=score)
+
+
+def _read_targets(fitted: Learned, x: Any, y: Any) -> np.ndarray:
+    """y as the metrics take it. Without a target, they take the rows."""
+    if fitted.model.task not in ("regression", "classification"):
+        return x
+    if y is None or isinstance(y, str):
+        raise ValueError("importance scores the predictions, so it needs each row's target as y.")
+    if fitted.classes is None:
+        return _read_values(y)
+    (labels, codes), known = distinct_labels(y), fitted.classes.tolist()
+    if unknown := [label for label in labels.tolist() if label not in known]:
+        raise ValueError(
+            f"y has the labels {unknown[:10]}, but the model's classes are {known[:20]}. "
+            "Write the labels as in training, or drop those rows."
+        )
+    return as_targets(np.array([*map(known.index, labels.tolist())])[codes], len(known))
+
+
+def _scores(arguments: tuple[Array, Array, Array], metric: Metric) -> Float[Array, " batch"]:
+    return jax.vmap(metric.__call__, (0, None, None))(*arguments)

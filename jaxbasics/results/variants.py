@@ -1,0 +1,51 @@
+"""A model's outputs for many copies of some rows, each with one column changed."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import sparse
+
+from jaxbasics.data.spans import Span, spans
+from jaxbasics.results.outputs import outputs
+from jaxbasics.storage.learned import Learned
+
+Change = tuple[slice, Any]  # some features, and their new values in every row
+
+BATCH_CELLS = 2**22
+
+
+def columns_of(fitted: Learned) -> list[Span]:
+    if len(fitted.input_shape) != 1:
+        raise ValueError(
+            f"{fitted.model!r} takes images or sequences, which have no columns to explain. "
+            "Use the gradients of fitted.model.apply."
+        )
+    return spans(fitted.schema, *fitted.input_shape)
+
+
+def varied_outputs(
+    fitted: Learned, x: Any, changes: Iterable[Change], count: int
+) -> Iterator[Float[np.ndarray, "batch rows ..."]]:
+    """For `count` changes, in batches of one size, which share a program. The last is padded."""
+    rows = x.shape[0]
+    each = x.nnz if sparse.issparse(x) else x.size
+    each += rows * (1 if fitted.classes is None else len(fitted.classes))
+    batches = -(-count // max(BATCH_CELLS // each, 1))
+    size, changes = -(-count // batches), iter(changes)
+    while batch := list(itertools.islice(changes, size)):
+        batch += batch[-1:] * (size - len(batch))
+        found = outputs(fitted, _stacked(x, batch))
+        yield found.reshape(size, rows, *found.shape[1:])
+
+
+def _stacked(x: Any, changes: list[Change]) -> Any:
+    if sparse.issparse(x):
+        parts = [[x[:, : f.start], sparse.csr_array(new), x[:, f.stop :]] for f, new in changes]
+        return sparse.block_array(parts, format="csr")
+    copies = np.tile(x, (len(changes), 1, 1))
+    for copy, (features, new) in zip(copies, changes, strict=True):
+        copy[:, features] = new
+    return copies.reshape(-1, x.shape[1])
