@@ -3,6 +3,8 @@
 import errno
 import gc
 import importlib
+import os
+import sys
 from typing import Annotated
 
 import typer
@@ -11,6 +13,7 @@ from jaxbasics.cli import options
 from jaxbasics.cli.cache import remember_compilations
 
 COMMANDS = (options.Sweep, options.Predict, options.Evaluate, options.Cluster, options.Bench)
+INTERRUPTED = 130
 
 
 def main() -> None:
@@ -19,6 +22,12 @@ def main() -> None:
     gc.set_threshold(200_000, 10, 10)
     try:
         app(prog_name="jaxbasics")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:  # the interpreter would wait for a program that still runs
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(INTERRUPTED)
+        raise
     finally:
         gc.freeze()  # nor does a last collection on the way out
 
@@ -48,7 +57,7 @@ def execute(command: object, **_: object) -> None:
     except KeyboardInterrupt:
         resumable = isinstance(command, options.Sweep) and command.out
         console.tell(f"Interrupted.{' Add --resume to go on from here.' if resumable else ''}")
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _show_version(asked: bool) -> None:

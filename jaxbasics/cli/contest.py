@@ -92,8 +92,8 @@ class Contest:
         found = []
         for inside, outside in _masks(sample.folds(self.options.folds, self.options.seed)):
             fitted = self.fit(self.run(sample.take(inside))[0])
-            found.append(self.score(fitted, sample.take(outside)))
-        return _over_folds(found)
+            found.append(_predicted(fitted, sample.take(outside)))
+        return _estimates(scores.score_folds(self.metrics, found))
 
     def learning_curve(self, fitted: Fitted, sample: Sample) -> LearningCurve:
         return learning_curve(
@@ -109,17 +109,16 @@ class Contest:
         )
 
     def score(self, fitted: Fitted, sample: Sample) -> scores.Scores:
-        outputs, targets = scores.outputs_of(fitted, sample.x), scores.targets_of(fitted, sample.y)
-        return scores.score(self.metrics, outputs, targets, fitted.threshold)
+        return scores.score(self.metrics, *_predicted(fitted, sample))
 
     def baseline(self, fitted: Fitted, sample: Sample, folds: Folds) -> dict[str, Estimate]:
         targets = scores.targets_of(fitted, sample.y)
-        return _over_folds(
-            [
-                scores.score(self.metrics, scores.best_guess(fitted, targets[train]), targets[test])
-                for train, test in _masks(folds)
-            ]
-        )
+        guesses = [
+            scores.Predicted(scores.best_guess(fitted, targets[train]), targets[test])
+            for train, test in _masks(folds)
+        ]
+        overall = scores.best_guess(fitted, targets)
+        return _estimates(scores.score_folds(self.metrics, guesses, ranking=overall))
 
     def _sweep(self, family: Family, dataset: Dataset, folds: Folds, folder: Path | None) -> Entry:
         # A default grid's single values, such as a network's epochs, suit any grid on these rows.
@@ -164,5 +163,10 @@ def _masks(folds: Folds) -> np.ndarray:
     return np.stack([folds.train, folds.test], axis=1) > 0
 
 
-def _over_folds(found: list[scores.Scores]) -> dict[str, Estimate]:
-    return {name: Estimate.over([fold[name] for fold in found]) for name in found[0]}
+def _predicted(fitted: Fitted, sample: Sample) -> scores.Predicted:
+    outputs, targets = scores.outputs_of(fitted, sample.x), scores.targets_of(fitted, sample.y)
+    return scores.Predicted(outputs, targets, fitted.threshold)
+
+
+def _estimates(found: dict[str, np.ndarray]) -> dict[str, Estimate]:
+    return {name: Estimate.over(folds) for name, folds in found.items()}

@@ -1,5 +1,7 @@
 """Scores of a fitted model on given rows, and of the baseline that ignores the features."""
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 from jaxtyping import Array, Float
@@ -8,11 +10,19 @@ from jaxbasics.data.labels import as_targets
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted, log_odds
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.search.pooling import HeldOut, pooled, why_pool
 
 Scores = dict[str, float]  # by metric
 Outputs = Float[np.ndarray, "rows ..."]
 
 DECISION_METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
+RANKING_METRICS = ("roc_auc", "average_precision")
+
+
+class Predicted(NamedTuple):
+    outputs: Outputs  # or one row's, for all
+    targets: Outputs
+    threshold: float = 0.5
 
 
 def outputs_of(fitted: Fitted, x: np.ndarray) -> Outputs:
@@ -48,6 +58,34 @@ def score(
     with precision_scope(dtype):
         values = _measure(metrics, *(np.asarray(array, dtype) for array in arrays))
         return {metric.name: float(value) for metric, value in zip(metrics, values, strict=True)}
+
+
+def score_folds(
+    metrics: tuple[Metric, ...], folds: list[Predicted], ranking: Outputs | None = None
+) -> dict[str, Float[np.ndarray, " folds"]]:
+    """Each fold's scores, pooled where a sweep would pool them.
+
+    `ranking` is one output for a baseline's pooled ranks. Its folds' own guesses differ only by
+    what each leaves out, and so would rank the rows backwards.
+    """
+    each = [score(metrics, *fold) for fold in folds]
+    found = {metric.name: np.array([fold[metric.name] for fold in each]) for metric in metrics}
+    if len({fold.targets.shape[1:] for fold in folds}) > 1:
+        return found  # their models know different classes
+    targets = np.concatenate([fold.targets for fold in folds])
+    fold_of_row = np.repeat(np.arange(len(folds)), [len(fold.targets) for fold in folds])
+    codes = targets.argmax(1) if targets.ndim > 1 else targets > 0
+    codes = codes.astype(int) if metrics[0].task == "classification" else None
+    held = HeldOut(fold_of_row, targets, np.ones(len(targets)), codes)
+    for metric in (m for m in metrics if why_pool(m, held, found[m.name][None])):
+        decides = metric.name in DECISION_METRICS
+        outputs = np.concatenate(
+            [np.broadcast_to(o - log_odds(cut) if decides else o, t.shape) for o, t, cut in folds]
+        )
+        if ranking is not None and metric.name in RANKING_METRICS:
+            outputs = np.broadcast_to(ranking, targets.shape)
+        found[metric.name] = pooled(metric, outputs[None], held)[0]
+    return found
 
 
 @jax.jit(static_argnums=0)

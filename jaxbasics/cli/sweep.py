@@ -54,7 +54,8 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
     entries = contest.run(train, options.out)
     for family, result in entries:
         for message in result.warnings:
-            warn(f"{family.name}: {message}" if len(entries) > 1 else message)
+            shared = all(message in entry.result.warnings for entry in entries)
+            warn(message if shared else f"{family.name}: {message}")
     winner, fitted = entries[0].result, contest.fit(entries[0])
 
     baseline = contest.baseline(fitted, train, winner.folds)

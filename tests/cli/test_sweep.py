@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
+from jaxbasics.cli import scores
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
 from jaxbasics.data.tables import read_table
@@ -211,3 +212,13 @@ def test_a_tie_goes_to_the_first_family_despite_rounding(cli, data):
     answer = cli.json("sweep", data / "tables/penguins.csv", *flags)
     assert [entry["cv_score"] for entry in answer["models"]] == pytest.approx([273 / 275] * 2)
     assert answer["model"] == "logistic"
+
+
+def test_the_baseline_is_pooled_where_the_folds_are_too_small():
+    y = np.array([1.0, 2, 4, 9])
+    left_out = [scores.Predicted(np.delete(y, row).mean(), y[[row]]) for row in range(4)]
+    rmse = scores.score_folds((jb.metrics.rmse,), left_out)["rmse"].mean()
+    assert rmse == pytest.approx(y.std() * 4 / 3)
+    labels = [scores.Predicted(np.array(-label), np.array([label])) for label in (0.0, 1, 0, 1)]
+    auc = scores.score_folds((jb.metrics.roc_auc,), labels, np.array(0.0))["roc_auc"].mean()
+    assert auc == pytest.approx(0.5)
