@@ -150,7 +150,7 @@ def not_an_estimator(given: Any) -> str:
     """What was given in an estimator's place, and what to write instead."""
     kind = given if isinstance(given, type) else type(given)
     if issubclass(kind, Estimator):
-        return f"{kind.__name__} is the class: write jb.{kind.__name__}()."
+        return f"{kind.__name__} is the class: write {kind.__name__}()."
     if hasattr(kind, "get_params"):
         return (
             f"This {kind.__name__} is a scikit-learn estimator, which JAX cannot trace. Use "

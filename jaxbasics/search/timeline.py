@@ -32,7 +32,7 @@ def read_timed_folds(
     shared_index(dataset.index, times=times)
     if folds is None or isinstance(folds, int | np.integer):
         folds = splits.forward(times, DEFAULT_FOLDS if folds is None else int(folds))
-    built, moments = read_folds(folds, dataset, task, groups, seed), splits.codes(times)
+    built, moments = read_folds(folds, dataset, task, groups, seed), splits.time_ranks(times)
     if not _look_forward(built, moments):
         raise ValueError(
             "A fold trains on rows that are no earlier than those it holds out. "

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxbasics.core.estimator import Estimator, checked_status
 from jaxbasics.data.checks import check_model, check_seed, trouble, warn
@@ -11,6 +12,7 @@ from jaxbasics.data.dataset import ClassWeight, read_dataset
 from jaxbasics.models.networks.word2vec import Word2Vec
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.results.words import WordVectors
+from jaxbasics.runtime.compiler import fetch
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.single import fit_dataset
 
@@ -51,8 +53,8 @@ def _fit_words(model: Word2Vec, text: Any, *, seed: int = 0, dtype: Any = None) 
     vocabulary, counts, stream = read_corpus(text, model.min_count, model.max_words)
     model = model.replace(max_words=len(vocabulary))
     with precision_scope(dtype):
-        params, info = model.solve(jax.device_put(stream), key=jax.random.key(checked_seed))
-        params, info = jax.device_get((params, info._replace(status=checked_status(params, info))))
+        params, info = fetch(model.solve(jax.device_put(stream), key=jax.random.key(checked_seed)))
+        info = info._replace(status=np.asarray(checked_status(params, info)))
     for message in trouble(model, info.status):
         warn(message)
     return WordVectors(

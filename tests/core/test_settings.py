@@ -70,7 +70,7 @@ def test_every_export_loads_and_changes_no_jax_setting():
         (lambda: jb.LinearRegression().fit, r"jb\.fit\(model, X, y\)"),
         (lambda: jb.Pipeline(jb.PCA()).transform, r"jb\.fit\(model, X, y\)\.transform"),
         (lambda: jb.Pipeline([("pca", jb.PCA())]), "one by one"),
-        (lambda: jb.Pipeline(jb.PCA), r"write jb\.PCA\(\)"),
+        (lambda: jb.Pipeline(jb.PCA), r"write PCA\(\)"),
         (lambda: jb.tune(jb.LinearRegression(), ["l1", "l2"], [0, 1], [0, 1]), "one setting"),
     ],
 )
