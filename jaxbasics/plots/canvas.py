@@ -13,7 +13,6 @@ import matplotlib.figure
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.text import Text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -48,8 +47,9 @@ def svg(figure: matplotlib.figure.Figure) -> str:
     unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     with matplotlib.rc_context(style), warnings.catch_warnings(), _steady_layout(figure):
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format="svg", dpi=144, metadata=unsigned)
-        left, top, width, height = _frame(figure)
+        with _frames(figure) as frames:
+            figure.savefig(buffer, format="svg", dpi=144, metadata=unsigned)
+    left, top, width, height = frames[-1]
     size = f'width="{width:.0f}pt" height="{height:.0f}pt"'
     view = f'viewBox="{left:.0f} {top:.0f} {width:.0f} {height:.0f}"'
     text = buffer.getvalue()
@@ -74,19 +74,27 @@ def _steady_layout(figure: matplotlib.figure.Figure) -> Iterator[None]:
             ax.set_in_layout(in_layout)
 
 
-def _frame(figure: matplotlib.figure.Figure) -> tuple[float, float, float, float]:
-    """All that is drawn, in points from the top left, with room for a browser's wider fonts."""
-    dpi, figure.dpi = figure.dpi, 72
+@contextlib.contextmanager
+def _frames(figure: matplotlib.figure.Figure) -> Iterator[list[tuple[float, ...]]]:
+    """All that each drawing covers, in points from the top left, with room for wider fonts."""
+    frames: list[tuple[float, ...]] = []
+
+    def measure(event: Any) -> None:
+        box = figure.get_tightbbox(event.renderer).padded(0.1)  # which has measured every label
+        inches = (box.x0, figure.get_figheight() - box.y1, box.width, box.height)
+        frames.append(tuple(72 * each for each in inches))
+
+    connection = figure.canvas.mpl_connect("draw_event", measure)
     try:
-        box = figure.get_tightbbox(RendererSVG(1, 1, io.StringIO())).padded(0.1)
+        yield frames
     finally:
-        figure.dpi = dpi
-    return 72 * box.x0, 72 * (figure.get_figheight() - box.y1), 72 * box.width, 72 * box.height
+        figure.canvas.mpl_disconnect(connection)
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
     if ax is None:
         ax = Figure(figsize=size, layout="constrained").add_subplot()
+        ax.locator_params(nbins=5)  # ticks are most of a plot's cost
         ax.spines[["top", "right"]].set_visible(False)
     return ax
 

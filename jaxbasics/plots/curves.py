@@ -122,9 +122,9 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
         else:
             ax.set_xscale("log")
         ax.xaxis.set_major_formatter(_short)
-        ax.xaxis.set_minor_locator(ticker.NullLocator())  # ticks are most of a plot's cost
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
     elif (x % 1 == 0).all():
-        ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
     if x.min() == x.max():
         ax.set_xticks(x[:1])
     return x, True

@@ -39,19 +39,23 @@ def effect(
 ) -> Figure:
     """A curve over numbers, or a dot for each level. `outputs` names several curves."""
     canvas.same_length(values=values, mean=mean)
-    ax = canvas.axes(ax, (3.8, 2.9))
+    ax = canvas.axes(ax, (3.1, 2.5))
     levels = isinstance(values[0], str)
-    if levels:
-        canvas.name_ticks(ax.xaxis, values, most=25)
-        ax.tick_params("x", labelsize="x-small" if len(values) > 12 else "medium")
-        ax.set_xlim(-0.5, len(values) - 0.5)
+    curves = np.reshape(mean, (len(values), -1))
+    if levels and len(values) > 8:
+        order = curves[:, 0].argsort(kind="stable")
+        curves, names = curves[order], [canvas.literal(values[j], 18) for j in order]
+        ax.set_xticks(range(len(values)), names, rotation=90, size="x-small")
+        ax.grid(axis="x", color="#eeeeee")
+    elif levels:
+        canvas.name_ticks(ax.xaxis, values)
     else:
-        ax.locator_params(axis="x", nbins=4)
-    ax.locator_params(axis="y", nbins=5)
+        ax.locator_params(axis="x", nbins=3)
+    ax.margins(x=0.5 / len(values) + 0.03)
     style = "o" if levels else "o-" if len(values) < 8 else "-"
     lines = [
         ax.plot(range(len(values)) if levels else values, each, style, c=canvas.colour(j), ms=5)[0]
-        for j, each in enumerate(np.reshape(mean, (len(values), -1)).T)
+        for j, each in enumerate(curves.T)
     ]
     if 1 < len(outputs) <= len(canvas.COLOURS):
         canvas.legend(ax, list(zip(lines, outputs, strict=True)), outside=len(outputs) > 3)

@@ -17,22 +17,28 @@ from jaxbasics.report.page import Bar, Explanation, Listing, Picture
 from jaxbasics.report.summary import estimate, number
 from jaxbasics.report.supervised import optional
 from jaxbasics.results.coefficients import output_names
-from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.fitted import Fitted, decide
 from jaxbasics.results.importance import Importance
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.results.variants import columns_of
 
 SHUFFLED_ROWS = 2000
-RANKED, DRAWN, NAMED = 10, 6, 3  # columns: as bars, with their effects, and in the answer
+RANKED, DRAWN, NAMED = 10, 4, 3  # columns: as bars, with their effects, and in the answer
 TELLING_WORDS = 15
 
 
 def explain(fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, target: str) -> Explanation:
-    """x and y are the test rows. If there are none, a fit without the sweep's last fold is used."""
-    judged, what = fitted, "test"
-    if not len(y):
+    """x and y are the test rows. Without any, the columns are ranked on the sweep's last fold."""
+    if len(y):
+        judged, what = fitted, "test"
+        quality = _quality(fitted, fitted.predict(x), y, target, what)
+    else:
         (judged, x, y), what = _without_last_fold(fitted, result), "held-out"
-    quality = _quality(judged, x, y, target, count(len(y), f"{what} row"))
+        folded = result.out_of_fold()
+        predicted = folded.logits
+        if fitted.classes is not None:
+            predicted = fitted.classes[decide(predicted, fitted.threshold)]
+        quality = _quality(fitted, predicted, folded.actual, target, "out-of-fold")
     words = list(_telling_words(fitted))
     if len(y) < 2:
         return Explanation(quality, "", [], [], words)
@@ -45,7 +51,7 @@ def explain(fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, target: 
     caption = (
         f"How much {metric} worsens when a column is shuffled among "
         f"{count(len(rows), f'{what} row')}, with the spread over five shuffles. Columns that "
-        "carry the same information share it, and a model can rely on what is no cause."
+        "say the same thing share the credit."
     )
     if len(importance.columns) > RANKED:
         caption += f" These are the first {RANKED} of {len(importance.columns):,}."
@@ -68,22 +74,23 @@ def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any
     return dataclasses.replace(refit, threshold=fitted.threshold), data.x[rows], y[rows]
 
 
-def _quality(fitted: Fitted, x: Any, y: np.ndarray, target: str, rows: str) -> str:
+def _quality(fitted: Fitted, predicted: Any, y: np.ndarray, target: str, what: str) -> str:
+    rows = count(len(y), f"{what} row")
     if fitted.classes is None:
-        error = np.sqrt(np.mean((fitted.predict(x) - y) ** 2))
+        error = np.sqrt(np.mean((predicted - y) ** 2))
         return (
             f"On {rows}, the model predicts {target} with a typical error (RMSE) of "
             f"{number(error)}, where guessing their mean would give {number(y.std())}."
         )
-    right, commonest = np.mean(fitted.predict(x) == y), np.unique(y, return_counts=True)[1].max()
+    right, commonest = np.mean(predicted == y), np.unique(y, return_counts=True)[1].max()
     return (
-        f"On {rows}, the model gets {target} right for {right:.1%}, where guessing their "
+        f"On {rows}, the model gets {target} right {right:.1%} of the time, where guessing their "
         f"commonest class would give {commonest / len(y):.1%}."
     )
 
 
 def _reliance(importance: Importance) -> str:
-    clear = importance.mean > np.maximum(importance.spread, 0.05 * importance.mean[0])
+    clear = importance.mean > np.maximum(importance.spread, 0.2 * importance.mean[0])
     names = list(itertools.compress(importance.columns, clear))[:NAMED]
     if not names:
         return "No column clearly helps it."
@@ -93,7 +100,10 @@ def _reliance(importance: Importance) -> str:
 def _bars(importance: Importance) -> list[Bar]:
     shares = np.maximum(importance.mean, 0) / max(importance.mean[0], np.finfo(float).tiny)
     each = zip(importance.columns, shares, importance.mean, importance.spread, strict=True)
-    return [Bar(name, share, estimate(mean, spread)) for name, share, mean, spread in each][:RANKED]
+    return [
+        Bar(name, share, estimate(float(f"{mean:.2g}"), spread))
+        for name, share, mean, spread in each
+    ][:RANKED]
 
 
 def _effect_pictures(fitted: Fitted, x: Any, importance: Importance) -> Iterator[Picture]:

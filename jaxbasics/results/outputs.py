@@ -57,15 +57,24 @@ def read_rows(fitted: Learned, X: Any) -> Any:
     return x
 
 
-def outputs(fitted: Learned, x: Any, finish: Callable = np.asarray) -> np.ndarray:
-    """Predictions, logits or scores. `finish` reduces each block's before the next is made."""
-    blocks = _sparse_blocks(fitted, x) if sparse.issparse(x) else _blocks(fitted, scored_output, x)
+def outputs(
+    fitted: Learned, x: Any, finish: Callable = np.asarray, *, rows: int | None = None
+) -> np.ndarray:
+    """Predictions, logits or scores. `finish` reduces each block's before the next is made.
+
+    With `rows`, the program is the one that so many rows would get.
+    """
+    blocks = (
+        _sparse_blocks(fitted, x)
+        if sparse.issparse(x)
+        else _blocks(fitted, scored_output, x, rows or len(x))
+    )
     return _join(map(finish, blocks), x.shape[0])
 
 
 def run(fitted: Learned, function: Pure, x: np.ndarray) -> np.ndarray:
     """`function(model, params, x)`, for one that treats each row on its own."""
-    return _join(_blocks(fitted, function, x), len(x))
+    return _join(_blocks(fitted, function, x, len(x)), len(x))
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -76,17 +85,18 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
         return special.softmax(logits, axis=1)
 
 
-def _blocks(fitted: Learned, function: Pure, x: np.ndarray) -> Iterator[np.ndarray]:
+def _blocks(fitted: Learned, function: Pure, x: np.ndarray, rows: int) -> Iterator[np.ndarray]:
     """The blocks' sizes are powers of two, so that few programs compile."""
     model = jax.tree.map(partial(np.asarray, dtype=fitted.dtype), fitted.model)
 
     def arguments(start: int, size: int) -> tuple[Estimator, Params, np.ndarray]:
-        block = x.take(np.arange(start, start + size), 0, mode="clip")
+        block = x[start : start + size]
+        block = block if len(block) == size else block.take(np.arange(size), 0, mode="clip")
         return model, params, block.astype(fitted.dtype, copy=False)
 
     with precision_scope(fitted.dtype):
         params = jax.device_put(fitted.params)
-        size = _power_of_two(min(len(x), BLOCK_CELLS // math.prod(x.shape[1:])))
+        size = _power_of_two(min(rows, BLOCK_CELLS // math.prod(x.shape[1:])))
         program = compiled(_call, arguments(0, size), function)
         if program.memory > BLOCK_BYTES:
             size = min(size, _power_of_two(max(size * BLOCK_BYTES // program.memory // 2, 256)))

@@ -15,6 +15,9 @@ from jaxbasics.storage.learned import Learned
 Change = tuple[slice, Any]  # some features, and their new values in every row
 
 BATCH_CELLS = 2**22
+BLOCK_ROWS = (
+    2048  # whatever the batch's size, so that every explanation of a model runs one program
+)
 
 
 def columns_of(fitted: Learned) -> list[Span]:
@@ -37,7 +40,7 @@ def varied_outputs(
     size, changes = -(-count // batches), iter(changes)
     while batch := list(itertools.islice(changes, size)):
         batch += batch[-1:] * (size - len(batch))
-        found = outputs(fitted, _stacked(x, batch))
+        found = outputs(fitted, _stacked(x, batch), rows=BLOCK_ROWS)
         yield found.reshape(size, rows, *found.shape[1:])
 
 
