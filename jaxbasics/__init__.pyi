@@ -14,6 +14,7 @@ from .core.settings import static as static
 from .data.checks import FitWarning as FitWarning
 from .examples import load_example as load_example
 from .features.imputer import Imputer as Imputer
+from .features.interactions import Interactions as Interactions
 from .features.pca import PCA as PCA
 from .features.pipeline import Pipeline as Pipeline
 from .features.polynomial import PolynomialFeatures as PolynomialFeatures

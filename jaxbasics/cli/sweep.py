@@ -86,7 +86,7 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
 def _write_report(
     path: Path, source: str, contest: Contest, findings: Findings, warnings: list[str]
 ) -> None:
-    from jaxbasics.report import page, supervised  # matplotlib is slow to import
+    from jaxbasics.report import explanation, page, supervised  # matplotlib is slow to import
 
     fitted, problem, winner = findings.fitted, findings.problem, findings.entries[0].result
     if findings.test:
@@ -102,7 +102,8 @@ def _write_report(
         *supervised.path_picture(winner),
     ]
     listings = list(supervised.coefficients(fitted, problem.target))
-    page.write_page(path, source, findings.summary(), warnings, pictures, listings)
+    opening = explanation.explain(fitted, winner, problem.test.x, problem.test.y, problem.target)
+    page.write_page(path, source, findings.summary(), warnings, pictures, listings, opening)
 
 
 def _score_table(entries: list[Entry]) -> pl.DataFrame:

@@ -15,9 +15,7 @@ from jaxbasics.storage.learned import Learned
 Change = tuple[slice, Any]  # some features, and their new values in every row
 
 BATCH_CELLS = 2**22
-BLOCK_ROWS = (
-    2048  # whatever the batch's size, so that every explanation of a model runs one program
-)
+BLOCK_ROWS = 2048  # whatever the batch's size, so that all explanations of a model share a program
 
 
 def columns_of(fitted: Learned) -> list[Span]:

@@ -20,9 +20,15 @@ def test_the_page_leads_with_the_answer_and_needs_no_other_file(trained):
     page = (trained[1] / "report.html").read_text("utf-8")
     assert f"<h1>Best for churn: logistic, l2={trained[2]['best']['l2']:.4g}</h1>" in page
     assert page.index(f"{trained[2]['test_score']:.4g}") < page.index("<img")
+    accuracy = trained[2]["scores"]["accuracy"]["test_score"]
+    assert f"On 40 test rows, the model gets churn right {accuracy:.1%} of the time" in page
+    ranked = re.findall('<th scope="row">([^<]*)', page)
+    assert ranked[0] == "age" and sorted(ranked) == ["age", "plan", "spend"]
     assert list(pictures(page)) == [
+        *(f"Effect of {name}" for name in ranked),
         "Confusion matrix",
         "ROC curve",
+        "Calibration",
         "Sweep of logistic",
         "Learning curve",
         "Coefficient path",

@@ -1,13 +1,11 @@
 import jaxbasics as jb
-from jaxbasics.features.interactions import Interactions
 from tests.contract.case import Case
 
 CASES = [
     Case(
         jb.Pipeline(
-            Interactions(3), jb.SplineFeatures(columns=(0, 2, 5)), jb.LinearRegression(l2=1)
+            jb.Interactions(3), jb.SplineFeatures(columns=(0, 2, 5)), jb.LinearRegression(l2=1)
         ),
         {"l2": [1.0, 10.0]},
-        functions={"Interactions": Interactions},
     ),
 ]

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import BSpline
 
 import jaxbasics as jb
-from jaxbasics.features.interactions import Interactions
 
 pytestmark = pytest.mark.usefixtures("x64")
 RNG = np.random.default_rng(0)
@@ -90,8 +89,8 @@ def test_interactions_find_columns_that_matter_only_together():
     x[:, 3] = x[:, 1] + 0.3 * x[:, 3]
     z = (x - x.mean(0)) / x.std(0)
     y = 5 * (x[:, 1] - x[:, 3]) + x[:, 0] + 0.2 * z[:, 1] * z[:, 3]
-    fitted = jb.fit(jb.Pipeline(Interactions(2), jb.LinearRegression()), x, y)
+    fitted = jb.fit(jb.Pipeline(jb.Interactions(2), jb.LinearRegression()), x, y)
     assert_allclose(fitted.predict(x), y)
     assert fitted.coefficients().row(-1) == ("x1 × x3 (standardised)", pytest.approx(0.2))
     with pytest.raises(ValueError, match="by y"):
-        Interactions().solve(x)
+        jb.Interactions().solve(x)
