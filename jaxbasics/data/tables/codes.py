@@ -8,7 +8,6 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
-from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.dates import are_compact_dates
 from jaxbasics.data.tables.table import Table, listing
 
@@ -20,6 +19,8 @@ _ID_NAME = re.compile(
     rf"|.*(编号|序号)|{_INDEX_NAME.pattern}"
 )
 _COUNTER_NAME = re.compile(r"(.* )?(index|idx|no|nr|num|number|key)|row|record|obs|instant|")
+_PADDED = re.compile(r"""['="]*0[0-9]+['"]*""")
+MOST_CODES = 50  # among more values, 1.5 beside 1.50 is only untidy
 
 Values = Float[np.ndarray, " present"]
 
@@ -33,7 +34,7 @@ def kind_of_code(
 ) -> Literal["an id", "dates", "named", "padded"] | None:
     """Why whole numbers are no amounts. 1, 2, 3 may be a dose, so it takes a name or a form."""
     dtype = table.columns[name].dtype
-    if len(values) < 2 or any((part % 1).any() for part in (values[:100], values)):
+    if len(values) < 2 or any((part != part.round()).any() for part in (values[:100], values)):
         return None
     if values[0] >= 190_001 and are_compact_dates(np.unique(values)):
         return "dates"
@@ -51,14 +52,15 @@ def kind_of_code(
             return "an id" if distinct > 0.9 * rows else "named" if distinct > 2 else None
         if distinct == rows and (name in table.unnamed or np.ptp(values) < 1.1 * rows):
             return "an id"
-    if dtype == pl.String and table.columns[name].str.contains(r"^[ '=\"]*0[0-9]+[ '\"]*$").any():
+    if any(_PADDED.fullmatch(cell) for cell in set(table.glance(name))):
         return "padded"
     return None
 
 
 def note_possible_codes(table: Table, name: str, values: Values) -> None:
     """These could be amounts, and stay so."""
-    if pair := look_alikes(table.sample(name, 1000), name):
+    written = set(table.glance(name))
+    if len(written) <= MOST_CODES and (pair := look_alikes(written)):
         remedy = table.remedy(file="name it in --categorical", frame="give it a categorical type")
         table.note(
             f"In column {name!r}, {listing(pair)} count as one number. If they are codes, {remedy}."
@@ -76,17 +78,11 @@ def note_possible_codes(table: Table, name: str, values: Values) -> None:
             )
 
 
-def look_alikes(table: Table, name: str) -> list[str]:
+def look_alikes(written: set[str]) -> list[str]:
     """Two cells such as 1.1 and 1.10, which are one number but may be two versions or sections."""
-    if table.columns[name].dtype != pl.String:
-        return []
-    cells = table.columns[name].unique().drop_nulls()
-    if len(cells) > 200:
-        return []
-    written = {cell.strip() for cell in cells}
-    short = (cell for cell in sorted(written) if re.fullmatch(r"[0-9]+\.[0-9]*[1-9]", cell))
-    pairs = ([cell, cell + zeros] for cell in short for zeros in ("0", "00"))
-    return next((pair for pair in pairs if pair[1] in written), [])
+    padded = sorted(cell for cell in written if cell.endswith("0") and "." in cell)
+    pairs = ([cell.rstrip("0"), cell] for cell in padded if re.fullmatch(r"[0-9]+\.[0-9]+", cell))
+    return next((pair for pair in pairs if pair[0] in written and pair[0][-1] != "."), [])
 
 
 def _words(name: str) -> str:

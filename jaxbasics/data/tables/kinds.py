@@ -87,7 +87,7 @@ class Judge:
         table, sample = self.table, self.table.sample(name)
         if len(sample) < len(table):
             verdict = self._of_levels(name, self.levels(sample, name))
-            if verdict != "category" and 2 * table.columns[name].n_unique() > len(table):
+            if verdict != "category" and 2 * table.columns[name].approx_n_unique() > len(table):
                 return verdict
         return self._of_levels(name, self.levels(table, name))
 

@@ -79,6 +79,14 @@ class Table:
         column = {name: self.columns[name].gather_every(step)}
         return dataclasses.replace(self, columns=column, positions=self.positions[::step], notes=[])
 
+    def glance(self, name: str, rows: int = 1000) -> list[str]:
+        """A text column's filled cells at evenly spaced rows, as written. Other types give none."""
+        column = self.columns[name]
+        if column.dtype != pl.String:
+            return []
+        cells = column if len(self) <= rows else column.gather_every(len(self) // rows + 1)
+        return [cell.strip() for cell in cells.to_list() if cell]
+
     def where(self, row: int) -> str:
         return f"{'row' if self.typed else 'line'} {self.positions[row]}"
 

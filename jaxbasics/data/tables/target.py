@@ -11,7 +11,7 @@ from jaxtyping import Bool, Shaped
 from numpy.typing import ArrayLike
 
 from jaxbasics.data.tables._polars import pl
-from jaxbasics.data.tables.codes import look_alikes
+from jaxbasics.data.tables.codes import MOST_CODES, look_alikes
 from jaxbasics.data.tables.levels import Levels, case_notes, match_levels, read_levels
 from jaxbasics.data.tables.limits import MAX_LEVELS
 from jaxbasics.data.tables.missing import (
@@ -89,7 +89,8 @@ def _numeric_target(
     values = numbers.values[present]
     distinct = len(np.unique(values))
     whole = bool((values == np.round(values)).all())
-    pair = look_alikes(table, name)
+    few = distinct <= (MAX_LEVELS if task == CLASSIFICATION else MOST_CODES)
+    pair = look_alikes(set(table.glance(name, len(table)))) if few else []
     if (task or (CLASSIFICATION if distinct == 2 else REGRESSION)) == REGRESSION:
         sentinel = find_sentinel(values)
         notes: tuple[str, ...] = ()

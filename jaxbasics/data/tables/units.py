@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.numbers import CURRENCY
 from jaxbasics.data.tables.table import Table
 
@@ -16,10 +15,10 @@ _SIGN = re.compile(f"{CURRENCY}|%")
 
 def read_unit(table: Table, name: str) -> str | None:
     """The usual sign in a column of numbers, or '' for none. None if only zeros could show it."""
-    column = table.columns[name]
-    if column.dtype != pl.String:
-        return "" if column.count() else None
-    cells = column.gather_every(len(column) // 200 + 1).drop_nulls().to_list()
+    cells = table.glance(name, 200)
+    if not _SIGN.search("".join(cells).replace("％", "%")):
+        typed = table.columns[name].dtype.is_numeric()
+        return "" if typed or re.search("[1-9]", "".join(cells)) else None
     found = (_SIGN.search(cell.replace("％", "%")) for cell in cells if re.search("[1-9]", cell))
     signs = Counter(sign[0] if sign else "" for sign in found)
     if "%" in signs and "" in signs:
