@@ -2,12 +2,16 @@
 
 Both sides train 64 hidden units with Adam at a constant rate, for 30 epochs in batches of 64, on
 5 folds of 24 candidates. The error is how far a winner's accuracy falls below GridSearchCV's.
+
+`halving-large` draws 200 candidates, and races successive halving against our own full search. Its
+error is how far its winner falls below the full search's, in standard errors of the latter.
 """
 
 import warnings
 from functools import cache
 
 import numpy as np
+from scipy.stats import loguniform
 from sklearn.model_selection import GridSearchCV
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -60,5 +64,27 @@ def digits():
     )
 
 
+def halving(seed=0):
+    x, y = workloads.digits()
+    network = jb.MLPClassifier(hidden=HIDDEN, epochs=EPOCHS, batch_size=BATCH)
+    model = jb.Pipeline(jb.StandardScaler(), network)
+    grid = {"learning_rate": loguniform(1e-4, 1e-1), "l2": loguniform(1e-3, 1e2)}
+
+    def search(**options):
+        with warnings.catch_warnings(action="ignore", category=jb.FitWarning):
+            return jb.sweep(model, grid, x, y, samples=200, seed=seed, progress=False, **options)
+
+    reference = cache(search)
+
+    def error(result):
+        full = reference()
+        behind = full.mean[result.best_index] - full.best_score
+        return float(behind / full.standard_error[full.best_index])
+
+    return Race(
+        lambda: search(halving=True), [Peer("full search", lambda _: search())], error, allowed=1
+    )
+
+
 if __name__ == "__main__":
-    main({"digits": digits})
+    main({"digits": digits, "halving-large": halving})

@@ -27,6 +27,7 @@ class Status(enum.IntEnum):
     DEGENERATE = 2  # the data admits no proper optimum, as with separable classes
     STEP_LIMIT = 3
     NOT_FINITE = 4
+    DROPPED = 5  # by a halving search, before its last epoch
 
     @property
     def label(self) -> str:

@@ -34,12 +34,12 @@ class SweepScores:
 
     @property
     def scores(self) -> Scores:
-        """In the metric's own sign. A fit that was not finite scores NaN."""
+        """In the metric's own sign. A fit that was not finite, or was dropped, scores NaN."""
         return self.all_scores[self.metric]
 
     @property
     def status(self) -> Shaped[np.ndarray, "candidates folds"]:
-        """Each is "converged", "finished", "degenerate", "step limit" or "not finite"."""
+        """One of "converged", "finished", "degenerate", "step limit", "not finite" or "dropped"."""
         return np.array([status.label for status in Status])[self._status]
 
     @property
@@ -67,4 +67,8 @@ class SweepScores:
     def train_scores(self) -> Scores:
         """Each fit's score on its own training rows. This takes a second sweep."""
         in_sample = Folds(self.folds.train, self.folds.train)
-        return self._search.score(self.candidates, in_sample, self._metrics[:1])[0][..., 0]
+        kept = np.flatnonzero((self._status != Status.DROPPED).all(1))
+        finalists = [self.candidates[index] for index in kept]
+        scores = np.full(self.scores.shape, np.nan)
+        scores[kept] = self._search.score(finalists, in_sample, self._metrics[:1])[0][..., 0]
+        return scores

@@ -1,8 +1,9 @@
 """The host's loop over equal chunks, which gives the memory bound, progress and Ctrl-C."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -31,53 +32,90 @@ class Work(NamedTuple):
     max_memory: int
 
 
+class Job(NamedTuple):
+    chosen: np.ndarray  # positions in the batch
+    folds: np.ndarray
+
+
+class Plan(NamedTuple):
+    """A program, and the size of the chunks that it takes."""
+
+    program: Program
+    candidates: int
+    folds: int
+
+    def jobs(self, wanted: np.ndarray, folds_of: Callable[[np.ndarray], np.ndarray]) -> list[Job]:
+        return [
+            Job(chosen, folds)
+            for chosen in _padded_runs(wanted, self.candidates)
+            for folds in _padded_runs(folds_of(chosen), self.folds)
+        ]
+
+
+class Chunks:
+    """One batch of candidates, cut into chunks and placed on the devices."""
+
+    def __init__(self, work: Work, batch: Batch) -> None:
+        self.work, self.batch, placement = work, batch, work.placement
+        self.dtype = dtype = work.sources[0].table.x.dtype
+        self.mesh = placement.mesh if batch.swept and not placement.divides_rows else None
+        self.devices = self.mesh.size if self.mesh else 1
+        self.model, self.seed = placement.put(
+            (jax.tree.map(lambda a: np.asarray(a, dtype), batch.model), work.seed)
+        )
+        self.values = {
+            path: values.astype(np.int32 if batch.model._find(path).rule.static else dtype)
+            for path, values in batch.swept.items()
+        }
+
+    def chunk(self, job: Job) -> Chunk:
+        swept = {path: values[job.chosen] for path, values in self.values.items()}
+        swept = self.work.placement.put(swept, 0 if self.mesh else None)
+        tables, picks = zip(
+            *((s.table, s.for_folds(job.folds)) for s in self.work.sources), strict=True
+        )
+        return Chunk(self.model, swept, tables, picks, self.seed)
+
+    def plan(self, program_for: Callable[[Job], Program], most_candidates: int) -> Plan:
+        return _largest_chunk(
+            lambda *sizes: program_for(Job(*(np.zeros(size, int) for size in sizes))),
+            most_candidates,
+            1 if jax.default_backend() == "cpu" else len(self.work.sources[0].picks.rows),
+            self.devices,
+            self.work.max_memory,
+        )
+
+    def run(
+        self, plan: Plan, jobs: list[Job], arguments: Callable[[Job], Any]
+    ) -> Generator[tuple[Job, Any]]:
+        ended = threading.Event()
+
+        def run(job: Job) -> tuple[Job, Any]:
+            with precision_scope(self.dtype):  # the scope belongs to the thread
+                return job, fetch(plan.program.run(arguments(job)), ended)
+
+        at_once = self.work.max_memory // max(plan.program.memory, 1)
+        with parallel_map(min(len(jobs), at_once)) as each:
+            try:
+                yield from each(run, jobs)
+            finally:
+                ended.set()  # after Ctrl-C, the other threads must stop waiting too
+
+
 def score_in_chunks(
     work: Work, batch: Batch, waiting: Callable[[np.ndarray], np.ndarray]
 ) -> Generator[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
     """Yield (members, folds, scores, status) for each chunk that `waiting(members)` asks for."""
-    sources, placement = work.sources, work.placement
-    dtype = sources[0].table.x.dtype
-    mesh = placement.mesh if batch.swept and not placement.divides_rows else None
-    model, seed = placement.put(
-        (jax.tree.map(lambda a: np.asarray(a, dtype), batch.model), work.seed)
-    )
-    values = {
-        path: values.astype(np.int32 if batch.model._find(path).rule.static else dtype)
-        for path, values in batch.swept.items()
-    }
+    chunks, members = Chunks(work, batch), batch.members
 
-    def chunk(chosen: np.ndarray, folds: np.ndarray) -> Chunk:
-        swept = placement.put({p: v[chosen] for p, v in values.items()}, 0 if mesh else None)
-        tables, picks = zip(*((s.table, s.for_folds(folds)) for s in sources), strict=True)
-        return Chunk(model, swept, tables, picks, seed)
+    def program_for(job: Job) -> Program:
+        return compiled(score_chunk, chunks.chunk(job), work.metrics, work.shortcuts, chunks.mesh)
 
-    def program_for(candidates: int, folds: int) -> Program:
-        example = chunk(np.zeros(candidates, int), np.zeros(folds, int))
-        return compiled(score_chunk, example, work.metrics, work.shortcuts, mesh)
-
-    ended = threading.Event()
-
-    def run(job: tuple[np.ndarray, np.ndarray]) -> tuple:
-        with precision_scope(dtype):  # the scope belongs to the thread
-            return batch.members[job[0]], job[1], *fetch(program.run(chunk(*job)), ended)
-
-    program, candidates, folds = _largest_chunk(
-        program_for,
-        len(batch.members),
-        1 if jax.default_backend() == "cpu" else len(sources[0].picks.rows),
-        mesh.size if mesh else 1,
-        work.max_memory,
-    )
-    jobs = [
-        (chosen, some_folds)
-        for chosen in _padded_runs(np.arange(len(batch.members)), candidates)
-        for some_folds in _padded_runs(np.flatnonzero(waiting(batch.members[chosen])), folds)
-    ]
-    with parallel_map(min(len(jobs), work.max_memory // max(program.memory, 1))) as each:
-        try:
-            yield from each(run, jobs)
-        finally:
-            ended.set()  # after Ctrl-C, the other threads must stop waiting too
+    plan = chunks.plan(program_for, len(members))
+    jobs = plan.jobs(np.arange(len(members)), lambda some: np.flatnonzero(waiting(members[some])))
+    with contextlib.closing(chunks.run(plan, jobs, chunks.chunk)) as results:
+        for job, scored in results:
+            yield members[job.chosen], job.folds, *scored
 
 
 def _largest_chunk(
@@ -86,7 +124,7 @@ def _largest_chunk(
     folds: int,
     devices: int,
     max_memory: int,
-) -> tuple[Program, int, int]:
+) -> Plan:
     """Ask the compiler what a chunk needs, and shrink it until it fits: folds, then candidates."""
     share = -(-candidates // devices)
     size, fold_size = _equal_part(share, MOST_CANDIDATES), folds
@@ -99,7 +137,7 @@ def _largest_chunk(
                 raise
             needed = 2 * max_memory
         if needed <= max_memory:
-            return program, size * devices, fold_size
+            return Plan(program, size * devices, fold_size)
         fraction = min(max_memory / needed, 0.5)
         if fold_size > 1:
             fold_size = _equal_part(folds, int(fold_size * fraction))

@@ -1,5 +1,6 @@
 """From a grid to candidates, and from candidates to batches that share one program."""
 
+import bisect
 import itertools
 import math
 import numbers
@@ -11,10 +12,11 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxbasics.core.estimator import Estimator
-from jaxbasics.data.checks import check_setting
+from jaxbasics.data.checks import check_seed, check_setting
 from jaxbasics.features.batching import batches
 
 Candidate = dict[str, Any]
+Grid = dict[str, list[Any]]
 MAX_CANDIDATES = 1_000_000
 
 
@@ -26,8 +28,11 @@ class Batch(NamedTuple):
     members: Int[np.ndarray, " candidates"]  # positions in the list of all candidates
 
 
-def expand(grid: Any) -> list[Candidate]:
-    """A dict of lists gives their product. In a list of dicts, only a `list` holds alternatives."""
+def expand(grid: Any, samples: int | None = None, seed: int = 0) -> list[Candidate]:
+    """A dict of lists gives their product. In a list of dicts, only a `list` holds alternatives.
+
+    With `samples`, that many are drawn instead, and a value may be a `scipy.stats` distribution.
+    """
     if isinstance(grid, Mapping):
         grids = [{key: _alternatives(key, values) for key, values in grid.items()}]
     elif isinstance(grid, list | tuple) and all(isinstance(part, Mapping) for part in grid):
@@ -36,14 +41,55 @@ def expand(grid: Any) -> list[Candidate]:
         raise ValueError(
             "The grid must be a dict of lists, such as {'l2': [0.1, 1, 10]}, or a list of dicts."
         )
-    count = sum(math.prod(map(len, part.values())) for part in grids)
-    if not 0 < count <= MAX_CANDIDATES:
-        raise ValueError(f"The grid has {count:,} candidates. Give 1 to {MAX_CANDIDATES:,}.")
+    sizes = [math.prod(map(len, part.values())) for part in grids]
+    drawn = [key for part in grids for key in part if any(map(_is_distribution, part[key]))]
+    if samples is None and drawn:
+        raise ValueError(
+            f"The grid's {drawn[0]!r} is a distribution. Say how many to draw, as in samples=50."
+        )
+    if samples is not None and sum(sizes):
+        whole = isinstance(samples, int | np.integer) and not isinstance(samples, bool)
+        if not (whole and 0 < samples <= MAX_CANDIDATES):
+            raise ValueError(f"samples is {samples!r}. Give a count from 1 to {MAX_CANDIDATES:,}.")
+        rng = np.random.default_rng(check_seed(seed))
+        if drawn:
+            return _draw([part for part in grids if all(part.values())], samples, rng)
+        if samples < sum(sizes):
+            return _subset(grids, sizes, samples, rng)
+    if not 0 < sum(sizes) <= MAX_CANDIDATES:
+        raise ValueError(f"The grid has {sum(sizes):,} candidates. Give 1 to {MAX_CANDIDATES:,}.")
     return [
         dict(zip(part, map(_plain, values), strict=True))
         for part in grids
         for values in itertools.product(*part.values())
     ]
+
+
+def _draw(grids: list[Grid], samples: int, rng: np.random.Generator) -> list[Candidate]:
+    """Each candidate picks one of the dicts, and then each of its values, independently."""
+
+    def pick(options: list[Any]) -> Any:
+        chosen = options[rng.integers(len(options))]
+        if not _is_distribution(chosen):
+            return chosen
+        return chosen.rvs(random_state=rng) if hasattr(chosen, "rvs") else chosen.sample(rng=rng)
+
+    return [
+        {key: _plain(pick(options)) for key, options in pick(grids).items()} for _ in range(samples)
+    ]
+
+
+def _subset(
+    grids: list[Grid], sizes: list[int], samples: int, rng: np.random.Generator
+) -> list[Candidate]:
+    """Distinct combinations, in the product's order. The product may be too long to list."""
+    candidates, starts = [], [0, *itertools.accumulate(sizes)]
+    for number in np.sort(rng.choice(starts[-1], samples, replace=False)):
+        which = bisect.bisect(starts, number) - 1
+        part = grids[which]
+        places = np.unravel_index(number - starts[which], [len(v) for v in part.values()])
+        candidates.append({k: _plain(part[k][at]) for k, at in zip(part, places, strict=True)})
+    return candidates
 
 
 def into_batches(model: Estimator, candidates: list[Candidate]) -> list[Batch]:
@@ -75,7 +121,14 @@ def into_batches(model: Estimator, candidates: list[Candidate]) -> list[Batch]:
     return found
 
 
+def _is_distribution(value: Any) -> bool:
+    """Either of SciPy's kinds: `loguniform(1, 10)`, or `Uniform(a=1, b=10)`."""
+    return hasattr(value, "rvs") or (hasattr(value, "sample") and hasattr(value, "icdf"))
+
+
 def _alternatives(key: str, values: Any) -> list[Any]:
+    if _is_distribution(values):
+        return [values]
     if isinstance(values, jax.Array):
         values = np.asarray(values)
     if isinstance(values, str) or not np.iterable(values):

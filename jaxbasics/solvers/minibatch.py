@@ -40,6 +40,10 @@ class Progress(NamedTuple):
     cost: Float[Array, ""]  # the mean over the last epoch
     best: Best | None  # with early stopping
 
+    @property
+    def kept(self) -> Variables:
+        return (self.best or self).variables
+
 
 class Minibatches(Descent):
     """The settings of stochastic descent.
@@ -95,8 +99,7 @@ class Training:
         progress, history = jax.lax.scan(run_epoch, self.begin(), count_to(self.settings.epochs))
         if progress.best is not None:
             epochs = jnp.minimum(progress.best.epoch + self.settings.patience + 1, epochs)
-        variables, status = self.finish(progress)
-        return variables, Info(status, epochs, history)
+        return progress.kept, Info(self.status(progress), epochs, history)
 
     def begin(self) -> Progress:
         zero = jnp.zeros((), self.train.dtype)
@@ -114,15 +117,14 @@ class Training:
             latest, better = Best(progress.variables, loss, epoch), loss < best.loss
             return progress._replace(best=optax.tree.where((epoch == 0) | better, latest, best))
 
-        return _only_if(epoch <= best.epoch + self.settings.patience, validated, progress)
+        return only_if(epoch <= best.epoch + self.settings.patience, validated, progress)
 
-    def finish(self, progress: Progress) -> tuple[Variables, Int[Array, ""]]:
+    def status(self, progress: Progress) -> Int[Array, ""]:
         """A loss that has doubled has diverged, whether or not it has overflowed yet."""
-        variables = (progress.best or progress).variables
-        ends = jax.tree.map(lambda *pair: jnp.stack(pair), self.start, variables)
+        ends = jax.tree.map(lambda *pair: jnp.stack(pair), self.start, progress.kept)
         before, after = jax.lax.map(lambda v: self._mean_loss(v, self.train, self.noise_key), ends)
         sound = after - before <= jnp.abs(before)  # false for NaN too
-        return variables, jnp.where(sound, Status.FINISHED, Status.NOT_FINITE)
+        return jnp.where(sound, jnp.int32(Status.FINISHED), jnp.int32(Status.NOT_FINITE))
 
     def _epoch(self, progress: Progress, epoch: Array) -> Progress:
         settings, dtype = self.settings, self.train.dtype
@@ -148,7 +150,7 @@ class Training:
         def step_if_needed(progress: Progress, batch: Array) -> tuple[Progress, None]:
             # A step that is thrown away still takes a real batch, so that it makes no NaN.
             real = jnp.minimum(batch, count - 1)
-            return _only_if(batch < count, lambda progress: step(progress, real), progress), None
+            return only_if(batch < count, lambda progress: step(progress, real), progress), None
 
         fresh = progress._replace(cost=jnp.zeros((), dtype))
         return jax.lax.scan(step_if_needed, fresh, count_to(len(index)))[0]
@@ -174,10 +176,8 @@ class Training:
         return jnp.argsort(shuffle(counted, key)) < jnp.maximum(count, 1)
 
 
-def _only_if(
-    condition: Bool[Array, ""], change: Callable[[Progress], Progress], progress: Progress
-) -> Progress:
+def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:
     """An accelerator batches the folds, and a batched `cond` would copy the rows for each fit."""
     if jax.default_backend() == "cpu":
-        return jax.lax.cond(condition, change, lambda progress: progress, progress)
-    return optax.tree.where(condition, change(progress), progress)
+        return jax.lax.cond(condition, change, lambda tree: tree, tree)
+    return optax.tree.where(condition, change(tree), tree)

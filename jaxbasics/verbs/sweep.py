@@ -15,6 +15,7 @@ from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.folds import missing_classes, read_folds
 from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.halving import score_by_halving
 from jaxbasics.search.hosts import check_row_sharding
 from jaxbasics.search.leaks import leaks
 from jaxbasics.search.pooling import pool_scores
@@ -28,6 +29,8 @@ def sweep(
     X: Any,
     y: Any = None,
     *,
+    samples: int | None = None,
+    halving: bool = False,
     folds: Any = None,
     metric: Any = None,
     select: Literal["best", "one_se"] = "best",
@@ -47,6 +50,8 @@ def sweep(
     Args:
         grid: a dict of lists (their product), a list of dicts, or None for the model's own.
             A key is a setting's name, or `step.setting` where two steps share it.
+        samples: draw this many candidates, by `seed`. A value may be a SciPy distribution.
+        halving: train networks in rounds, and drop the worse half of the candidates after each.
         folds: a count (5 by default; shuffled by `seed`, and stratified for classes), each row's
             fold, a `Folds`, a scikit-learn splitter, or its (train, test) pairs.
         metric: a name from `jb.metrics`, or a list whose first chooses the winner.
@@ -68,10 +73,11 @@ def sweep(
     search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
     result = run_sweep(
         search,
-        expand(default_grid(model, dataset) if grid is None else grid),
+        expand(default_grid(model, dataset) if grid is None else grid, samples, seed),
         read_folds(folds, dataset, model.task, groups, seed),
         read_metrics(metric, model),
         select,
+        halving,
     )
     for message in result.warnings:
         warn(message)
@@ -86,18 +92,23 @@ def run_sweep(
     folds: Folds,
     metrics: tuple[Metric, ...],
     select: str = "best",
+    halving: bool = False,
 ) -> SweepResult:
     """Sweep checked inputs. The warnings are left in the result, for the caller to show."""
     if select not in ("best", "one_se"):
         raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
     model, name = search.model, metrics[0].name
-    scores, status = search.score(candidates, folds, metrics, search.checkpoint)
-    failed = status == Status.NOT_FINITE
-    if failed.any(1).all():
+    if halving:
+        scores, status = score_by_halving(search, candidates, folds, metrics)
+    else:
+        scores, status = search.score(candidates, folds, metrics, search.checkpoint)
+    if (status >= Status.NOT_FINITE).any(1).all():
         raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
 
     messages = missing_classes(folds, search.dataset, search.placement)
-    scores, pooling = pool_scores(search, candidates, folds, metrics, scores)
+    kept = np.flatnonzero((status != Status.DROPPED).all(1))
+    finalists = [candidates[index] for index in kept]
+    scores[kept], pooling = pool_scores(search, finalists, folds, metrics, scores[kept])
     messages += incomparable(model, candidates) + leaks(search.dataset, folds) + pooling
     undefined = np.isnan(scores[..., 0]).all(0)
     cause = (

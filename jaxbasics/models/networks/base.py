@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,19 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.core.estimator import Estimator, Info, Params, Status, Traits, checked_rows
+from jaxbasics.core.crossval import map_folds
+from jaxbasics.core.estimator import (
+    Estimator,
+    Info,
+    Params,
+    Score,
+    Scored,
+    Status,
+    Swept,
+    Traits,
+    checked_rows,
+    fit_and_score,
+)
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul
 from jaxbasics.solvers.minibatch import Minibatches, Training, Variables
@@ -26,6 +38,7 @@ class Neural(Minibatches, Estimator):
 
     l2: float = continuous(0.0, at_least=0, simpler="higher")
     seed: int = static(0, at_least=0, at_most=2**31 - 1)
+    _vmaps_on_cpu: ClassVar[bool] = True
 
     @property
     def _traits(self) -> Traits:
@@ -101,6 +114,20 @@ class Neural(Minibatches, Estimator):
             self, loss, self._penalty, Variables(self._start(start_key, rows)), rows, key
         )
         return training, lambda variables: complete(variables.weights)
+
+    def _sweep(
+        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
+    ) -> Scored:
+        return self._each(lambda own, _: fit_and_score(own, train, test, key, score), swept)
+
+    def _each(self, function: Callable[[Self, Any], Any], swept: Swept, extra: Any = None) -> Any:
+        """`function` of each candidate, and of its own part of `extra`."""
+
+        def candidate(parts: tuple[Swept, Any]) -> Any:
+            return function(self.replace(**parts[0]), parts[1])
+
+        parts = (swept or {"l2": jnp.asarray(self.l2)[None]}, extra)
+        return jax.vmap(candidate)(parts) if self._vmaps_on_cpu else map_folds(candidate, parts)
 
     def _batches(self, path: str) -> bool:
         return path == "seed" or super()._batches(path)

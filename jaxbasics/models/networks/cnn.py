@@ -3,12 +3,10 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.core.crossval import map_folds
-from jaxbasics.core.estimator import Score, Scored, Swept, Traits, fit_and_score
+from jaxbasics.core.estimator import Traits
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.models.networks.base import as_sizes, output_count
 from jaxbasics.models.networks.layers import ACTIVATIONS, Layer, as_logits, cascade, new_layers
@@ -64,6 +62,8 @@ class CNNClassifier(Dense):
     stride: int = static(2, at_least=1)
     learning_rate: float = continuous(0.005, above=0)
     epochs: int = static(10, at_least=1)
+    # Batched filters make a grouped convolution, which a CPU runs at half the speed.
+    _vmaps_on_cpu = False
 
     @property
     def _traits(self) -> Traits:
@@ -100,12 +100,3 @@ class CNNClassifier(Dense):
         if len(x) <= BLOCK:
             return logits(x)
         return jax.lax.map(lambda image: logits(image[None])[0], x, batch_size=BLOCK)
-
-    def _sweep(
-        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
-    ) -> Scored:
-        # Batched filters make a grouped convolution, which a CPU runs at half the speed.
-        def candidate(values: Swept) -> Scored:
-            return fit_and_score(self.replace(**values), train, test, key, score)
-
-        return map_folds(candidate, swept or {"l2": jnp.asarray(self.l2)[None]})
