@@ -16,7 +16,7 @@ def logistic(load, folds=5, penalties=100):
     # A dense Hessian is scikit-learn's fastest way with few parameters, and hopeless with many.
     solvers = ["newton-cholesky"] * bool(x.shape[1] * y.max() < 500) + ["newton-cg", "lbfgs"]
     paths = [partial(peers.logistic_cv, solver=solver) for solver in solvers]
-    rivals = {f"LogisticRegressionCV {p.keywords['solver']}": (p, TOLERANCES[1:]) for p in paths}
+    rivals = {f"LogisticRegressionCV {p.keywords['solver']}": (p, TOLERANCES) for p in paths}
     grid = {"l2": np.logspace(4, -2, penalties)}
     options = {"rivals": rivals | {"glmnet": GLMNET}, "exact": (paths[0], 1e-10), "folds": folds}
     return race("LogisticRegression", grid, x, y, score=peers.log_loss, **options)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import solve_triangular
 
 import jaxbasics as jb
 from jaxbasics.linear.model import LinearParams
@@ -85,30 +84,30 @@ def test_spam(data):
     assert (fitted.predict(x[test]) != y[test]).mean() == pytest.approx(0.076, abs=5e-4)
 
 
-def correct_digits(estimate, certified):
-    return -np.log10(np.maximum(np.abs(estimate / certified - 1).max(), 1e-15))
+# About a digit below the worst that Householder QR gets over many orders of the rows.
+NIST_DIGITS = {
+    "Filip": 6,
+    "Longley": 10,
+    "NoInt1": 14,
+    "NoInt2": 14,
+    "Norris": 11,
+    "Pontius": 11,
+    "Wampler1": 8,
+    "Wampler2": 11,
+    "Wampler3": 8,
+    "Wampler4": 6,
+    "Wampler5": 4.5,
+}
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["Filip", "Longley", "NoInt1", "NoInt2", "Norris", "Pontius"]
-    + [f"Wampler{number}" for number in range(1, 6)],
-)
-def test_nist_loses_at_most_one_digit_to_qr(data, name):
+@pytest.mark.parametrize(("name", "digits"), NIST_DIGITS.items())
+def test_nist_coefficients_have_their_certified_digits(data, name, digits):
     path = data / "nist" / f"{name}.dat"
     certified = dict(re.findall(r"^\s+B(\d+)\s+(\S+)\s+\S+\s*$", path.read_text(), re.MULTILINE))
     table, intercept = np.loadtxt(path, skiprows=60), "0" in certified
     y, x = table[:, 0], table[:, 1:]
     model = jb.LinearRegression(intercept=intercept)
     if x.shape[1] == 1:
-        degree = len(certified) - intercept
-        model, design = (
-            jb.Pipeline(jb.PolynomialFeatures(degree), model),
-            x ** np.arange(1, degree + 1),
-        )
-    else:
-        design = x
-    q, r = np.linalg.qr(np.c_[np.ones((len(y), int(intercept))), design])
+        model = jb.Pipeline(jb.PolynomialFeatures(len(certified) - intercept), model)
     truth = np.array(list(certified.values()), float)
-    ours = correct_digits(parameters(jb.fit(model, x, y))[-len(truth) :], truth)
-    assert ours >= correct_digits(solve_triangular(r, q.T @ y), truth) - 1
+    assert_allclose(parameters(jb.fit(model, x, y))[-len(truth) :], truth, rtol=10.0**-digits)
