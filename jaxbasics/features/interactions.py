@@ -29,7 +29,8 @@ class Interactions(Estimator):
     """The columns as they are, then the product of each pair among the `strongest` of `columns`.
 
     A column's strength is the size of its standardised coefficient in a ridge regression of y on
-    all columns. Each factor is standardised, and held within four standard deviations.
+    all columns. Each factor is standardised, and held within four standard deviations, which count
+    as 1. So a penalty shrinks the products well before the columns, unless a scaler follows.
     """
 
     task = "transform"
@@ -69,6 +70,8 @@ class Interactions(Estimator):
     @jax.jit
     def apply(self, params: Factors, x: Table) -> Float[Array, "rows outputs"]:
         x = as_float(x)
-        z = jnp.clip((x[:, params.column] - params.mean[None]) / params.scale[None], -REACH, REACH)
+        z = jnp.clip(
+            (x[:, params.column] - params.mean[None]) / (REACH * params.scale[None]), -1, 1
+        )
         first, second = np.triu_indices(len(params.column), 1)
         return jnp.concatenate([x, z[:, first] * z[:, second]], axis=1)

@@ -37,13 +37,16 @@ class SplineFeatures(Step):
     A bend's coefficient is a second difference of the B-splines' coefficients, so L2 on these
     features penalises roughness, as in Eilers and Marx's P-splines. Put no scaler after it.
 
-    Beyond the outer knots every curve is straight. A column with no more than `knots` values is
-    passed through, and its bends are zeros. One that `columns` leaves out has no bends at all.
+    Beyond the outer knots every curve is straight, or with `extrapolation="constant"` level: under
+    a log link, a line makes one mistyped cell an enormous prediction. A column with no more than
+    `knots` values is passed through, and its bends are zeros. One that `columns` leaves out has no
+    bends at all.
     """
 
     knots: int = static(5, kw_only=False, at_least=2, simpler="lower")
     degree: int = static(3, kw_only=False, at_least=1, simpler="lower")
     columns: tuple[int, ...] | None = static(None)
+    extrapolation: str = static("linear", choices=("linear", "constant"))
 
     @jax.jit
     def _learn(self, x: Table, weight: Column) -> Curves:
@@ -55,6 +58,9 @@ class SplineFeatures(Step):
         x = as_float(x)
         index = chosen_columns(self.columns, x.shape[1])
         chosen = x[:, index]
+        if self.extrapolation == "constant":
+            inside = jnp.clip(chosen, params.knots[None, :, 0], params.knots[None, :, -1])
+            chosen = jnp.where(params.bends.any((1, 2))[None], inside, chosen)
         bends = jax.vmap(self._bends, (0, 1), 1)(params, chosen)
         lines = x.at[:, index].set((chosen - params.offset[None]) / params.scale[None])
         return jnp.concatenate([lines, bends.reshape(len(x), -1)], axis=1)

@@ -18,7 +18,7 @@ import numpy as np
 from jaxbasics.core.estimator import Estimator, Params
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.imputer import Imputer
-from jaxbasics.features.interactions import Interactions
+from jaxbasics.features.interactions import REACH, Interactions
 from jaxbasics.features.pca import PCA
 from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.features.polynomial import MAX_TERMS, PolynomialFeatures
@@ -119,7 +119,8 @@ def _outputs(
     width = len(names)
     if isinstance(step, SplineFeatures | Interactions):
         lines: list[Polynomial] = [{(j,): 1.0} for j in range(width)]
-        added: list[Polynomial] = [{(name,): 1.0} for name in _added_names(step, params, names)]
+        unit = REACH**-2 if isinstance(step, Interactions) else 1.0
+        added: list[Polynomial] = [{(name,): unit} for name in _added_names(step, params, names)]
         if isinstance(step, Interactions):
             return lines + added
         chosen = chosen_columns(step.columns, width).tolist()

@@ -41,6 +41,14 @@ def test_it_spans_scipys_b_splines_continued_by_their_tangents(degree):
     assert_allclose(design @ np.linalg.lstsq(design, expected)[0], expected, atol=1e-9)
 
 
+def test_constant_extrapolation_holds_the_outer_values():
+    x, queries = RNG.uniform(0, 1, ROWS), np.linspace(-9, 9, ROWS)
+    level = jb.SplineFeatures(extrapolation="constant")
+    (_, found), (_, held) = expand(x, queries, step=level), expand(x, queries.clip(min(x), max(x)))
+    assert_allclose(found, held, atol=1e-12)
+    assert_array_equal([*expand(x.round(), queries, step=level)][1][:, 0], queries)
+
+
 def test_on_even_knots_a_bend_is_a_second_difference():
     x = np.linspace(0, 8, ROWS)
     knots, found = expand(x, step=jb.SplineFeatures(5, 1))
