@@ -71,7 +71,9 @@ class Contest:
 
     def run(self, sample: Sample, folder: Path | None = None) -> list[Entry]:
         """Every family's sweep, the best first. A tie goes to the one named first."""
-        _, dataset = read_dataset(self.families[0].model, sample.x, sample.y, **self._classes)
+        _, dataset = read_dataset(
+            self.families[0].model, sample.x, sample.y, weight=sample.weight, **self._classes
+        )
         dataset = dataclasses.replace(dataset, schema=self.schema)
         folds = sample.folds(self.options.folds, self.options.seed)
         folds = read_folds(folds, dataset, sample.task)
@@ -104,6 +106,7 @@ class Contest:
             metric=self.metrics[0],
             groups=sample.groups,
             times=sample.times,
+            weight=sample.weight,
             **self._classes,
             **self._resources,
         )
@@ -112,12 +115,14 @@ class Contest:
         return scores.score(self.metrics, *_predicted(fitted, sample))
 
     def baseline(self, fitted: Fitted, sample: Sample, folds: Folds) -> dict[str, Estimate]:
-        targets = scores.targets_of(fitted, sample.y)
+        targets, weight = scores.targets_of(fitted, sample.y), sample.weight
         guesses = [
-            scores.Predicted(scores.best_guess(fitted, targets[train]), targets[test])
+            scores.Predicted(
+                scores.best_guess(fitted, targets, weight * train), targets[test], weight[test]
+            )
             for train, test in _masks(folds)
         ]
-        overall = scores.best_guess(fitted, targets)
+        overall = scores.best_guess(fitted, targets, weight)
         return _estimates(scores.score_folds(self.metrics, guesses, ranking=overall))
 
     def _sweep(self, family: Family, dataset: Dataset, folds: Folds, folder: Path | None) -> Entry:
@@ -165,7 +170,7 @@ def _masks(folds: Folds) -> np.ndarray:
 
 def _predicted(fitted: Fitted, sample: Sample) -> scores.Predicted:
     outputs, targets = scores.outputs_of(fitted, sample.x), scores.targets_of(fitted, sample.y)
-    return scores.Predicted(outputs, targets, fitted.threshold)
+    return scores.Predicted(outputs, targets, sample.weight, fitted.threshold)
 
 
 def _estimates(found: dict[str, np.ndarray]) -> dict[str, Estimate]:

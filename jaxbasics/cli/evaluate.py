@@ -5,10 +5,12 @@ import numpy as np
 from jaxbasics.cli import console, reading, scores
 from jaxbasics.cli.families import checked_metrics
 from jaxbasics.cli.options import Evaluate, split_commas
+from jaxbasics.cli.weights import read_weight, weight_facts
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.table import count
 from jaxbasics.report.summary import Summary, number
+from jaxbasics.results.exposure import as_rates
 from jaxbasics.results.fitted import Fitted
 
 
@@ -28,12 +30,16 @@ def run(options: Evaluate, warnings: list[str]) -> None:
         warn(note)
     if task == "regression" and "target" in fitted.metadata:
         schema.check_unit(table, table.find(name), fitted.metadata["target"])
-    x, unseen = reading.encode(schema, table.take(target.present), fitted.model)
+    scored, weighted_by = table.take(target.present), _weight_column(options, fitted, table)
     targets = scores.targets_of(fitted, target.values)
-    found = scores.score(metrics, scores.outputs_of(fitted, x), targets, fitted.threshold)
+    weight = read_weight(scored, weighted_by, schema.missing)
+    if schema.exposure is not None:
+        targets, weight = as_rates(fitted.model, targets, weight, schema.exposures(scored))
+    x, unseen = reading.encode(schema, scored, fitted.model)
+    found = scores.score(metrics, scores.outputs_of(fitted, x), targets, weight, fitted.threshold)
     # A model from Python keeps no baseline, and the best guess for these very rows stands in.
-    guess = fitted.metadata.get("baseline", scores.best_guess(fitted, targets))
-    baselines = scores.score(metrics, np.array(guess), targets)
+    guess = fitted.metadata.get("baseline", scores.best_guess(fitted, targets, weight))
+    baselines = scores.score(metrics, np.array(guess), targets, weight)
 
     first, without_target = metrics[0].name, len(table) - len(targets)
     if options.json:
@@ -52,13 +58,23 @@ def run(options: Evaluate, warnings: list[str]) -> None:
         console.show_json(answer)
         return
     rows = [[metric, number(found[metric]), number(baselines[metric])] for metric in found]
-    facts = {"Target": f"{name} ({task})"}
+    facts = {"Target": f"{name} ({task})"} | weight_facts(name, weighted_by, schema.exposure)
     if without_target:
         facts["Left out"] = f"{count(without_target, 'row')} without a target"
     if fitted.threshold != 0.5:
         facts["Threshold"] = number(fitted.threshold)
     headline = f"{first} {number(found[first])} on {count(len(targets), 'row')} of {table.path}"
     console.show(Summary(headline, {"Scores": [["metric", "score", "baseline"], *rows]}, facts))
+
+
+def _weight_column(options: Evaluate, fitted: Fitted, table: tables.Table) -> str | None:
+    if options.weight is not None or (name := fitted.metadata.get("weight")) is None:
+        return options.weight
+    try:
+        return table.find(name)
+    except ValueError:
+        warn(f"The table lacks the weights, {name!r}, so its rows count alike. See --weight.")
+        return None
 
 
 def _usual(fitted: Fitted) -> list[str]:

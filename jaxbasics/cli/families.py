@@ -43,6 +43,7 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
     scaler = jb.StandardScaler(skip=schema.word_spans)
     suitable = [name for name, classes in FAMILIES.items() if task in classes]
     names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
+    names = names or ["poisson"] * (options.exposure is not None)
     grid, used = parse_grid(options.grid), set()
     families = []
     for name in dict.fromkeys(names or suitable[:1]):

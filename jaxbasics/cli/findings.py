@@ -7,6 +7,7 @@ from jaxbasics.cli.contest import Entry, Estimate
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem
 from jaxbasics.cli.scores import Scores
+from jaxbasics.cli.weights import weight_facts
 from jaxbasics.data.tables import Schema
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.report.summary import Rows, Summary, estimate, number, settings
@@ -93,6 +94,7 @@ class Findings:
             task += f"; the positive class is {classes.tolist()[1]!r}" * self._two_classes
         facts = {"Task": task}
         facts |= table_facts(len(problem.train.y) + len(problem.test.y), problem.schema)
+        facts |= weight_facts(problem.target, self.options.weight, problem.schema.exposure)
         if problem.without_target:
             facts["Left out"] = f"{count(problem.without_target, 'row')} without a target"
         return facts

@@ -80,6 +80,10 @@ class Sweep(Learning):
     test_size: Annotated[float, _flag("SHARE", "Rows held back; 0 for none.")] = 0.2
     group: Annotated[Text, _flag("COLUMN", "Keep rows that share its value together.")] = None
     time: Annotated[Text, _flag("COLUMN", "Train on earlier rows and score later ones.")] = None
+    weight: Annotated[Text, _flag("COLUMN", "How many times each row counts.")] = None
+    exposure: Annotated[
+        Text, _flag("COLUMN", "Model the target as a rate of this, such as years insured.")
+    ] = None
     nested: Annotated[bool, _switch("--nested", "Also cross-validate the whole search.")] = False
     positive: Annotated[Text, _flag("LABEL", "Of two classes, the one to detect.")] = None
     balanced: Annotated[bool, _switch("--balanced", "Train with classes weighted alike.")] = False
@@ -119,6 +123,7 @@ class Evaluate(Applying):
 
     target: Annotated[Text, _flag("COLUMN", "The target, if not named as in training.")] = None
     metric: Annotated[Texts, _flag("A,B", "Metrics to report, if not those of training.")] = None
+    weight: Annotated[Text, _flag("COLUMN", "Row weights, if not named as in training.")] = None
     json: Json = False
 
 

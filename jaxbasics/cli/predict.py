@@ -14,6 +14,8 @@ def run(options: Predict, warnings: list[str]) -> None:
     x = reading.encode(schema, table, fitted.model).x
 
     predictions = fitted.predict(x)
+    if schema.exposure is not None:
+        predictions = predictions * schema.exposures(table, zero=True)
     if predictions.ndim == 1:
         columns.append(pl.Series("prediction", predictions))
     else:

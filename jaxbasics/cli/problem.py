@@ -4,18 +4,20 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Float, Shaped
 
 from jaxbasics import splits
-from jaxbasics.cli.families import all_linear
+from jaxbasics.cli.families import Family, all_linear
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.reading import Matrix, columns, learn_schema, training_matrix
+from jaxbasics.cli.weights import check_rate_models, read_weight
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.levels import match_levels
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.data.tables.units import read_unit
+from jaxbasics.results.exposure import as_rates
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Sample:
     x: Matrix
     y: Shaped[np.ndarray, " rows"]
     task: str
+    weight: Float[np.ndarray, " rows"]
+    exposure: Float[np.ndarray, " rows"] | None = None
     groups: Shaped[np.ndarray, " rows"] | None = None
     times: Shaped[np.ndarray, " rows"] | None = None
 
@@ -61,6 +65,19 @@ class Problem:
     without_target: int
     positive: Any = None
 
+    def as_rates(self, families: list[Family]) -> "Problem":
+        """With an exposure, the targets and weights that these families are to be given."""
+
+        def convert(rows: Sample) -> Sample:
+            assert rows.exposure is not None
+            y, weight = as_rates(families[0].model, rows.y, rows.weight, rows.exposure)
+            return dataclasses.replace(rows, y=y, weight=weight, exposure=None)
+
+        if self.train.exposure is None:
+            return self
+        check_rate_models(families)
+        return dataclasses.replace(self, train=convert(self.train), test=convert(self.test))
+
 
 def read_problem(table: tables.Table, options: Sweep) -> Problem:
     if options.group is not None and options.time is not None:
@@ -70,20 +87,13 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     name, target = _read_target(table, options)
     table = table if target.present.all() else table.take(target.present)
 
-    reserved, groups, times = {}, None, None
-    if options.group is not None:
-        reserved[table.find(options.group)] = "the groups"
-        groups = tables.read_keys(table, options.group)
-    if options.time is not None:
-        reserved[table.find(options.time)] = "the times"
-        times = tables.read_times(table, options.time)
-
-    everything = Sample(None, target.values, target.task, groups, times)
+    everything, reserved = _read_rows(table, options, target)
     train, _, test = everything.split(options.test_size, options.seed)
     text, linear = columns(table, options.text), all_linear(options)
     schema = learn_schema(table, options, reserved, name, text=text, training=train, sparse=linear)
     if target.task == "regression" and (unit := read_unit(table, name)):
         schema = dataclasses.replace(schema, units=(schema.units or {}) | {name: unit})
+    schema = dataclasses.replace(schema, exposure=options.exposure and table.find(options.exposure))
     x = training_matrix(schema, table, options, linear=linear)
     everything = dataclasses.replace(everything, x=x)
     problem = Problem(
@@ -99,6 +109,38 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     return _checked_classification(problem, options)
 
 
+def _read_rows(
+    table: tables.Table, options: Sweep, target: tables.Target
+) -> tuple[Sample, dict[str, str]]:
+    """All about the rows but their features, and the use of each column that it came from."""
+    missing = options.missing or ()
+    given = {
+        "the groups": options.group,
+        "the times": options.time,
+        "the weights": options.weight,
+        "the exposure": options.exposure,
+    }
+    reserved = {table.find(name): use for use, name in given.items() if name is not None}
+    if (
+        options.weight
+        and options.exposure
+        and table.find(options.weight) == table.find(options.exposure)
+    ):
+        raise ValueError("The exposure already weights the rows. Leave out --weight.")
+    rows = Sample(
+        x=None,
+        y=target.values,
+        task=target.task,
+        weight=read_weight(table, options.weight, missing),
+        exposure=None
+        if options.exposure is None
+        else tables.read_amounts(table, options.exposure, "exposure", missing),
+        groups=None if options.group is None else tables.read_keys(table, options.group),
+        times=None if options.time is None else tables.read_times(table, options.time),
+    )
+    return rows, reserved
+
+
 def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Target]:
     if options.target is None and options.example is None:
         raise ValueError(
@@ -109,6 +151,10 @@ def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Targe
     task = options.task or (
         "classification" if (options.example, name) == ("digits", "digit") else None
     )
+    if options.exposure is not None:
+        if task == "classification":
+            raise ValueError("--exposure is for counts and amounts, not for classes.")
+        task = "regression"  # even if no row has more than one event
     target = tables.read_target(table, name, task=task, missing=options.missing or ())
     for note in target.notes:
         warn(note)

@@ -22,6 +22,7 @@ RANKING_METRICS = ("roc_auc", "average_precision")
 class Predicted(NamedTuple):
     outputs: Outputs  # or one row's, for all
     targets: Outputs
+    weight: Float[np.ndarray, " rows"]
     threshold: float = 0.5
 
 
@@ -37,9 +38,9 @@ def targets_of(fitted: Fitted, y: np.ndarray) -> Outputs:
     return as_targets(order[np.searchsorted(fitted.classes, y, sorter=order)], len(order))
 
 
-def best_guess(fitted: Fitted, targets: Outputs) -> np.ndarray:
+def best_guess(fitted: Fitted, targets: Outputs, weight: np.ndarray) -> np.ndarray:
     """The best output for a model that sees no feature: the mean, or the logits of the shares."""
-    mean = targets.mean(0, dtype=float)
+    mean = np.average(targets, 0, weight)
     if fitted.classes is None:
         return mean
     logit = np.log(np.maximum(mean, 1e-15))
@@ -47,14 +48,18 @@ def best_guess(fitted: Fitted, targets: Outputs) -> np.ndarray:
 
 
 def score(
-    metrics: tuple[Metric, ...], outputs: Outputs, targets: Outputs, threshold: float = 0.5
+    metrics: tuple[Metric, ...],
+    outputs: Outputs,
+    targets: Outputs,
+    weight: Float[np.ndarray, " rows"],
+    threshold: float = 0.5,
 ) -> Scores:
     """`outputs` may be one row's, for all. A threshold moves decisions, but no probability."""
     dtype = resolve_dtype(None, np.float64)
     # Padded to a power of two, the folds and the test rows mostly share one compiled program.
     rows = np.arange(1 << (len(targets) - 1).bit_length())
     pair = (a.take(rows, 0, mode="clip") for a in np.broadcast_arrays(outputs, targets))
-    arrays = (*pair, rows < len(targets), log_odds(threshold))
+    arrays = (*pair, np.pad(weight, (0, len(rows) - len(weight))), log_odds(threshold))
     with precision_scope(dtype):
         values = _measure(metrics, *(np.asarray(array, dtype) for array in arrays))
         return {metric.name: float(value) for metric, value in zip(metrics, values, strict=True)}
@@ -76,11 +81,11 @@ def score_folds(
     fold_of_row = np.repeat(np.arange(len(folds)), [len(fold.targets) for fold in folds])
     codes = targets.argmax(1) if targets.ndim > 1 else targets > 0
     codes = codes.astype(int) if metrics[0].task == "classification" else None
-    held = HeldOut(fold_of_row, targets, np.ones(len(targets)), codes)
+    held = HeldOut(fold_of_row, targets, np.concatenate([fold.weight for fold in folds]), codes)
     for metric in (m for m in metrics if why_pool(m, held, found[m.name][None])):
         decides = metric.name in DECISION_METRICS
         outputs = np.concatenate(
-            [np.broadcast_to(o - log_odds(cut) if decides else o, t.shape) for o, t, cut in folds]
+            [np.broadcast_to(o - log_odds(p) if decides else o, t.shape) for o, t, _, p in folds]
         )
         if ranking is not None and metric.name in RANKING_METRICS:
             outputs = np.broadcast_to(ranking, targets.shape)

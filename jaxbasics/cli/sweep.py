@@ -13,6 +13,7 @@ from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem, read_problem
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.table import count
+from jaxbasics.results.exposure import quantity
 from jaxbasics.results.overview import setting_columns
 
 FILES = (output.MODEL, output.SCORES, output.REPORT)
@@ -25,6 +26,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
     table = reading.open_table(options)
     problem = read_problem(table, options)
     families = read_families(options, problem.train.task, problem.reason, problem.schema)
+    problem = problem.as_rates(families)
     metrics = choose_metrics(options, families)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)
     folder = options.out
@@ -66,8 +68,9 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
     if 0 < len(test.y) < FEW_TEST_ROWS:
         warn(f"A test score on {count(len(test.y), 'row')} is largely luck. Trust it little.")
 
-    guess = scores.best_guess(fitted, scores.targets_of(fitted, train.y))
+    guess = scores.best_guess(fitted, scores.targets_of(fitted, train.y), train.weight)
     metadata |= {"target": problem.target, "metrics": list(baseline), "baseline": guess.tolist()}
+    metadata |= {"weight": options.weight} if options.weight else {}
     tested = len(test.y) > 0
     return Findings(
         options=options,
@@ -77,7 +80,9 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
         baseline=baseline,
         nested=contest.nested(train) if options.nested else {},
         test=contest.score(fitted, test) if tested else {},
-        test_baseline=scores.score(contest.metrics, guess, scores.targets_of(fitted, test.y))
+        test_baseline=scores.score(
+            contest.metrics, guess, scores.targets_of(fitted, test.y), test.weight
+        )
         if tested
         else {},
     )
@@ -89,6 +94,7 @@ def _write_report(
     from jaxbasics.report import explanation, page, supervised  # matplotlib is slow to import
 
     fitted, problem, winner = findings.fitted, findings.problem, findings.entries[0].result
+    target, test = quantity(problem.target, problem.schema), problem.test
     if findings.test:
         outputs = scores.outputs_of(fitted, problem.test.x)
         held_out = supervised.HeldOut("the test rows", problem.test.y, outputs)
@@ -96,13 +102,13 @@ def _write_report(
         folded = winner.out_of_fold()
         held_out = supervised.HeldOut("the out-of-fold predictions", folded.actual, folded.logits)
     pictures = [
-        *supervised.prediction_pictures(fitted, held_out, problem.target),
+        *supervised.prediction_pictures(fitted, held_out, target),
         *supervised.sweep_pictures({family.name: result for family, result in findings.entries}),
         *supervised.learning_picture(lambda: contest.learning_curve(fitted, problem.train)),
         *supervised.path_picture(winner),
     ]
-    listings = list(supervised.coefficients(fitted, problem.target))
-    opening = explanation.explain(fitted, winner, problem.test.x, problem.test.y, problem.target)
+    listings = list(supervised.coefficients(fitted, target))
+    opening = explanation.explain(fitted, winner, test.x, test.y, test.weight, target)
     page.write_page(path, source, findings.summary(), warnings, pictures, listings, opening)
 
 

@@ -27,27 +27,29 @@ RANKED, DRAWN, NAMED = 10, 4, 3  # columns: as bars, with their effects, and in 
 TELLING_WORDS = 15
 
 
-def explain(fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, target: str) -> Explanation:
-    """x and y are the test rows. Without any, the columns are ranked on the sweep's last fold."""
+def explain(
+    fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, weight: np.ndarray, target: str
+) -> Explanation:
+    """Of the test rows. Without any, the columns are ranked on the sweep's last fold."""
     if len(y):
         judged, what = fitted, "test"
-        quality = _quality(fitted, fitted.predict(x), y, target, what)
+        quality = _quality(fitted, fitted.predict(x), y, weight, target, what)
     else:
-        (judged, x, y), what = _without_last_fold(fitted, result), "held-out"
+        (judged, x, y, weight), what = _without_last_fold(fitted, result), "held-out"
         folded = result.out_of_fold()
         predicted = folded.logits
         if fitted.classes is not None:
             predicted = fitted.classes[decide(predicted, fitted.threshold)]
-        quality = _quality(fitted, predicted, folded.actual, target, "out-of-fold")
+        quality = _quality(fitted, predicted, folded.actual, folded.weight, target, "out-of-fold")
     words = list(_telling_words(fitted))
-    if len(y) < 2:
+    if np.count_nonzero(weight) < 2:
         return Explanation(quality, "", [], [], words)
 
-    rows = np.random.default_rng(0).permutation(len(y))[:SHUFFLED_ROWS]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weight))[:SHUFFLED_ROWS]
     # A smooth score ranks the columns more steadily than one that counts rows.
     has_probabilities = fitted.model._traits.has_probabilities
     metric = "rmse" if fitted.classes is None else "log_loss" if has_probabilities else "accuracy"
-    importance = judged.importance(x[rows], y[rows], metric=metric)
+    importance = judged.importance(x[rows], y[rows], metric=metric, weight=weight[rows])
     caption = (
         f"How much {metric} worsens when a column is shuffled among "
         f"{count(len(rows), f'{what} row')}, with the spread over five shuffles. Columns that "
@@ -61,7 +63,7 @@ def explain(fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, target: 
     )
 
 
-def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, np.ndarray]:
+def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, Any, Any]:
     search, data = result._search, result._search.dataset
     train, test = (np.asarray(part)[-1] for part in result.folds)
     search = dataclasses.replace(
@@ -71,21 +73,26 @@ def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any
         refit = Fitted(**vars(search.fit(result.best)))
     y: Any = data.y if data.classes is None else data.classes[data.codes]
     rows = np.flatnonzero(test)
-    return dataclasses.replace(refit, threshold=fitted.threshold), data.x[rows], y[rows]
+    refit = dataclasses.replace(refit, threshold=fitted.threshold)
+    return refit, data.x[rows], y[rows], data.weight[rows]
 
 
-def _quality(fitted: Fitted, predicted: Any, y: np.ndarray, target: str, what: str) -> str:
+def _quality(
+    fitted: Fitted, predicted: Any, y: np.ndarray, weight: np.ndarray, target: str, what: str
+) -> str:
     rows = count(len(y), f"{what} row")
     if fitted.classes is None:
-        error = np.sqrt(np.mean((predicted - y) ** 2))
+        guesses = predicted, np.average(y, weights=weight)
+        error, spread = (np.average((each - y) ** 2, weights=weight) ** 0.5 for each in guesses)
         return (
             f"On {rows}, the model predicts {target} with a typical error (RMSE) of "
-            f"{number(error)}, where guessing their mean would give {number(y.std())}."
+            f"{number(error)}, where guessing their mean would give {number(spread)}."
         )
-    right, commonest = np.mean(predicted == y), np.unique(y, return_counts=True)[1].max()
+    right = np.average(predicted == y, weights=weight)
+    commonest = np.bincount(np.unique(y, return_inverse=True)[1], weight).max() / weight.sum()
     return (
         f"On {rows}, the model gets {target} right {right:.1%} of the time, where guessing their "
-        f"commonest class would give {commonest / len(y):.1%}."
+        f"commonest class would give {commonest:.1%}."
     )
 
 

@@ -15,6 +15,7 @@ from jaxbasics.data.spans import Span
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.table import listing
 from jaxbasics.results.display import Tabular
+from jaxbasics.results.exposure import quantity
 from jaxbasics.results.outputs import probabilities, read_rows
 from jaxbasics.results.variants import columns_of, varied_outputs
 from jaxbasics.storage.learned import Learned
@@ -128,7 +129,7 @@ def _shown(fitted: Learned, output: np.ndarray) -> Float[np.ndarray, "rows outpu
 def _quantity(fitted: Learned) -> str:
     if fitted.classes is None:
         target = fitted.metadata.get("target")
-        return "prediction" if target is None else f"predicted {target}"
+        return "prediction" if target is None else f"predicted {quantity(target, fitted.schema)}"
     kind = "probability" if fitted.model._traits.has_probabilities else "score"
     return kind + f" of {fitted.classes.tolist()[1]}" * (len(fitted.classes) == 2)
 

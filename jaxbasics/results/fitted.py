@@ -19,6 +19,7 @@ from jaxbasics.features.pipeline import fitted_steps, steps_of
 from jaxbasics.results.coefficients import coefficient_table
 from jaxbasics.results.display import html_table
 from jaxbasics.results.effects import Effects, measure_effects
+from jaxbasics.results.exposure import frame_exposures
 from jaxbasics.results.importance import Importance, measure_importance
 from jaxbasics.results.outputs import outputs, probabilities, read_rows, run
 from jaxbasics.results.summary import summarise
@@ -52,7 +53,8 @@ class Fitted(Learned):
         if threshold is not None:
             self = self.with_threshold(threshold)
         if self.model.task == "regression":
-            return outputs(self, x)
+            exposure = frame_exposures(self, X, zero=True)
+            return outputs(self, x) if exposure is None else outputs(self, x) * exposure
         if self.classes is None:
             return outputs(self, x, lambda block: self._components("predict", block).argmax(1))
         return self.classes[outputs(self, x, lambda block: decide(block, self.threshold))]

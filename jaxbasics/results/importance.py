@@ -18,6 +18,7 @@ from jaxbasics.data.labels import as_targets, distinct_labels
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.metrics import Metric
 from jaxbasics.results.display import Tabular
+from jaxbasics.results.exposure import as_rates, frame_exposures
 from jaxbasics.results.outputs import read_rows
 from jaxbasics.results.variants import columns_of, varied_outputs
 from jaxbasics.runtime.compiler import compiled, fetch
@@ -81,6 +82,8 @@ def measure_importance(
             f"X has {rows} rows and y has {len(targets)}. Give two or more, and equally many."
         )
     weight = _read_weight(weight, rows)
+    if (exposure := frame_exposures(fitted, X)) is not None:
+        targets, weight = as_rates(fitted.model, targets, weight, exposure)
     x, targets, weight = (each[np.flatnonzero(weight)] for each in (x, targets, weight))
 
     # Every column gets the same shuffles, so that chance favours none. The first moves nothing.

@@ -216,9 +216,12 @@ def test_a_tie_goes_to_the_first_family_despite_rounding(cli, data):
 
 def test_the_baseline_is_pooled_where_the_folds_are_too_small():
     y = np.array([1.0, 2, 4, 9])
-    left_out = [scores.Predicted(np.delete(y, row).mean(), y[[row]]) for row in range(4)]
+    one = np.ones(1)
+    left_out = [scores.Predicted(np.delete(y, row).mean(), y[[row]], one) for row in range(4)]
     rmse = scores.score_folds((jb.metrics.rmse,), left_out)["rmse"].mean()
     assert rmse == pytest.approx(y.std() * 4 / 3)
-    labels = [scores.Predicted(np.array(-label), np.array([label])) for label in (0.0, 1, 0, 1)]
+    labels = [
+        scores.Predicted(np.array(-label), np.array([label]), one) for label in (0.0, 1, 0, 1)
+    ]
     auc = scores.score_folds((jb.metrics.roc_auc,), labels, np.array(0.0))["roc_auc"].mean()
     assert auc == pytest.approx(0.5)

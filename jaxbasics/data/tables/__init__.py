@@ -8,7 +8,7 @@ from jaxbasics.data.tables.column import Column
 from jaxbasics.data.tables.files import read_table
 from jaxbasics.data.tables.frames import from_frame, is_frame
 from jaxbasics.data.tables.infer import infer_schema
-from jaxbasics.data.tables.keys import read_keys, read_times
+from jaxbasics.data.tables.keys import read_amounts, read_keys, read_times
 from jaxbasics.data.tables.limits import MAX_CELLS, MAX_FEATURES, MAX_LEVELS
 from jaxbasics.data.tables.schema import Encoded, Schema
 from jaxbasics.data.tables.table import Table
@@ -26,6 +26,7 @@ __all__ = [
     "from_frame",
     "infer_schema",
     "is_frame",
+    "read_amounts",
     "read_keys",
     "read_table",
     "read_target",

@@ -1,15 +1,17 @@
-"""Columns that say how to split the rows: into groups, or in order of time."""
+"""Columns that are no features, and that every row needs: groups, times, weights, exposures."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Float, Shaped
 
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.dates import read_dates
 from jaxbasics.data.tables.levels import read_levels
-from jaxbasics.data.tables.missing import missing_levels
-from jaxbasics.data.tables.numbers import numbers_unless_text, refuse_words
+from jaxbasics.data.tables.missing import as_markers, missing_levels
+from jaxbasics.data.tables.numbers import numbers_unless_text, parse_numbers, refuse_words
 from jaxbasics.data.tables.table import Table
 
 
@@ -18,7 +20,7 @@ def read_keys(table: Table, name: str) -> Shaped[np.ndarray, " rows"]:
     name = table.find(name)
     levels = read_levels(table, name)
     levels = levels.without(missing_levels(levels.values, (), usual=not table.typed))
-    _refuse_gaps(table, name, levels.codes < 0, "group")
+    _refuse_gaps(table, name, levels.codes < 0, "a group")
     return np.array(levels.values, dtype=str)[levels.codes]
 
 
@@ -27,20 +29,38 @@ def read_times(table: Table, name: str) -> Shaped[np.ndarray, " rows"]:
     name = table.find(name)
     column = table.columns[name]
     if column.dtype.is_temporal() or column.dtype.is_integer():
-        _refuse_gaps(table, name, column.is_null().to_numpy(), "time")
+        _refuse_gaps(table, name, column.is_null().to_numpy(), "a time")
         return (column.to_physical() if column.dtype == pl.Time else column).to_numpy()
     if (numbers := numbers_unless_text(table, name)) is not None:
         refuse_words(table, name, numbers)
-        _refuse_gaps(table, name, np.isnan(numbers.values), "time")
+        _refuse_gaps(table, name, np.isnan(numbers.values), "a time")
         return numbers.values.copy()
     times = read_dates(table, name, utc=True).times
-    _refuse_gaps(table, name, np.isnat(times), "time")
+    _refuse_gaps(table, name, np.isnat(times), "a time")
     return times
+
+
+def read_amounts(
+    table: Table,
+    name: str,
+    what: str,
+    missing: Iterable[str] = (),
+    decimal: str | None = None,
+    *,
+    zero: bool = False,
+) -> Float[np.ndarray, " rows"]:
+    """Each row's weight or exposure: a number above zero, or with `zero` no less."""
+    name = table.find(name)
+    numbers = parse_numbers(table, name, as_markers(missing), decimal)
+    refuse_words(table, name, numbers)
+    allowed = numbers.values >= 0 if zero else numbers.values > 0
+    _refuse_gaps(table, name, ~allowed, f"its {what}, {'zero or more' if zero else 'above zero'}")
+    return numbers.values.copy()
 
 
 def _refuse_gaps(table: Table, name: str, absent: np.ndarray, what: str) -> None:
     if absent.any():
         raise ValueError(
-            f"{table.quote(name, int(np.argmax(absent)))}, but every row needs a {what}. "
-            "Fill it in, or remove the row."
+            f"{table.quote(name, int(np.argmax(absent)))}, but every row needs {what}. "
+            "Correct it, or remove the row."
         )

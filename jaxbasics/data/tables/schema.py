@@ -7,12 +7,13 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxbasics.data.memory import require_host_memory
 from jaxbasics.data.tables.calendar import date_blocks
 from jaxbasics.data.tables.column import Column
 from jaxbasics.data.tables.dates import read_dates
+from jaxbasics.data.tables.keys import read_amounts
 from jaxbasics.data.tables.levels import match_levels, read_levels
 from jaxbasics.data.tables.limits import check_size
 from jaxbasics.data.tables.matrix import Block, OneHot, dense_matrix, sparse_matrix
@@ -47,6 +48,7 @@ class Schema:
     decimal: str | None = None  # settles 1,234 in a later table too small to prove its own mark
     # The columns that were written with % or a currency. Version 1 kept no record, and has None.
     units: dict[str, str] | None = dataclasses.field(default=None, compare=False)
+    exposure: str | None = None  # the column that the model's output is a rate of
 
     @property
     def feature_names(self) -> list[str]:
@@ -89,6 +91,10 @@ class Schema:
                 table.note(f"Column {name!r} has no value in any row, though the model uses it.")
         return Encoded((sparse_matrix if sparse else dense_matrix)(table, blocks), unseen)
 
+    def exposures(self, table: Table, *, zero: bool = False) -> Float[np.ndarray, " rows"]:
+        assert self.exposure is not None
+        return read_amounts(table, self.exposure, "exposure", self.missing, self.decimal, zero=zero)
+
     def check_dense(self, table: Table) -> None:
         """Refuse a dense matrix that would be too large, and name the column that makes it so."""
         width, remedy = len(self.feature_names), "Use fewer rows or columns."
@@ -111,14 +117,14 @@ class Schema:
     def to_json(self) -> dict[str, Any]:
         """In the oldest version that holds it all."""
         plain = all(c.kind in ("number", "category") and not c.blank for c in self.columns)
-        old = plain and self.units is None
+        old = plain and self.units is None and self.exposure is None
         return {
             "version": 1 if old else _VERSION,
             "columns": [column.to_json() for column in self.columns],
             "dropped": dict(self.dropped),
             "missing": list(self.missing),
             "decimal": self.decimal,
-        } | ({} if old else {"units": self.units})
+        } | ({} if old else {"units": self.units, "exposure": self.exposure})
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Schema:
@@ -126,8 +132,9 @@ class Schema:
             if data["version"] > _VERSION:
                 raise ValueError("A newer jaxbasics saved these columns. Upgrade to load them.")
             columns = tuple(map(Column.from_json, data["columns"]))
-            markers = tuple(data["missing"])
-            return cls(columns, dict(data["dropped"]), markers, data["decimal"], data.get("units"))
+            dropped, markers = dict(data["dropped"]), tuple(data["missing"])
+            added = data.get("units"), data.get("exposure")  # since version 1
+            return cls(columns, dropped, markers, data["decimal"], *added)
         except (KeyError, TypeError) as error:
             raise ValueError(
                 f"The saved list of columns is damaged ({error!r}). Save the model again."

@@ -1,0 +1,47 @@
+"""A model of a rate, such as claims per year insured.
+
+With a log link and a variance of mean^p, the offset log(exposure) gives the same deviance as the
+target y / exposure with the weight exposure^(2 - p). So the solvers need know no offset.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxbasics.core.estimator import Estimator
+from jaxbasics.data import tables
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.storage.learned import Learned
+
+Values = Float[np.ndarray, " rows"]
+
+_POWERS = {"PoissonRegression": 1.0, "GammaRegression": 2.0}
+
+
+def variance_power(model: Estimator) -> float | None:
+    """None for a model without a log link."""
+    last = steps_of(model)[-1]
+    power = _POWERS.get(type(last).__name__, getattr(last, "power", None))
+    return None if power is None else float(power)
+
+
+def frame_exposures(fitted: Learned, X: Any, *, zero: bool = False) -> Values | None:
+    """None unless the model is of a rate and X is a frame. An encoded array has no exposures."""
+    if fitted.schema is None or fitted.schema.exposure is None or not tables.is_frame(X):
+        return None
+    return fitted.schema.exposures(tables.from_frame(X), zero=zero)
+
+
+def quantity(target: str, schema: tables.Schema | None) -> str:
+    """What the model's output is."""
+    return f"{target} per {schema.exposure}" if schema and schema.exposure else target
+
+
+def as_rates(
+    model: Estimator, y: Values, weight: Values, exposure: Values
+) -> tuple[Values, Values]:
+    """The targets and weights on which the model's rates are trained and scored."""
+    power = variance_power(model)
+    assert power is not None
+    return y / exposure, weight * exposure ** (2 - power)

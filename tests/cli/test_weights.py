@@ -1,0 +1,50 @@
+"""Row weights and exposures, through the commands."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+
+import jaxbasics as jb
+
+
+def test_weights_count_in_training_and_in_every_score(cli, customers, write, tmp_path):
+    y, weight = customers["churn"].to_numpy(), np.arange(200) % 4.0
+    file, out = write(customers.with_columns(n=weight)), tmp_path / "out"
+    flags = ["--target", "churn", "--weight", "n", "--grid", "l2=0.001", "--out", out]
+    answer = cli.json("sweep", file, *flags)
+    assert answer["dropped_columns"]["n"] == "the weights"
+
+    train, _, test = jb.splits.train_test(200, stratify=y)
+    x = customers.select("age", "spend", "plan").to_dummies("plan", drop_first=True).to_numpy()
+    theirs = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+    chance = theirs.fit(x[train], y[train], weight[train]).predict_proba(x)[:, 1]
+    share = np.full(200, np.average(y[train] == "yes", weights=weight[train]))
+
+    def loss(chance, rows=slice(None), weight=weight):
+        return pytest.approx(
+            metrics.log_loss(y[rows], chance[rows], sample_weight=weight[rows]), 1e-3
+        )
+
+    assert answer["test_score"] == loss(chance, test)
+    assert answer["scores"]["log_loss"]["test_baseline"] == loss(share, test)
+    assert cli.json("evaluate", out, file)["score"] == loss(chance)
+    unweighted = cli.json("evaluate", out, write(customers, "plain.csv"))
+    assert unweighted["score"] == loss(chance, weight=np.ones(200))
+    assert "count alike" in unweighted["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cell", "message"),
+    [
+        (["--weight", "n"], -1, "'-1' in line 5, but every row needs its weight"),
+        (["--weight", "n"], None, "no value in line 5"),
+        (["--exposure", "n"], 0, "needs its exposure, above zero"),
+        (["--exposure", "n", "--model", "linear"], 1, "needs a log link"),
+        (["--exposure", "n", "--weight", "N"], 1, "already weights"),
+    ],
+)
+def test_bad_weights_and_exposures_are_refused(cli, customers, write, flags, cell, message):
+    file = write(customers.with_columns(n=pl.Series([1, 2, 3, cell] * 50)))
+    assert message in cli.error("sweep", file, "--target", "spend", *flags)
