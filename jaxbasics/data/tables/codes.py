@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 from jaxtyping import Float
 
+from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.dates import are_compact_dates
 from jaxbasics.data.tables.table import Table, listing
 
@@ -52,9 +53,7 @@ def kind_of_code(
             return "an id" if distinct > 0.9 * rows else "named" if distinct > 2 else None
         if distinct == rows and (name in table.unnamed or np.ptp(values) < 1.1 * rows):
             return "an id"
-    if any(_PADDED.fullmatch(cell) for cell in set(table.glance(name))):
-        return "padded"
-    return None
+    return "padded" if dtype == pl.String and _has_leading_zeros(table, name) else None
 
 
 def note_possible_codes(table: Table, name: str, values: Values) -> None:
@@ -83,6 +82,13 @@ def look_alikes(written: set[str]) -> list[str]:
     padded = sorted(cell for cell in written if cell.endswith("0") and "." in cell)
     pairs = ([cell.rstrip("0"), cell] for cell in padded if re.fullmatch(r"[0-9]+\.[0-9]+", cell))
     return next((pair for pair in pairs if pair[0] in written and pair[0][-1] != "."), [])
+
+
+def _has_leading_zeros(table: Table, name: str) -> bool:
+    """Zeros may be rare, as among postcodes, but quotes or spaces before them are in every cell."""
+    column = table.columns[name]
+    starts = column.str.starts_with("0") & (column.str.len_bytes() > 1)
+    return any(map(_PADDED.fullmatch, {*column.filter(starts).unique(), *table.glance(name)}))
 
 
 def _words(name: str) -> str:

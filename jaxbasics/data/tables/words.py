@@ -11,7 +11,7 @@ from jaxbasics.data.tables.matrix import Entries
 
 # Letters and digits of any script, with their marks; or one currency sign or emoji.
 # Saved models rely on this pattern.
-_WORD = r"\w+|[\p{Sc}\p{So}]"
+_WORD = r"[\p{L}\p{N}]\w*|[\p{Sc}\p{So}]"
 
 
 def learn_words(name: str, cells: pl.Series) -> Column:
