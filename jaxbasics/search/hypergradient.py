@@ -17,7 +17,7 @@ from jaxbasics.core.settings import Setting
 from jaxbasics.features.batching import score_alone
 from jaxbasics.metrics import Metric
 from jaxbasics.numerics.arrays import Rows
-from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.runtime.precision import fit_dtype, precision_scope
 from jaxbasics.search.search import Search
 from jaxbasics.search.stepping import Point, Vector
 
@@ -48,7 +48,7 @@ class Landscape:
     def at(self, folds: Folds, member: Int[np.ndarray, "*features"], position: Vector) -> Point:
         """`position` has an entry for each group, and `member` names each feature's group."""
         search, data, values = self.search, self.search.dataset, self.values(position)
-        dtype = resolve_dtype(search.dtype, search.model._traits.fit_dtype)
+        dtype = fit_dtype(search.model, data.x, data.y, search.dtype)
         cast = partial(jax.tree.map, partial(np.asarray, dtype=dtype))
         with precision_scope(dtype):
             shared = jax.device_put(cast((search.model, values[member], data.x, data.y)))

@@ -118,7 +118,8 @@ class Search:
     ) -> tuple[Source, Source]:
         data, placement = self.dataset, self.placement
         if not placement.pool(moments.applies(models, data, folds)).all():
-            return self._sources(search_features(models, data.x, self.dtype, placement.pool), folds)
+            x = search_features(models, data.x, self.dtype, placement.pool, data.y)
+            return self._sources(x, folds)
         dtype = resolve_dtype(self.dtype, np.float64)
         with precision_scope(dtype), parallel_map(len(np.asarray(folds.test))) as each:
             train, test = moments.stand_ins(data, folds, dtype, placement, each)

@@ -11,10 +11,11 @@ from jaxbasics.data.checks import check_rows, check_seed, trouble, warn
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.data.memory import require_memory
 from jaxbasics.numerics.arrays import Rows
-from jaxbasics.runtime.compiler import compiled
+from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
 from jaxbasics.runtime.placement import Placement
-from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.runtime.precision import fit_dtype, precision_scope
+from jaxbasics.search.column_facts import with_column_facts
 from jaxbasics.storage.learned import Learned
 
 
@@ -26,7 +27,21 @@ def fit_dataset(
     placement: Placement | None = None,
 ) -> Learned:
     """Fit on one device, or on all if the placement divides the rows among them."""
-    dtype, placement = resolve_dtype(dtype, model._traits.fit_dtype), placement or Placement()
+    placement = placement or Placement()
+    dtype = fit_dtype(model, dataset.x, dataset.y, dtype, placement.pool)
+    fitted = _fit(model, dataset, seed, dtype, placement)
+    for message in trouble(model, fitted.info.status):
+        warn(message)
+    if placement.divides_rows:
+        return fitted
+    return with_column_facts(
+        fitted, dataset, lambda data: _fit(model, data, seed, dtype, placement)
+    )
+
+
+def _fit(
+    model: Estimator, dataset: Dataset, seed: int, dtype: np.dtype, placement: Placement
+) -> Learned:
     rows = dataset.training_rows(dtype)
     check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
     with_facts = not placement.divides_rows and dataset.class_weight is None
@@ -37,9 +52,7 @@ def fit_dataset(
         program = compiled(_solve, arguments, with_facts)
         remedy = "Use fewer rows or features, or a smaller model."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
-        params, info, facts = jax.device_get(program.run(arguments))
-    for message in trouble(model, info.status):
-        warn(message)
+        params, info, facts = fetch(program.run(arguments))
     return Learned(
         model=model,
         params=params,

@@ -115,7 +115,6 @@ KIND = np.resize(["a", "b", "c"], 60)
 FRAME = pl.DataFrame({"size": 10 * X[:, 0], "kind": KIND})
 
 
-@pytest.mark.xfail(reason="fit_dataset does not yet add the column facts")
 @pytest.mark.parametrize("scaled", [False, True])
 def test_odds_ratios_against_the_first_level_match_statsmodels(scaled):
     from statsmodels.discrete.discrete_model import Logit
@@ -132,7 +131,6 @@ def test_odds_ratios_against_the_first_level_match_statsmodels(scaled):
     assert "odds_ratio" in str(summary) and "reference" in summary._repr_html_()
 
 
-@pytest.mark.xfail(reason="fit_dataset does not yet add the column facts")
 def test_it_says_what_became_of_blank_cells():
     gap = pl.int_range(60) % 20 == 0
     summary = jb.fit(LINEAR, FRAME.select(pl.when(~gap).then(pl.all())), Y).summary()

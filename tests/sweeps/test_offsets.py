@@ -7,14 +7,12 @@ import jaxbasics as jb
 X = np.random.default_rng(0).normal(size=(60, 3))
 
 
-@pytest.mark.xfail(reason="the search does not yet pass y to search_features")
 def test_a_network_scores_a_shifted_target_as_it_does_the_plain_one():
     model, y = jb.MLPRegressor(hidden=(2,), epochs=2), X.sum(1)
     plain, shifted = (jb.sweep(model, {}, X, y + by, folds=2).best_score for by in (0, 1.7e9))
     assert shifted == pytest.approx(plain, rel=0.01)
 
 
-@pytest.mark.xfail(reason="the fit does not yet ask fit_dtype")
 def test_a_fit_on_a_tpu_keeps_a_column_far_from_the_origin(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     fitted = jb.fit(jb.StandardScaler(), X + 1.7e9)
