@@ -56,7 +56,8 @@ def softmax_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array,
 
 @jax.custom_jvp
 def _softmax_cross_entropy(z: Array, y: Array) -> Array:
-    return -(y * jnp.where(y == 0, 0, jax.nn.log_softmax(z))).sum(-1)
+    # With y first, jaxlib 0.10.2 miscompiles the `vmap` of this over many logits.
+    return -(jnp.where(y == 0, 0, jax.nn.log_softmax(z)) * y).sum(-1)
 
 
 _softmax_cross_entropy.defjvps(

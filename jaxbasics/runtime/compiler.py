@@ -17,6 +17,10 @@ from jaxbasics.data.memory import TooLargeError
 # A CPU program holds hundreds of memory maps, and Linux kills a process that passes 65,530.
 MOST_PROGRAMS, MOST_MAPS = 64, 50_000
 MAPS = Path("/proc/self/maps")
+# On a CPU, jaxlib 0.10.2 gets some fused sums wrong: past 128 kB, the result repeats its start.
+# Those fusions are turned off, and plain products still go to the same library.
+SAFE_ON_0_10_2 = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+OPTIONS: dict[str, Any] = SAFE_ON_0_10_2 if jax.lib.__version__ == "0.10.2" else {}
 
 
 class Program(NamedTuple):
@@ -56,7 +60,7 @@ def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, contex
     # JAX keeps a function's programs for as long as the function lives, so this one is disposable.
     disposable = functools.wraps(function)(lambda arguments: function(arguments, *static))
     try:
-        run = jax.jit(disposable, out_shardings=everywhere).lower(arguments).compile()
+        run = jax.jit(disposable, out_shardings=everywhere).lower(arguments).compile(OPTIONS)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

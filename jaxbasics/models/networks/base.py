@@ -164,7 +164,7 @@ def cross_entropy(logits: Float[Array, "rows *classes"], y: Array) -> Float[Arra
     if logits.ndim == 1:
         return losses.binary_cross_entropy(logits, y)
     # The softmax cross-entropy down columns, as the layers make them: a faster backward pass.
-    return -(losses.aligned(logits, y)[1].T * jax.nn.log_softmax(logits.T, axis=0)).sum(0)
+    return -(jax.nn.log_softmax(logits.T, axis=0) * losses.aligned(logits, y)[1].T).sum(0)
 
 
 def output_count(rows: Rows) -> int:
