@@ -1,11 +1,12 @@
 """Sharing a CPU's cores between XLA, BLAS and the host's own loops."""
 
+import collections
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -49,9 +50,21 @@ def parallel_map(most_workers: int) -> Iterator[Callable]:
     pool = ThreadPoolExecutor(workers)
     with one_blas_thread():
         try:
-            yield pool.map
+            yield functools.partial(_interruptible_map, pool)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _interruptible_map(pool: ThreadPoolExecutor, function: Callable, *items: Iterable) -> Iterator:
+    """`pool.map`, in short waits. Once Polars is imported, Ctrl-C cannot end an unbounded one."""
+    futures = collections.deque(pool.submit(function, *each) for each in zip(*items, strict=False))
+
+    def next_result() -> Any:
+        while wait([futures[0]], timeout=0.1).not_done:
+            pass
+        return futures.popleft().result()
+
+    return (next_result() for _ in range(len(futures)))
 
 
 @functools.cache

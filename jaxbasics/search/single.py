@@ -30,7 +30,7 @@ def fit_dataset(
     placement = placement or Placement()
     dtype = fit_dtype(model, dataset.x, dataset.y, dtype, placement.pool)
     fitted = _fit(model, dataset, seed, dtype, placement)
-    for message in trouble(model, fitted.info.status):
+    for message in trouble(model, np.asarray(fitted.info.status)):
         warn(message)
     if placement.divides_rows:
         return fitted

@@ -1,6 +1,7 @@
 """Living in someone else's process."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import threading
@@ -54,6 +55,25 @@ def test_a_wait_for_a_program_can_be_ended():
     threading.Timer(0.01, ended.set).start()
     with pytest.raises(CancelledError):
         compiler.fetch(endless, ended)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or threads.cores() < 2, reason="needs threads")
+def test_ctrl_c_ends_a_wait_for_threads_though_system_calls_restart():
+    released = threading.Event()
+
+    def work(_):
+        released.wait(0.1)  # until the main thread waits
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        found.append(released.wait(10))
+
+    found, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.siginterrupt(signal.SIGINT, False)  # as Polars does
+    with threads.parallel_map(2) as each:
+        with pytest.raises(KeyboardInterrupt):
+            list(each(work, [0]))
+        released.set()
+    signal.signal(signal.SIGINT, before)
+    assert found == [True]
 
 
 def test_overlapping_sweeps_restore_the_blas_threads():
