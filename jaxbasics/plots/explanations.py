@@ -39,8 +39,8 @@ def effect(
 ) -> Figure:
     """A curve over numbers, or a dot for each level. `outputs` names several curves."""
     canvas.same_length(values=values, mean=mean)
-    ax = canvas.axes(ax, (3.1, 2.5))
     levels = isinstance(values[0], str)
+    ax = canvas.axes(ax, (max(3.1, 0.21 * len(values) * levels), 2.5))
     curves = np.reshape(mean, (len(values), -1))
     if levels and len(values) > 8:
         order = curves[:, 0].argsort(kind="stable")

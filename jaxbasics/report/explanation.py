@@ -23,7 +23,7 @@ from jaxbasics.results.sweep import SweepResult
 from jaxbasics.results.variants import columns_of
 
 SHUFFLED_ROWS = 2000
-RANKED, DRAWN, NAMED = 10, 4, 3  # columns: as bars, with their effects, and in the answer
+RANKED, DRAWN, NAMED = 10, 6, 3  # columns: as bars, with their effects, and in the answer
 TELLING_WORDS = 15
 
 

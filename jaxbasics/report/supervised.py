@@ -76,7 +76,8 @@ def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Itera
 
 def path_picture(result: SweepResult) -> Iterator[Picture]:
     penalties = {(candidate.get("l1"), candidate.get("l2")) for candidate in result.candidates}
-    if _is_linear(result.fitted) and len(penalties) > 1:
+    # A curve's bends mean nothing one by one: its effect shows them together.
+    if _is_linear(result.fitted) and not _has_curves(result.fitted) and len(penalties) > 1:
         with optional("coefficient path"):
             caption = "Of the scaled features, so that their sizes compare."
             yield Picture("Coefficient path", caption, result.coefficient_path().plot())
@@ -100,7 +101,7 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
             "others held fixed. Compare two categories of a column by their difference. "
             "They show association, not cause."
         )
-        if any(isinstance(step, SplineFeatures) for step in steps_of(fitted.model)):
+        if _has_curves(fitted):
             caption += " A column with bends has its average slope here, and its curve above."
         if len(listed) > len(rows):
             caption += f" These are the first {len(rows):,} of {len(listed):,}."
@@ -118,6 +119,10 @@ def _quantity(fitted: Fitted, target: str) -> str:
 
 def _is_linear(fitted: Fitted) -> bool:
     return isinstance(steps_of(fitted.model)[-1], Linear)
+
+
+def _has_curves(fitted: Fitted) -> bool:
+    return any(isinstance(step, SplineFeatures) for step in steps_of(fitted.model))
 
 
 @contextlib.contextmanager

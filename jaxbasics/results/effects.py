@@ -131,7 +131,9 @@ def _quantity(fitted: Learned) -> str:
         target = fitted.metadata.get("target")
         return "prediction" if target is None else f"predicted {quantity(target, fitted.schema)}"
     kind = "probability" if fitted.model._traits.has_probabilities else "score"
-    return kind + f" of {fitted.classes.tolist()[1]}" * (len(fitted.classes) == 2)
+    label = fitted.classes.tolist()[1]
+    event = f"{fitted.metadata['target']} = {label}" if "target" in fitted.metadata else label
+    return kind + f" of {event}" * (len(fitted.classes) == 2)
 
 
 def _check_names(names: list[str], known: list[str]) -> None:
