@@ -155,6 +155,8 @@ def _members(kind: type) -> dict[str, Any]:
 
 def _is_own(thing: Any) -> bool:
     name = (thing.__name__ if inspect.ismodule(thing) else thing.__module__) or ""
+    if name == "__main__":  # even under a launcher, whose own file is an installed one
+        return True
     if name.partition(".")[0] in {"jaxbasics", *sys.stdlib_module_names}:
         return False
     file = getattr(sys.modules.get(name), "__file__", None) or ""
