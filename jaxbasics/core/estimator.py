@@ -54,6 +54,7 @@ class Traits(NamedTuple):
     fills_missing: bool = False  # takes NaN, and keeps the origin where it was
     ignores_origin: bool = False  # a shift of a column changes no output, so a verb may centre it
     fewest_rows: int = 1
+    compiles_quickly: bool = False  # seldom scatters, so the quicker compiler costs it no speed
     fit_dtype: type = np.float64
     search_dtype: type = np.float64
     default_metrics: tuple[str, ...] = ()  # if not the task's own

@@ -28,14 +28,15 @@ class Program(NamedTuple):
     memory: int  # the bytes that one call allocates on each device
 
 
-def compiled(function: Callable, arguments: Any, *static: Any) -> Program:
+def compiled(function: Callable, arguments: Any, *static: Any, quickly: bool = False) -> Program:
     """`function(arguments, *static)` for any arguments of these shapes, dtypes and shardings.
 
-    If they span several hosts, the result is copied to all, so that each can read it.
+    If they span several hosts, the result is copied to all, so that each can read it. `quickly` takes
+    XLA's older CPU code generator, which needs half the time but makes slower scatters.
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
-    return _compile(function, tree, shapes, static, trace_context())
+    return _compile(function, tree, shapes, static, quickly, trace_context())
 
 
 def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
@@ -50,7 +51,9 @@ def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
 
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
-def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, context: Any) -> Program:
+def _compile(
+    function: Callable, tree: Any, shapes: tuple, static: tuple, quickly: bool, context: Any
+) -> Program:
     # JAX itself keeps whatever ran outside these programs, for every shape that it has seen.
     if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
         jax.clear_caches()
@@ -60,7 +63,8 @@ def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, contex
     # JAX keeps a function's programs for as long as the function lives, so this one is disposable.
     disposable = functools.wraps(function)(lambda arguments: function(arguments, *static))
     try:
-        run = jax.jit(disposable, out_shardings=everywhere).lower(arguments).compile(OPTIONS)
+        lowered = jax.jit(disposable, out_shardings=everywhere).lower(arguments)
+        run = lowered.compile(OPTIONS | (_older_generator() if quickly else {}))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -70,6 +74,17 @@ def _compile(function: Callable, tree: Any, shapes: tuple, static: tuple, contex
         ) from None
     plan = run.memory_analysis()
     return Program(run, plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0)
+
+
+@functools.cache
+def _older_generator() -> dict[str, Any]:
+    """The compiler's option for it, unless this version of XLA has dropped that."""
+    options = {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: None).lower().compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
 
 
 def _spread(leaf: Any) -> NamedSharding | None:

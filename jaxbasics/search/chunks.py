@@ -109,7 +109,9 @@ def score_in_chunks(
     chunks, members = Chunks(work, batch), batch.members
 
     def program_for(job: Job) -> Program:
-        return compiled(score_chunk, chunks.chunk(job), work.metrics, work.shortcuts, chunks.mesh)
+        static = work.metrics, work.shortcuts, chunks.mesh
+        quickly = batch.model._traits.compiles_quickly
+        return compiled(score_chunk, chunks.chunk(job), *static, quickly=quickly)
 
     plan = chunks.plan(program_for, len(members))
     jobs = plan.jobs(np.arange(len(members)), lambda some: np.flatnonzero(waiting(members[some])))

@@ -49,7 +49,7 @@ def _fit(
         rows = _divide(rows, placement) if placement.divides_rows else rows
         small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
         arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
-        program = compiled(_solve, arguments, with_facts)
+        program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
         remedy = "Use fewer rows or features, or a smaller model."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
         params, info, facts = fetch(program.run(arguments))
