@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxbasics.core.estimator import Info, Status
+from jaxbasics.core.estimator import Info, Status, Traits
 from jaxbasics.core.settings import static
 from jaxbasics.core.sized import Sized
 from jaxbasics.models import lloyd
@@ -50,6 +50,10 @@ class KMeans(Sized):
     tolerance: float = static(1e-6, at_least=0)
 
     task = "clustering"
+
+    @property
+    def _traits(self) -> Traits:
+        return super()._traits._replace(compiles_quickly=True)
 
     def apply(self, params: Centres, x: Table) -> Float[Array, "rows k"]:
         """Minus each row's squared distance to each centre, or minus its L1 distance to medians."""

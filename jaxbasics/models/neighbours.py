@@ -19,7 +19,7 @@ from jaxbasics.core.estimator import (
 )
 from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, as_float, divide
-from jaxbasics.numerics.distances import nearest
+from jaxbasics.numerics.nearest import nearest
 
 Table = Float[Array, "rows features"]
 Votes = Float[Array, "queries k"]
@@ -59,7 +59,8 @@ class KNeighbors(Estimator):
 
     @property
     def _traits(self) -> Traits:
-        return super()._traits._replace(ignores_origin=True, fewest_rows=self.k)
+        traits = super()._traits
+        return traits._replace(ignores_origin=True, fewest_rows=self.k, compiles_quickly=True)
 
     def _decide(self, votes: Votes, targets: Array) -> Float[Array, "queries *outputs"]:
         raise NotImplementedError

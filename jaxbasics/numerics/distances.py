@@ -11,17 +11,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
-
-from jaxbasics.numerics.arrays import matmul, safe_sqrt
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 Table = Float[Array, "rows features"]
 Queries = Float[Array, "queries features"]
 Weight = Float[Array, " rows"]
 
 BLOCK_CELLS = 2**21  # distances held at once
+FEW = 17  # rows that place a frame; a prime, so that regular folds leave some of each residue
 MAX_PAIRS = 10**11  # distances in one call: minutes of work for a CPU
-SPARE = 6  # rows on a shortlist beyond the k that are wanted
 
 
 def pairwise(queries: Queries, x: Table, power: int = 2) -> Float[Array, "queries rows"]:
@@ -42,11 +40,16 @@ def paired(
     return _size(a - b, power).sum(-1)
 
 
-def in_blocks(function: Callable[[Any], Any], queries: Any, rows: int) -> Any:
-    """`function(queries)`, a block at a time, where each query is compared with `rows` rows."""
+def in_blocks(
+    function: Callable[[Any], Any], queries: Any, rows: int, size: int | None = None
+) -> Any:
+    """`function(queries)`, a block at a time, where each query is compared with `rows` rows.
+
+    A block has `size` queries, or by default as many as `BLOCK_CELLS` allows.
+    """
     count = len(jax.tree.leaves(queries)[0])
     check_pairs(count, rows)
-    blocks = math.ceil(count / max(BLOCK_CELLS // rows, 16))
+    blocks = math.ceil(count / (size or max(BLOCK_CELLS // rows, 16)))
     if blocks <= 1:
         return function(queries)
     results = jax.lax.map(function, jax.tree.map(lambda a: split(a, blocks), queries))
@@ -90,82 +93,19 @@ class Frame(NamedTuple):
         return small.astype(self.origin.dtype) * self.scale + self.origin[None]
 
 
-def frame_of(x: Table, weight: Weight) -> Frame:
-    """From the medians of a few rows, so that no outlier can spoil it for the rest."""
-    count = jnp.cumsum(weight > 0, dtype=jnp.int32)
-    ranks = (jnp.linspace(0, 1, 15, dtype=jnp.float32) * (count[-1] - 1)).astype(jnp.int32)
-    few = x[jnp.searchsorted(count, ranks, side="right")]
-    origin = jnp.sort(few, axis=0)[7]
-    reach = jnp.sort(jnp.abs(few - origin[None]).max(1))
-    scale = jnp.where(reach[7] > 0, reach[7], reach[-1])
-    return Frame(origin, jnp.where(scale > 0, scale, 1))
-
-
-def nearest(
-    queries: Queries, x: Table, weight: Weight, k: int, power: int = 2
-) -> tuple[Float[Array, "queries k"], Int[Array, "queries k"]]:
-    """The L1 or L2 distances to each query's k nearest rows, in order, and those rows' numbers.
-
-    Of equally distant rows the earlier comes first. A row of zero weight is infinitely far.
-    """
-    frozen, barred = jax.lax.stop_gradient(x), jnp.where(weight > 0, 0, jnp.inf).astype(x.dtype)
-    root = safe_sqrt if power == 2 else jnp.asarray
-    listed = min(k + SPARE, len(x))
-    narrow = frame_of(frozen, weight).narrow
-    small = jnp.where(weight[:, None] > 0, narrow(frozen), 0)
-    offset = barred.astype(jnp.float32) + (paired(small, 0) if power == 2 else 0)
-    in_range = ((offset < 1e30) == (weight > 0)).all()
-    # Made up to whole groups here, since padding each block of distances stops it vectorising.
-    group = math.isqrt(len(x) // listed)
-    small = split(small, group, fill=0).reshape(-1, x.shape[1])
-    offset = split(offset, group, fill=jnp.inf).ravel()
-    rounding = (math.sqrt(x.shape[1]) + 4) * float(jnp.finfo(jnp.float32).eps)
-
-    def shortlist(block: Queries) -> Int[Array, "queries listed"]:
-        near = narrow(block)
-        size = paired(near, 0, power)
-        rough = matmul(-2 * near, small.T) if power == 2 else pairwise(near, small, 1)
-        values, index = _smallest(rough + offset[None], listed, group)
-        if listed == len(x):
-            return index
-        # The list is sure if its last row is beyond its k-th by more than rounding can explain.
-        kth = jnp.abs(values[:, k - 1] + (size if power == 2 else 0))
-        slack = 2 * rounding * (2 * root(size) + root(kth)) ** power + 1e-30
-        sure = ((values[:, -1] - values[:, k - 1] > slack) & jnp.isfinite(values[:, -1])).all()
-        return jax.lax.cond(sure & in_range, lambda: index, lambda: by_differences(block))
-
-    def by_differences(block: Queries) -> Int[Array, "queries listed"]:
-        exact = root(pairwise(block, frozen, power)) + barred[None]
-        # `top_k` is fast only in float32, which keeps the order if the values are in its range.
-        unit = jnp.where((exact > 0), exact, jnp.finfo(x.dtype).max).min(1, keepdims=True)
-        keys = jnp.minimum(exact / unit, 1e38) + barred[None]
-        return jax.lax.top_k(-keys.astype(jnp.float32), listed)[1]
-
-    def search(block: Queries) -> tuple[Array, Array]:
-        index = shortlist(jax.lax.stop_gradient(block))
-        distance = root(paired(block[:, None], x[index], power)) + barred[index]
-        distance, index = jax.lax.sort((distance, index), num_keys=2)
-        return distance[:, :k], index[:, :k]
-
-    return in_blocks(search, queries, len(x))
+def frame_of(x: Table, weight: Weight | Bool[Array, " rows"]) -> Frame:
+    """From the quartiles of a few rows, so that no outlier can spoil it for the rest."""
+    # Multiples of the golden ratio scatter the choice, and compile to less than random numbers do.
+    lots = jnp.arange(len(x), dtype=jnp.uint32) * jnp.uint32(2654435769) | 1
+    lots = jnp.pad(jnp.where(weight > 0, lots, 0), (0, -len(x) % FEW)).reshape(-1, FEW)
+    rows = jax.lax.argmax(lots, 0, jnp.int32) * FEW + jnp.arange(FEW, dtype=jnp.int32)
+    counted = (weight > 0).at[rows].get(mode="fill", fill_value=False)
+    few = jnp.where(counted[:, None], x.at[rows].get(mode="clip"), jnp.inf)
+    ranks = (jnp.arange(5) * (counted.sum() - 1) + 1) // 4
+    least, low, middle, high, most = jax.lax.sort(few, 0, is_stable=False)[ranks]
+    spread = jnp.where((high > low).any(), high - low, most - least).max()
+    return Frame(middle, jnp.where(spread > 0, spread, 1))
 
 
 def _size(difference: Array, power: int) -> Array:
     return difference**2 if power == 2 else jnp.abs(difference)
-
-
-def _smallest(values: Float[Array, "queries rows"], count: int, size: int) -> tuple[Array, Array]:
-    """Each query's smallest values in order, and their columns. Ties fall in any order.
-
-    They lie in the groups of `size` columns that have the smallest minima. Minima vectorise and
-    `top_k` does not, so two short searches beat one long one.
-    """
-    if size < 4:
-        negated, columns = jax.lax.top_k(-values, count)
-        return -negated, columns
-    minima = values.reshape(len(values), size, -1).min(1)
-    groups = jax.lax.top_k(-minima, count)[1]
-    members = minima.shape[1] * jnp.arange(size, dtype=jnp.int32)
-    columns = (groups[:, :, None] + members[None, None]).reshape(len(values), -1)
-    negated, best = jax.lax.top_k(-jnp.take_along_axis(values, columns, axis=1), count)
-    return -negated, jnp.take_along_axis(columns, best, axis=1)

@@ -31,8 +31,8 @@ class Program(NamedTuple):
 def compiled(function: Callable, arguments: Any, *static: Any, quickly: bool = False) -> Program:
     """`function(arguments, *static)` for any arguments of these shapes, dtypes and shardings.
 
-    If they span several hosts, the result is copied to all, so that each can read it. `quickly` takes
-    XLA's older CPU code generator, which needs half the time but makes slower scatters.
+    If they span several hosts, the result is copied to all, so that each can read it.
+    `quickly` takes XLA's older CPU code generator: half the time to compile, but slower scatters.
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
@@ -79,7 +79,7 @@ def _compile(
 @functools.cache
 def _older_generator() -> dict[str, Any]:
     """The compiler's option for it, unless this version of XLA has dropped that."""
-    options = {"xla_cpu_use_fusion_emitters": False}
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
     try:
         jax.jit(lambda: None).lower().compile(options)
     except jax.errors.JaxRuntimeError:

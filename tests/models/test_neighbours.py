@@ -6,9 +6,9 @@ from scipy.spatial.distance import cdist
 from sklearn import datasets, neighbors
 
 import jaxbasics as jb
-from jaxbasics.numerics import distances
+from jaxbasics.numerics import nearest as search
 
-nearest = jax.jit(distances.nearest, static_argnums=(3, 4))
+nearest = jax.jit(search.nearest, static_argnums=(3, 4))
 
 
 def awkward_rows(kind):
@@ -36,9 +36,21 @@ def test_the_search_is_exact_and_ties_go_to_the_earlier_row(kind, power, x64):
     assert_allclose(distance, np.take_along_axis(exact, expected, 1), rtol=1e-12, atol=0)
 
 
+@pytest.mark.parametrize(("power", "k", "features"), [(1, 20, 131), (2, 240, 4)])
+def test_the_shortlist_alone_serves_sorted_rows_and_outlying_queries(
+    power, k, features, x64, monkeypatch
+):
+    monkeypatch.setattr(search, "pairwise", lambda a, b, _: np.zeros((len(a), len(b))))
+    rng = np.random.default_rng(0)
+    x, queries = 1e6 + rng.normal(size=(3001, features)), 1e6 + 3 * rng.normal(size=(70, features))
+    x = x[x[:, 0].argsort()]
+    index = nearest(queries, x, np.ones(len(x)), k, power)[1]
+    assert_array_equal(index, cdist(queries, x, "minkowski", p=power).argsort(1)[:, :k])
+
+
 def test_the_distance_between_equal_rows_has_a_zero_gradient():
     x = jax.numpy.array([[1.0, 2.0], [5.0, 5.0]])
-    gradient = jax.jit(jax.grad(lambda q: distances.nearest(q, x, np.ones(2), 1)[0].sum()))(x)
+    gradient = jax.jit(jax.grad(lambda q: search.nearest(q, x, np.ones(2), 1)[0].sum()))(x)
     assert_array_equal(gradient, 0)
 
 
@@ -86,4 +98,4 @@ def test_a_k_above_a_folds_rows_is_refused():
 def test_too_many_pairs_are_refused():
     x = jax.ShapeDtypeStruct((400_000, 2), np.float32)
     with pytest.raises(ValueError, match=r"limit is 1e\+11"):
-        jax.eval_shape(lambda x: distances.nearest(x, x, x[:, 0], 1), x)
+        jax.eval_shape(lambda x: search.nearest(x, x, x[:, 0], 1), x)
