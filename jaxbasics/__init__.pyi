@@ -21,6 +21,11 @@ from .features.polynomial import PolynomialFeatures as PolynomialFeatures
 from .features.scalers import MinMaxScaler as MinMaxScaler
 from .features.scalers import StandardScaler as StandardScaler
 from .features.splines import SplineFeatures as SplineFeatures
+from .linear.families import GammaRegression as GammaRegression
+from .linear.families import HuberRegression as HuberRegression
+from .linear.families import PoissonRegression as PoissonRegression
+from .linear.families import QuantileRegression as QuantileRegression
+from .linear.families import TweedieRegression as TweedieRegression
 from .linear.logistic import LogisticRegression as LogisticRegression
 from .linear.regression import LinearRegression as LinearRegression
 from .linear.svm import LinearSVM as LinearSVM
@@ -54,5 +59,6 @@ from .verbs.fit import fit as fit
 from .verbs.learning_curve import learning_curve as learning_curve
 from .verbs.load import load as load
 from .verbs.nested_cv import nested_cv as nested_cv
+from .verbs.permutation_test import permutation_test as permutation_test
 from .verbs.sweep import sweep as sweep
 from .verbs.tune import tune as tune

@@ -9,22 +9,93 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxbasics.numerics.activations import sigmoid, softmax
-from jaxbasics.numerics.arrays import as_float, as_weight, matmul
+from jaxbasics.numerics.arrays import as_float, as_weight, divide, matmul
 
 __all__ = [
     "binary_cross_entropy",
     "dice",
     "focal",
+    "gamma",
     "hinge",
+    "huber",
+    "pinball",
+    "poisson",
     "softmax_cross_entropy",
     "squared_error",
+    "tweedie",
 ]
 
 
 def squared_error(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """Half the squared error, summed over a row's targets. Its gradient is the error itself."""
     logits, targets = aligned(logits, targets)
-    return ((logits - targets) ** 2 / 2).sum(tuple(range(1, logits.ndim)))
+    return _row_sums((logits - targets) ** 2 / 2)
+
+
+def huber(logits: ArrayLike, targets: ArrayLike, delta: ArrayLike = 1.345) -> Float[Array, " rows"]:
+    """Half the squared error up to `delta`, in the target's units, and a straight line beyond."""
+    logits, targets = aligned(logits, targets)
+    error, delta = logits - targets, jnp.asarray(delta, logits.dtype)
+    slope = jnp.where(jnp.abs(error) <= delta, error, delta * jnp.sign(error))
+    return _row_sums(slope * (error - slope / 2))
+
+
+def pinball(
+    logits: ArrayLike, targets: ArrayLike, quantile: ArrayLike = 0.5
+) -> Float[Array, " rows"]:
+    """Falling short costs `quantile` a unit, and overshooting 1 - quantile."""
+    logits, targets = aligned(logits, targets)
+    shortfall = targets - logits
+    return _row_sums(shortfall * (jnp.asarray(quantile, logits.dtype) - (shortfall < 0)))
+
+
+def poisson(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
+    """Half the Poisson deviance of the mean μ = exp(z): y log(y/μ) - y + μ, for y ≥ 0."""
+    return _row_sums(_poisson(*aligned(logits, targets)))
+
+
+@jax.custom_jvp
+def _poisson(z: Array, y: Array) -> Array:
+    log_ratio = z - jnp.log(jnp.where(y == 0, 1, y))  # keeps the digits of counts in the millions
+    return jnp.where(y == 0, jnp.exp(z), y * (jnp.expm1(log_ratio) - log_ratio))
+
+
+_poisson.defjvps(
+    lambda dz, _, z, y: (jnp.exp(z) - y) * dz,
+    lambda dy, _, z, y: (jnp.log(jnp.where(y == 0, 1, y)) - z) * dy,
+)
+
+
+def gamma(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
+    """Half the Gamma deviance of the mean μ = exp(z): log(μ/y) + y/μ - 1, for y > 0."""
+    logits, targets = aligned(logits, targets)
+    return _row_sums(_gamma(jnp.log(targets) - logits))
+
+
+@jax.custom_jvp
+def _gamma(log_ratio: Array) -> Array:
+    return jnp.expm1(log_ratio) - log_ratio
+
+
+_gamma.defjvps(lambda change, _, log_ratio: (jnp.exp(log_ratio) - 1) * change)
+
+
+def tweedie(logits: ArrayLike, targets: ArrayLike, power: ArrayLike = 1.5) -> Float[Array, " rows"]:
+    """Half the deviance of the mean μ = exp(z), for a variance proportional to μ^power.
+
+    A power of 1 is Poisson and 2 is Gamma. Below 2, y may be zero.
+    """
+    z, y = aligned(logits, targets)
+    power, positive = jnp.asarray(power, z.dtype), jnp.where(y == 0, 1, y)
+    log_ratio = jnp.where(y == 0, 0, z - jnp.log(positive))
+
+    def box_cox(exponent: Array) -> Array:
+        at_zero = log_ratio + exponent * log_ratio**2 / 2  # with its slope in the exponent
+        return jnp.where(exponent == 0, at_zero, divide(jnp.expm1(exponent * log_ratio), exponent))
+
+    deviance = positive ** (2 - power) * (box_cox(2 - power) - box_cox(1 - power))
+    of_zero = divide(jnp.exp((2 - power) * z), jnp.maximum(2 - power, 0), jnp.inf)
+    return _row_sums(jnp.where(y == 0, of_zero, deviance))
 
 
 def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
@@ -38,9 +109,15 @@ def _binary_cross_entropy(z: Array, y: Array) -> Array:
     return wrong * jnp.where(wrong == 0, 0, jnp.abs(z)) + jnp.log1p(jnp.exp(-jnp.abs(z)))
 
 
-# The derivative is σ(z) - y. Saying so spares each gradient a logarithm, and the kink in |z|.
+def _sigmoid_error(z: Array, y: Array) -> Array:
+    """σ(z) - y, by way of the smaller probability, whose digits survive a confident prediction."""
+    smaller = sigmoid(jnp.where(z > 0, -z, z))
+    return jnp.where(z > 0, (1 - y) - smaller, smaller - y)
+
+
+# Stating the derivative spares each gradient a logarithm, and the kink in |z|.
 _binary_cross_entropy.defjvps(
-    lambda dz, _, z, y: (sigmoid(z) - y) * dz,
+    lambda dz, _, z, y: _sigmoid_error(z, y) * dz,
     lambda dy, _, z, y: -z * dy,
 )
 
@@ -60,8 +137,15 @@ def _softmax_cross_entropy(z: Array, y: Array) -> Array:
     return -(jnp.where(y == 0, 0, jax.nn.log_softmax(z)) * y).sum(-1)
 
 
+def _softmax_error(z: Array, y: Array) -> Array:
+    """softmax(z) - y. It sums to zero, which gives a confident class's entry all its digits."""
+    p = softmax(z)
+    rest = jnp.where(p > 0.75, 0, p * y.sum(-1, keepdims=True) - y)
+    return jnp.where(p > 0.75, -rest.sum(-1, keepdims=True), rest)
+
+
 _softmax_cross_entropy.defjvps(
-    lambda dz, _, z, y: ((softmax(z) * y.sum(-1, keepdims=True) - y) * dz).sum(-1),
+    lambda dz, _, z, y: (_softmax_error(z, y) * dz).sum(-1),
     lambda dy, _, z, y: -(jax.nn.log_softmax(z) * dy).sum(-1),
 )
 
@@ -99,7 +183,7 @@ def focal(
 def hinge(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """max(0, 1 - margin). With more than two classes, summed over each class against the rest."""
     logits, targets = _class_aligned(logits, targets)
-    return jax.nn.relu(1 - (2 * targets - 1) * logits).sum(tuple(range(1, logits.ndim)))
+    return _row_sums(jax.nn.relu(1 - (2 * targets - 1) * logits))
 
 
 def dice(
@@ -139,3 +223,7 @@ def one_hot(logits: ArrayLike, targets: ArrayLike) -> Array:
 
 def _class_aligned(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
     return aligned(logits, one_hot(logits, targets) if as_float(logits).ndim > 1 else targets)
+
+
+def _row_sums(values: Array) -> Float[Array, " rows"]:
+    return values.sum(tuple(range(1, values.ndim)))

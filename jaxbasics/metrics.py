@@ -25,11 +25,14 @@ __all__ = [
     "balanced_accuracy",
     "brier",
     "f1",
+    "gamma_deviance",
     "inertia",
     "log_likelihood",
     "log_loss",
     "mae",
     "mse",
+    "pinball",
+    "poisson_deviance",
     "precision",
     "r2",
     "recall",
@@ -37,12 +40,13 @@ __all__ = [
     "rmse",
     "roc_auc",
     "silhouette",
+    "tweedie_deviance",
 ]
 
 Scalar = Float[Array, ""]
 Weight = Float[Array, " rows"]
 Columns = Float[Array, "rows columns"]
-MetricFunction = Callable[[Array, Array, Array], Scalar]
+MetricFunction = Callable[..., Scalar]
 
 SILHOUETTE_PAIRS = 10**8
 SILHOUETTE_FEWEST_ROWS = 1000
@@ -62,7 +66,7 @@ class Metric:
         self.name: str = getattr(function, "__name__", "metric")
 
     def __call__(
-        self, logits: ArrayLike, targets: ArrayLike, weight: ArrayLike | None = None
+        self, logits: ArrayLike, targets: ArrayLike, weight: ArrayLike | None = None, **options: Any
     ) -> Scalar:
         logits = as_float(logits)
         targets = jnp.asarray(targets, logits.dtype)
@@ -70,7 +74,7 @@ class Metric:
             targets = losses.one_hot(logits, targets)
         if self.task in ("classification", "regression"):
             logits, targets = losses.aligned(logits, targets)
-        score = self.function(logits, targets, as_weight(weight, logits))
+        score = self.function(logits, targets, as_weight(weight, logits), **options)
         if jnp.size(score) != 1:
             raise ValueError(
                 f"The metric {self.name} returns shape {jnp.shape(score)}, but a score is one "
@@ -80,10 +84,29 @@ class Metric:
         return jnp.where(jnp.isnan(logits).any(), jnp.nan, jnp.reshape(score, ()))
 
     def __reduce__(self) -> Any:
-        return self.name  # pickled by reference, as the function that it stands in for would be
+        """Pickled by reference, as the function that it stands in for would be."""
+        return getattr(self, "_made_by", self.name)
 
     def __repr__(self) -> str:
         return self.name
+
+
+@functools.lru_cache(maxsize=64)
+def with_option(metric: Metric, name: str, value: float) -> Metric:
+    """The metric with a keyword fixed. Equal calls give one object, which compiles once."""
+    function = functools.update_wrapper(
+        functools.partial(metric.function, **{name: value}), metric.function
+    )
+    fixed = Metric(function, higher_is_better=metric.higher_is_better, task=metric.task)
+    vars(fixed)["_made_by"] = with_option, (metric, name, value)
+    return fixed
+
+
+def is_mean_of_rows(metric: Metric) -> bool:
+    """Whether the scores of some parts, weighted, average to the score of the whole."""
+    means = (mse, mae, pinball, poisson_deviance, gamma_deviance, tweedie_deviance)
+    own = getattr(metric.function, "func", metric.function)
+    return any(own is known.function for known in (*means, log_loss, brier, accuracy))
 
 
 def _metric(task: str, *, higher_is_better: bool) -> Callable[[MetricFunction], Metric]:
@@ -114,6 +137,30 @@ def r2(logits: Array, targets: Array, weight: Weight) -> Scalar:
     shifted = targets - targets[weight.argmax()][None]  # a constant target becomes exact zeros
     variance = weighted_mean((shifted - weighted_mean(shifted, weight)[None]) ** 2, weight)
     return (1 - divide(weighted_mean((logits - targets) ** 2, weight), variance, jnp.nan)).mean()
+
+
+@_metric("regression", higher_is_better=False)
+def pinball(logits: Array, targets: Array, weight: Weight, quantile: float = 0.5) -> Scalar:
+    """Mean pinball loss. A verb sets `quantile` to the model's own, whatever the grid holds."""
+    return _mean_loss(losses.pinball(logits, targets, quantile), targets, weight)
+
+
+@_metric("regression", higher_is_better=False)
+def poisson_deviance(means: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean Poisson deviance of predicted means, which must be positive."""
+    return 2 * _mean_loss(losses.poisson(jnp.log(means), targets), targets, weight)
+
+
+@_metric("regression", higher_is_better=False)
+def gamma_deviance(means: Array, targets: Array, weight: Weight) -> Scalar:
+    """Mean Gamma deviance of predicted means, which must be positive."""
+    return 2 * _mean_loss(losses.gamma(jnp.log(means), targets), targets, weight)
+
+
+@_metric("regression", higher_is_better=False)
+def tweedie_deviance(means: Array, targets: Array, weight: Weight, power: float = 1.5) -> Scalar:
+    """Mean Tweedie deviance. A verb sets `power` to the model's own, whatever the grid holds."""
+    return 2 * _mean_loss(losses.tweedie(jnp.log(means), targets, power), targets, weight)
 
 
 @_metric("classification", higher_is_better=False)
@@ -235,6 +282,10 @@ def log_likelihood(logits: Array, targets: Array, weight: Weight) -> Scalar:
 def reconstruction_error(logits: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean squared difference between the rows and what a transform's inverse restores."""
     return mse(logits, targets, weight)
+
+
+def _mean_loss(each: Float[Array, " rows"], targets: Array, weight: Weight) -> Scalar:
+    return weighted_mean(jnp.where(weight == 0, 0, each), weight) / _columns(targets).shape[1]
 
 
 def _columns(values: Array) -> Columns:

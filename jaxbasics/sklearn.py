@@ -19,6 +19,7 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import check_model
 from jaxbasics.data.dataset import ClassWeight
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.verbs.fit import fit
 
 __all__ = ["adapt"]
@@ -82,6 +83,7 @@ class Adapter(base.BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.model._traits.fills_missing
+        tags.input_tags.sparse = takes_sparse(self.model)
         return tags
 
     def _fit(self, x: np.ndarray, y: Any, weight: Any, **options: Any) -> Self:
@@ -99,6 +101,7 @@ class Adapter(base.BaseEstimator):
     def _accepted(self) -> dict[str, Any]:
         """scikit-learn checks X first, so that its own tools meet the errors that they expect."""
         return {
+            "accept_sparse": "csr" if takes_sparse(self.model) else False,
             "allow_nd": self.model._traits.input_axes != ("features",),
             "ensure_all_finite": "allow-nan" if self.model._traits.fills_missing else True,
         }
@@ -116,6 +119,11 @@ class Regressor(base.MultiOutputMixin, base.RegressorMixin, Adapter):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **self._accepted())
         return self._fit(x, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.model._traits.log_link
+        return tags
 
     predict = _method("predict")
 

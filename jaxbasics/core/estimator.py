@@ -34,10 +34,6 @@ class Status(enum.IntEnum):
         return self.name.lower().replace("_", " ")
 
 
-# Never shown: a shortcut that cannot vouch for a candidate says this, and the fit is redone.
-UNSURE = -1
-
-
 class Info(NamedTuple):
     """A fit's diagnostics. `history` is the cost along the way, if the solver keeps one."""
 
@@ -59,6 +55,7 @@ class Traits(NamedTuple):
     search_dtype: type = np.float64
     default_metrics: tuple[str, ...] = ()  # if not the task's own
     has_probabilities: bool = True  # a classifier's outputs are log odds, and not mere scores
+    log_link: bool = False  # a regression's outputs are the logarithms of its predictions
     grid_needs_x: bool = True  # `_default_grid` reads the features, so a pipeline computes them
 
 
@@ -67,7 +64,7 @@ class Estimator(Settings):
 
     What `apply` returns depends on the task:
 
-    - "regression": predictions, shaped as y;
+    - "regression": predictions, shaped as y; or under a log link, their logarithms;
     - "classification": logits, (rows,) for two classes and (rows, classes) for more;
     - "clustering": a score for each cluster, (rows, clusters), highest for the row's own;
     - "density": the log density, (rows,), or each component's share of it, (rows, components);
@@ -165,6 +162,8 @@ def checked_rows(
 def scored_output(model: Estimator, params: Params, x: Array) -> Array:
     """What metrics judge. A transform that has an `inverse` is judged by its reconstruction."""
     output = model.apply(params, x)
+    if model._traits.log_link:
+        return jnp.exp(output)
     inverse = getattr(model, "inverse", None) if model.task == "transform" else None
     return inverse(params, output) if inverse else output
 
@@ -176,8 +175,10 @@ def fit_and_score(
     return score(scored_output(model, params, test.x), test), checked_status(params, info)
 
 
-def is_overridden(model: Estimator, hook: str) -> bool:
-    """Whether `solve`, `apply` or `objective` was redefined below the class that wrote a hook.
+def is_overridden(
+    model: Estimator, hook: str, methods: tuple[str, ...] = ("solve", "apply", "objective")
+) -> bool:
+    """Whether one of these methods was redefined below the class that wrote a hook.
 
     The hook's shortcut then no longer stands for them.
     """
@@ -185,7 +186,7 @@ def is_overridden(model: Estimator, hook: str) -> bool:
         if hook in vars(kind):
             return False
         ours = kind.__module__.startswith("jaxbasics.")
-        if not ours and {"solve", "apply", "objective"} & vars(kind).keys():
+        if not ours and vars(kind).keys() & methods:
             return True
     return False
 

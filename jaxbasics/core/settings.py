@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     at_least: float | None = None
     above: float | None = None
     at_most: float | None = None
+    below: float | None = None
     choices: tuple[Any, ...] | None = None
     simpler: Literal["higher", "lower"] | None = None
 

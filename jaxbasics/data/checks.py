@@ -4,6 +4,7 @@ import numbers
 import os
 import sys
 import warnings
+from typing import Any
 
 import numpy as np
 from jax._src.xla_bridge import backends_are_initialized  # every public way would start them
@@ -11,7 +12,8 @@ from jaxtyping import Int
 
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.core.settings import Setting
-from jaxbasics.features.pipeline import not_an_estimator
+from jaxbasics.features.pipeline import not_an_estimator, steps_of
+from jaxbasics.linear.model import Linear
 
 
 class FitWarning(UserWarning):
@@ -65,6 +67,7 @@ def check_setting(setting: Setting, value: object) -> None:
             ("at least", rule.at_least, np.greater_equal),
             ("above", rule.above, np.greater),
             ("at most", rule.at_most, np.less_equal),
+            ("below", rule.below, np.less),
         ]
         if limit is not None
     ]
@@ -89,6 +92,28 @@ def check_rows(model: Estimator, rows: int, where: str) -> None:
         raise ValueError(
             f"{model!r} needs at least {model._traits.fewest_rows} rows, but {where} has {rows}. "
             "Choose a smaller model, or give more rows."
+        )
+
+
+def check_targets(model: Estimator, y: Any, swept: dict[str, np.ndarray] | None = None) -> None:
+    """Refuse a target that the loss has no value for, and a swept setting that the loss ignores."""
+    if not isinstance(last := steps_of(model)[-1], Linear):
+        return
+    varied = {path.rpartition(".")[2]: values for path, values in (swept or {}).items()}
+    if "gamma" in varied and last._loss.setting is None:
+        raise ValueError(
+            "The grid varies gamma, which any loss but the focal one ignores. "
+            "Set loss='focal', or drop gamma."
+        )
+    if last._loss.link != "log":
+        return
+    positive = np.max(varied.get("power", last._loss.variance_power)) >= 2
+    if (outside := y <= 0 if positive else y < 0).any():
+        raise ValueError(
+            f"{last!r} takes targets {'above zero' if positive else 'of zero or more'}, but y has "
+            f"{outside.sum()} others, the first at row {np.argwhere(outside)[0, 0]}: "
+            f"{y[outside][0]:g}. Drop those rows, or use "
+            + ("TweedieRegression with a power below 2." if y.min() == 0 else "LinearRegression.")
         )
 
 

@@ -1,12 +1,15 @@
 """Everything that a verb is given to train on, checked once."""
 
+import functools
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
@@ -15,6 +18,7 @@ from jaxbasics.data.inputs import as_numbers, check_features, check_finite, read
 from jaxbasics.data.labels import as_targets, read_labels
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.numerics.arrays import Rows
 
 ClassWeight = str | Mapping[Any, float] | None
@@ -22,7 +26,7 @@ ClassWeight = str | Mapping[Any, float] | None
 
 @dataclass(frozen=True)
 class Dataset:
-    x: Float[np.ndarray, "rows ..."]
+    x: Any  # (rows, ...): a NumPy array, or for a linear model maybe a CSR array
     y: Float[np.ndarray, "rows ..."] | None  # as the core takes it
     weight: Float[np.ndarray, " rows"]
     classes: np.ndarray | None = None
@@ -30,6 +34,19 @@ class Dataset:
     class_weight: ClassWeight = None
     schema: tables.Schema | None = None  # if X was a frame
     index: Any = None  # the rows' pandas labels, if any argument had them
+    checksum: int | None = None  # if x is the caller's own, and no copy
+
+    @property
+    def outputs(self) -> tuple[int, ...]:
+        """The shape of one row's target."""
+        return () if self.y is None else self.y.shape[1:]
+
+    def check_unchanged(self) -> None:
+        if self.checksum is not None and self.checksum != _checksum(self.x):
+            raise ValueError(
+                "X has changed since the sweep, which kept no copy of so large a table. "
+                "Ask for this before you change X, or sweep X.copy()."
+            )
 
     def training_weight(self, share: Any = 1.0) -> Float[np.ndarray, " rows"]:
         """The weights for training on this share of each row. Classes balance within the share."""
@@ -71,13 +88,13 @@ def read_dataset(
         table = tables.from_frame(X)
         _refuse_leak(X, y)
         schema = tables.infer_schema(table)
-        X = schema.encode(table).x
+        X = schema.encode(table, sparse=schema.is_sparse and takes_sparse(model)).x
         for note in [
             *table.notes,
             *(f"Set aside {c!r}: {why}." for c, why in schema.dropped.items()),
         ]:
             warn(note)
-        if not model._traits.fills_missing and np.isnan(X).any():
+        if not model._traits.fills_missing and np.isnan(X.data if sparse.issparse(X) else X).any():
             model = Pipeline(Imputer(), model)
     x = read_features(model, X)
     check_features(model, x, schema and schema.feature_names)
@@ -99,14 +116,24 @@ def read_dataset(
             "Give one target for each row."
         )
 
-    dataset = Dataset(
-        x, targets, _read_weight(weight, x.shape[0]), classes, codes, class_weight, schema, index
-    )
+    weight = _read_weight(weight, x.shape[0])
+    dataset = Dataset(x, targets, weight, classes, codes, class_weight, schema, index)
     if codes is None or all_labels is not None:
         return model, dataset
     if np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
         raise ValueError("Only one class has any weight. A classifier needs rows of two or more.")
     return model, dataset
+
+
+def watched(dataset: Dataset) -> Dataset:
+    """For a result that reads the rows later, and must notice if they are no longer the same."""
+    borrowed = isinstance(dataset.x, np.ndarray) and not dataset.x.flags.writeable
+    return replace(dataset, checksum=_checksum(dataset.x)) if borrowed else dataset
+
+
+def _checksum(x: np.ndarray) -> int:
+    blocks = map(np.ascontiguousarray, np.array_split(x, x.nbytes // 2**24 + 1))
+    return functools.reduce(lambda total, block: zlib.crc32(block.data, total), blocks, 0)
 
 
 def shared_index(index: Any, **arguments: Any) -> Any:

@@ -4,14 +4,26 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 
 from jaxbasics.core.estimator import Estimator
-from jaxbasics.data.memory import aligned_empty, require_host_memory
+from jaxbasics.data.memory import aligned_empty, readable_size, require_host_memory
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.shortcuts import on_engine, takes_sparse
+
+LARGE = 2**28  # bytes
 
 
-def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
-    """A private float copy of X, so that later edits to X cannot reach a result."""
+def read_features(model: Estimator, X: Any) -> Any:
+    """A private float copy of X, so that later edits to X cannot reach a result.
+
+    It is dense or a CSR array. A linear model reads a large or mapped X where it lies.
+    """
+    if sparse.issparse(X) and X.ndim == 2 and X.dtype.kind in "biuf" and all(X.shape):
+        check_sparse(model, X)
+        x = sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else float, copy=True)
+        x.sum_duplicates()
+        return x
     if model._traits.takes_lengths:
         X = _with_mask(*X) if isinstance(X, tuple) and len(X) == 2 else _with_mask(X, None)
     if isinstance(X, tuple) and any(step._traits.takes_lengths for step in steps_of(model)[1:]):
@@ -26,10 +38,23 @@ def read_features(model: Estimator, X: Any) -> Float[np.ndarray, "rows ..."]:
         raise ValueError(f"X has shape {given.shape}, but {name} expects ({expected}).")
     if not given.size:
         raise ValueError(f"X has shape {given.shape}. Give at least one row and one feature.")
+    if on_engine(model) and (isinstance(X, np.memmap) or given.nbytes > LARGE):
+        view = given.view()
+        view.flags.writeable = False
+        return view
     require_host_memory(8 * given.size, "A copy of X", "Sweep a sample of its rows.")
     x = aligned_empty(given.shape, np.float32 if given.dtype == np.float32 else np.float64)
     x[...] = given
     return x
+
+
+def check_sparse(model: Estimator, x: Any) -> None:
+    if sparse.issparse(x) and not takes_sparse(model):
+        raise ValueError(
+            f"X is sparse, but {model!r} needs it dense, which takes "
+            f"{readable_size(8 * x.shape[0] * x.shape[1])}. Pass X.toarray(), or use a linear "
+            "model with its default solver and no other steps than Imputer and StandardScaler."
+        )
 
 
 def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
@@ -42,7 +67,7 @@ def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
 
 def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
     if hasattr(values, "toarray"):
-        raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
+        raise ValueError(f"{name} cannot be sparse in this form. Pass {name}.toarray().")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
     try:
@@ -55,26 +80,33 @@ def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
 
 
 def check_finite(
-    values: np.ndarray,
+    values: Any,
     name: str,
     columns: Any = None,
     *,
     nan_remedy: str | None = "Drop those rows.",
 ) -> None:
     """Refuse infinities, and NaN too unless `nan_remedy` is None, saying where the first is."""
-    if np.isfinite(values).all():
+    cells = values.data if sparse.issparse(values) else values
+    blocks = np.array_split(cells, cells.size // 2**20 + 1)  # X may be larger than the memory
+    if all(np.isfinite(block).all() for block in blocks):
         return
-    for kind, found, remedy in [
-        ("infinite", np.isinf(values), "Replace them, or drop those rows."),
-        ("NaN (missing)", np.isnan(values), nan_remedy),
+    for kind, test, remedy in [
+        ("infinite", np.isinf, "Replace them, or drop those rows."),
+        ("NaN (missing)", np.isnan, nan_remedy),
     ]:
-        if remedy and found.any():
-            row, *rest = np.unravel_index(found.argmax(), found.shape)
+        counts = [np.count_nonzero(test(block)) for block in blocks] if remedy else []
+        if any(counts):
+            first = np.flatnonzero(counts)[0]
+            row, *rest = np.argwhere(test(blocks[first]))[0]
+            row += sum(map(len, blocks[:first]))
+            if sparse.issparse(values):
+                row, *rest = values.indptr.searchsorted(row, "right") - 1, values.indices[row]
             column = (
                 f", column {columns[rest[0]] if columns else rest[0]}" if len(rest) == 1 else ""
             )
             raise ValueError(
-                f"{name} has {found.sum()} {kind} values, the first at row {row}{column}. {remedy}"
+                f"{name} has {sum(counts)} {kind} values, the first at row {row}{column}. {remedy}"
             )
 
 

@@ -49,11 +49,12 @@ def require_host_memory(needed: int, what: str, remedy: str) -> None:
 def require_memory(needed: int, limit: int, what: str, limit_is: str, remedy: str) -> None:
     if needed > limit:
         raise TooLargeError(
-            f"{what} needs {_size(needed)} of memory, but only {_size(limit)} {limit_is}. {remedy}"
+            f"{what} needs {readable_size(needed)} of memory, but only {readable_size(limit)} "
+            f"{limit_is}. {remedy}"
         )
 
 
-def _size(count: int) -> str:
+def readable_size(count: int) -> str:
     power = min((len(str(count)) - 1) // 3, 4)
     return f"{count / 1000**power:,.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 

@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxbasics.core.estimator import (
-    UNSURE,
     Estimator,
     Score,
     Scored,
@@ -12,7 +11,9 @@ from jaxbasics.core.estimator import (
     fit_and_score,
     is_overridden,
 )
+from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.features.scalers import StandardScaler
 from jaxbasics.numerics.arrays import Rows
 
 
@@ -42,7 +43,7 @@ def score_candidates(
     test = test._replace(x=model._features(params, test.x))
     swept = {path.partition(".")[2]: values for path, values in swept.items()}
     scores, status = score_candidates(model.steps[-1], swept, train, test, key, score)
-    return scores, jnp.where(status == UNSURE, UNSURE, jnp.maximum(early, status))
+    return scores, jnp.maximum(early, status)
 
 
 def score_alone(
@@ -55,3 +56,13 @@ def score_alone(
     test = test._replace(x=model._features(params, test.x))
     scores, status = fit_and_score(model.steps[-1], train, test, key, score)
     return scores, jnp.maximum(early, status)
+
+
+def split_steps(
+    steps: tuple[Estimator, ...],
+) -> tuple[tuple[Estimator, ...], tuple[Estimator, ...]]:
+    """Set apart a last `Imputer` and `StandardScaler`, which a linear model can absorb."""
+    count = len(steps)
+    for kind in (StandardScaler, Imputer):
+        count -= count > 0 and type(steps[count - 1]) is kind
+    return steps[:count], steps[count:]

@@ -19,6 +19,7 @@ from jaxbasics.gradients.flat import Flat, flattened, widen
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.search.linear import LinearWork
 from jaxbasics.search.single import fit_dataset
 
 Loss = Callable[..., Any]  # (params, x, y) to one value a row, or to their mean
@@ -66,7 +67,7 @@ def influence(
         raise ValueError("params and l2 are for a function. An estimator has its own penalty.")
 
     model, train = read_dataset(model, X, y, weight=weight)
-    fitted = Fitted(**vars(fit_dataset(model, train, seed=seed)))
+    fitted = Fitted(**vars(fit_dataset(model, LinearWork(train, seed))))
     x_test = fitted._read(X_test)
     test = (x_test, _read_targets(fitted, y_test, len(x_test), train.y), np.ones(len(x_test)))
     model, rows, test = jax.tree.map(

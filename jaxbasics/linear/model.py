@@ -6,30 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.core.estimator import (
-    Estimator,
-    Info,
-    Score,
-    Scored,
-    Status,
-    Swept,
-    Traits,
-    checked_rows,
-)
+from jaxbasics.core.estimator import Estimator, Info, Status, Traits, checked_rows, is_overridden
 from jaxbasics.core.settings import continuous, static
-from jaxbasics.numerics.arrays import Rows, as_float, cast, centre, matmul
+from jaxbasics.linear import implicit
+from jaxbasics.linear.loss import Loss, as_cells
+from jaxbasics.linear.traced import Problem, Theta, optimum
+from jaxbasics.numerics.arrays import Rows, as_float, cast, centre, is_sparse, matmul
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.solvers.descent import GradientDescent
 from jaxbasics.solvers.implicit import at_optimum
 
-Table = Float[Array, "rows features"]
-Theta = Float[Array, "outputs features+1"]  # the solvers' view: one matrix, the intercept last
-
-# The logit of a class that has no training row. Its true optimum is minus infinity.
-ABSENT = -36.0
+Table = Any  # (rows, features): an array, or JAX's BCSR or BCOO
 
 
 class LinearParams(NamedTuple):
@@ -42,7 +31,7 @@ class Linear(Estimator):
 
         (1/m) Σ weightᵢ · lossᵢ  +  l2/(2m) · Σ coef²
 
-    A subclass supplies the loss, and the fastest way to the optimum.
+    A subclass supplies the loss.
     """
 
     l2: float | Array = continuous(0.0, at_least=0, simpler="higher")
@@ -56,26 +45,18 @@ class Linear(Estimator):
             )
         super().__post_init__()
 
-    def _loss(self, logits: Array, y: Array) -> Float[Array, " rows"]:
+    @property
+    def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _total_loss(self, logits: Array, y: Array, weight: Array) -> Float[Array, ""]:
-        return matmul(weight, self._loss(logits, y))
-
-    def _curvature(self, logits: Float[Array, "outputs rows"]) -> Float[Array, "outputs rows"]:
-        """Roughly the loss's second derivative. It only steers solvers, and changes no answer."""
-        return jnp.ones_like(logits)
-
-    def _optimum(self, rows: Rows) -> tuple[Theta, Info]:
-        """Solve on rows whose x is centred, if there is an intercept. No derivative is taken."""
-        raise NotImplementedError
-
-    def _path(self, l2: Float[Array, " penalties"], rows: Rows) -> tuple[Array, Array]:
-        """As `_optimum`, with a theta and a status for each penalty."""
-        raise NotImplementedError
+    @property
+    def _l1(self) -> Any:
+        return getattr(self, "l1", None)
 
     def apply(self, params: LinearParams, x: Table) -> Float[Array, "rows *outputs"]:
-        return matmul(as_float(x), params.coef.T) + jnp.asarray(params.intercept)[None]
+        coef = jnp.asarray(params.coef).T
+        product = _as_bcoo(x) @ coef if is_sparse(x) else matmul(as_float(x), coef)
+        return product + jnp.asarray(params.intercept)[None]
 
     def objective(
         self,
@@ -86,11 +67,13 @@ class Linear(Estimator):
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
         x, y, weight = self._rows(x, y, weight)
-        fit = self._total_loss(self.apply(params, x), y, weight)
-        return (fit + self._penalty(params.coef)) / weight.sum()
-
-    def _penalty(self, coef: Float[Array, "*outputs features"]) -> Float[Array, ""]:
-        return (jnp.broadcast_to(cast(self.l2, coef.dtype), coef.shape) * coef**2).sum() / 2
+        coef = jnp.asarray(params.coef)
+        total = self._loss.total(as_cells(self.apply(params, x)), as_cells(y), weight)
+        total += (jnp.broadcast_to(cast(self.l2, coef.dtype), coef.shape) * coef**2).sum() / 2
+        if self._l1 is not None:
+            size = jnp.sign(coef) * coef  # unlike `abs`, this has a gradient of zero at zero
+            total += (jnp.broadcast_to(cast(self._l1, coef.dtype), coef.shape) * size).sum()
+        return total / weight.sum()
 
     def solve(
         self,
@@ -106,87 +89,108 @@ class Linear(Estimator):
     @jax.jit
     def _solve(self, rows: Rows) -> tuple[LinearParams, Info]:
         if isinstance(self.solver, GradientDescent):
-            theta, info = self.solver.minimise(lambda theta: self._cost(theta, rows), zeros(rows))
+            theta, info = self.solver.minimise(lambda theta: self._cost(theta, rows), _zeros(rows))
             return self._unpack(theta, rows), info
 
-        rows, mean = self._centred(rows)
-        frozen, frozen_rows = jax.lax.stop_gradient((self, rows))
-        theta, info = frozen._optimum(frozen_rows)
+        mean = jnp.zeros(rows.x.shape[1], rows.x.dtype)
+        if self._traits.ignores_origin and not is_sparse(rows.x):
+            x, mean = centre(rows.x, rows.weight)  # centred columns lose fewer digits
+            rows = rows._replace(x=x)
+        theta, info = Linear._optimum(*jax.lax.stop_gradient((self, rows)))
         coef, intercept = self._unpack(self._differentiable(theta, info, rows), rows)
         return LinearParams(coef, intercept - matmul(coef, mean)), info
 
+    def _optimum(self, rows: Rows) -> tuple[Theta, Info]:
+        (count, features), steps = rows.x.shape, self.solver.max_steps  # type: ignore[union-attr]
+        one_penalty = self._l1 is None and not np.ndim(self.l2)
+        if features <= count or is_sparse(rows.x) or not (one_penalty and self._is_plain):
+            return optimum(self._problem(rows), steps, self._is_plain)
+        # Under one L2 penalty the optimum lies in the span of the rows, and a rotation keeps norms.
+        x = jnp.where(rows.weight[:, None] > 0, rows.x, 0)
+        basis, triangle = jnp.linalg.qr(x.T)
+        turn, values, _ = jnp.linalg.svd(triangle)
+        basis = matmul(basis, turn) * (values > count * jnp.finfo(x.dtype).eps * values[0])[None]
+        theta, info = optimum(self._problem(rows._replace(x=matmul(x, basis))), steps, True)
+        return jnp.c_[matmul(theta[:, :-1], basis.T), theta[:, -1]], info
+
     def _differentiable(self, theta: Theta, info: Info, rows: Rows) -> Theta:
-        converged = jnp.equal(info.status, Status.CONVERGED.value)
-        support = self._support(theta)
-        theta = at_optimum(_stationarity, _rough_inverse_hessian, theta, (self, rows), converged)
-        return self._among_optima(theta if support is None else support * theta, rows)
+        if self._loss.form == "kinked":
+            return _without_derivative(theta, (self, rows))
+        problem, converged = self._problem(rows), jnp.equal(info.status, Status.CONVERGED.value)
+        support = implicit.support(problem, theta)
+        theta = at_optimum(_stationarity, _preconditioner, theta, (self, rows), converged)
+        theta = theta if support is None else support * theta
+        return implicit.among_optima(problem, theta) if self._is_plain else theta
 
-    def _among_optima(self, theta: Theta, rows: Rows) -> Theta:
-        """Where there are many optima, choose one, in a way that the derivative follows."""
-        return theta
+    def _problem(self, rows: Rows) -> Problem:
+        smooth = self if self._l1 is None else self.replace(l1=None)
+        return Problem(
+            lambda theta: smooth._cost(theta, rows) * rows.weight.sum(),
+            lambda theta: as_cells(self.apply(self._unpack(theta, rows), rows.x)),
+            self._loss,
+            rows.x,
+            as_cells(rows.y),
+            rows.weight,
+            _zeros(rows).at[:, :-1].set(self.l2),
+            None if self._l1 is None else _zeros(rows).at[:, :-1].set(self._l1),
+            self.intercept,
+        )
 
-    def _support(self, theta: Theta) -> Bool[Array, "outputs features+1"] | None:
-        """The entries that move when the inputs change a little. None means all of them."""
-        return None
-
-    def _sweep(
-        self, swept: Swept, train: Rows, test: Rows, key: PRNGKeyArray, score: Score
-    ) -> Scored:
-        l2 = swept.get("l2", jnp.asarray(self.l2)[None])
-        if not isinstance(self.solver, AutoSolver) or l2.ndim > 1:
-            return super()._sweep(swept, train, test, key, score)
-
-        train, mean = self._centred(self._rows(*train))
-        x = test.x - mean[None]
-        if basis := row_space(train.x):
-            train, x = train._replace(x=matmul(train.x, *basis)), matmul(x, *basis)
-        thetas, status = self._path(l2, train)
-        return scores_of(thetas, x, test, score), status
-
-    def _batches(self, path: str) -> bool:
-        return path == "l2" if isinstance(self.solver, AutoSolver) else super()._batches(path)
-
-    def _default_grid(self, train: Rows) -> dict[str, Any]:
-        return {"l2": np.logspace(-3, 5, 81)}
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the objective is the loss and the penalty, and no subclass has changed it."""
+        return not is_overridden(self, "_solve", ("apply", "objective"))
 
     @property
     def _traits(self) -> Traits:
         return super()._traits._replace(
-            ignores_origin=self.intercept and isinstance(self.solver, AutoSolver)
+            ignores_origin=self.intercept
+            and isinstance(self.solver, AutoSolver)
+            and self._is_plain,
+            log_link=self._loss.link == "log",
+            grid_needs_x=False,
         )
 
-    @property
-    def _is_likelihood(self) -> bool:
-        """Whether the loss is a negative log-likelihood, on which standard errors rest."""
-        return False
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        """Values of l1 are shares of the one that leaves every coefficient zero."""
+        if self._l1 is not None:
+            return {"l1": np.geomspace(1, 1e-4, 50)}
+        kinked = self._loss.form == "kinked"
+        return {"l2": np.logspace(-2, 4, 13) if kinked else np.logspace(-3, 5, 81)}
+
+    def _advice(self, status: Status) -> str:
+        if status == Status.STEP_LIMIT:
+            return "Raise AutoSolver(max_steps=...), raise l2, or scale the features."
+        return super()._advice(status)
 
     def _rows(self, x: Table, y: Array | None, weight: Array | None) -> Rows:
-        rows = checked_rows(self, x, y, weight)
+        if is_sparse(x):
+            x = _as_bcoo(x)
+            rows = checked_rows(self, jnp.zeros(x.shape[0], x.dtype), y, weight)._replace(x=x)
+        else:
+            rows = checked_rows(self, x, y, weight)
         if rows.y is None or rows.x.ndim != 2:
             raise ValueError(f"{type(self).__name__} takes x of shape (rows, features), and y.")
-        self._check_penalty("l2", rows)
+        self._check_shapes(rows.x.shape[1], rows.y.shape[1:])
         return rows
 
-    def _check_penalty(self, name: str, rows: Rows) -> None:
-        if (shape := np.shape(getattr(self, name))) not in ((), rows.x.shape[1:]):
+    def _check_shapes(self, features: int, outputs: tuple[int, ...]) -> None:
+        if self.task == "classification" and outputs == (1,):
+            raise ValueError("y is a single column. Give two classes as shape (rows,): y.ravel().")
+        if self._l1 is not None and not isinstance(self.solver, AutoSolver):
             raise ValueError(
-                f"{name} has shape {shape}. Give one number, or one for each of the "
-                f"{rows.x.shape[1]} features. To try several, give the grid {{{name!r}: values}}."
+                "Gradient descent never reaches the exact zeros that l1 is for. "
+                "Use the default solver, or leave l1 as None."
             )
-
-    def _step_limit(self, default: int) -> int:
-        assert isinstance(self.solver, AutoSolver)
-        return self.solver.max_steps or default
-
-    def _centred(self, rows: Rows) -> tuple[Rows, Float[Array, " features"]]:
-        """The intercept absorbs any shift, and centred columns lose fewer digits."""
-        if not self.intercept:
-            return rows, jnp.zeros_like(rows.x[0])
-        x, mean = centre(rows.x, rows.weight)
-        return rows._replace(x=x), mean
-
-    def _design(self, x: Table) -> Float[Array, "rows features+1"]:
-        return jnp.pad(x, ((0, 0), (0, 1)), constant_values=float(self.intercept))
+        each_target = [(*outputs, 1)] * (self.task == "regression" and bool(outputs))
+        for name, value in self._children().items():
+            allowed = [(), (features,), *each_target] if name in ("l1", "l2") else [()]
+            if (shape := np.shape(value) if name != "solver" else ()) not in allowed:
+                raise ValueError(
+                    f"{name} has shape {shape}. Give one number"
+                    + f", or one for each of the {features} features" * (len(allowed) > 1)
+                    + f". To try several, give the grid {{{name!r}: values}}."
+                )
 
     def _unpack(self, theta: Theta, rows: Rows) -> LinearParams:
         theta = theta.reshape(*rows.y.shape[1:], -1)
@@ -196,63 +200,44 @@ class Linear(Estimator):
         return self.objective(self._unpack(theta, rows), rows.x, rows.y, weight=rows.weight)
 
 
-def zeros(rows: Rows) -> Theta:
-    return jnp.zeros((rows.y.size // len(rows.y), rows.x.shape[1] + 1), rows.x.dtype)
+class Elastic(Linear):
+    """Adds l1/m · Σ |coef| to the objective, which sets coefficients to exactly zero.
 
-
-def check_classes(rows: Rows) -> Rows:
-    if rows.y.shape[1:] == (1,):
-        raise ValueError("y is a single column. Give two classes as shape (rows,): y.ravel().")
-    return rows
-
-
-def scores_of(thetas: Array, x: Table, test: Rows, score: Score) -> Array:
-    """Score each theta, given the test rows' features as the solver saw them."""
-
-    def scores(theta: Theta) -> Array:
-        logits = (matmul(theta[:, :-1], x.T) + theta[:, -1:]).T
-        return score(logits.reshape(test.y.shape), test)
-
-    return jax.vmap(scores)(thetas)
-
-
-def row_space(x: Table) -> tuple[Float[Array, "features rows"], ...]:
-    """For wide x, a basis for its rows; otherwise nothing.
-
-    Under one L2 penalty the optimum lies in that space, and rotating into it changes no norm.
+    `l1=None` is part of the model's structure, so the smooth solvers never see the other code.
     """
-    return (jnp.linalg.qr(x.T)[0],) if x.shape[1] > len(x) else ()
+
+    l1: float | Array | None = continuous(None, at_least=0, simpler="higher")
 
 
-def in_row_space(
-    solve: Callable[[Rows], tuple[Theta, Info]], rows: Rows, l2: Array
-) -> tuple[Theta, Info]:
-    """Solve with no more columns than rows, where the penalty allows it."""
-    if l2.ndim or not (basis := row_space(rows.x)):
-        return solve(rows)
-    theta, info = solve(rows._replace(x=matmul(rows.x, *basis)))
-    return jnp.c_[matmul(theta[:, :-1], basis[0].T), theta[:, -1]], info
+def _as_bcoo(x: Any) -> Any:
+    """Unlike BCSR, this format can be transposed and batched."""
+    x = x.to_bcoo() if hasattr(x, "indptr") else x
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def _zeros(rows: Rows) -> Theta:
+    return jnp.zeros((rows.y.size // len(rows.y), rows.x.shape[1] + 1), rows.x.dtype)
 
 
 def _stationarity(theta: Theta, inputs: tuple[Linear, Rows]) -> Theta:
     model, rows = inputs
-    if (support := model._support(theta)) is None:
+    if (support := implicit.support(model._problem(rows), theta)) is None:
         return jax.grad(model._cost)(theta, rows)
     return support * jax.grad(model._cost)(support * theta, rows)
 
 
-def _rough_inverse_hessian(theta: Theta, inputs: tuple[Linear, Rows]) -> Callable[[Theta], Theta]:
-    model, (x, _, weight) = inputs
-    design = model._design(x)
-    curvature = weight * model._curvature(matmul(theta, design.T)).mean(0)
-    penalty = jnp.append(jnp.broadcast_to(model.l2, x.shape[1]), 0)
-    hessian = matmul(design.T * curvature[None], design) + jnp.diag(penalty)
-    # A little extra on the diagonal lets dependent and constant columns factorise.
-    extra = jnp.finfo(x.dtype).eps ** 0.5 * jnp.diag(hessian) + (jnp.diag(hessian) == 0)
-    hessian = hessian + jnp.diag(extra)
-    if (support := model._support(theta)) is None:
-        factor = jnp.linalg.cholesky(hessian)
-        return lambda gradient: cho_solve((factor, True), gradient.T).T
-    kept = (support[:, :, None] & support[:, None]) | jnp.eye(len(hessian), dtype=bool)[None]
-    factors = jnp.linalg.cholesky(kept * hessian[None])
-    return lambda gradient: cho_solve((factors, True), gradient[..., None])[..., 0]
+def _preconditioner(theta: Theta, inputs: tuple[Linear, Rows]) -> Callable[[Theta], Theta]:
+    return implicit.rough_inverse_hessian(inputs[0]._problem(inputs[1]), theta)
+
+
+@jax.custom_jvp
+def _without_derivative(theta: Theta, inputs: tuple[Linear, Rows]) -> Theta:
+    return theta
+
+
+@_without_derivative.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise ValueError(
+        f"{type(primals[1][0]).__name__}'s fit cannot be differentiated, because its optimum sits "
+        "on the loss's kinks. Choose its settings with jb.sweep, or use a smooth loss."
+    )

@@ -1,37 +1,47 @@
-"""Proofs that an unpenalised classifier has no optimum, because its classes can be separated."""
+"""The proof that an unpenalised likelihood has no maximum, because its rows can be separated."""
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from collections.abc import Callable
+from typing import Any
 
-from jaxbasics.numerics.arrays import Rows
+from jaxtyping import Bool, Float
+
+from jaxbasics.linear.loss import Loss
+from jaxbasics.solvers.driver import Matrix, Scalar, Vector
+
+Cells = Float[Any, "outputs rows"]
 
 
-def all_right(logits: Float[Array, "rows *classes"], rows: Rows) -> Bool[Array, ""]:
-    """Complete separation: these logits classify every row, so doubling them does better still."""
-    if rows.y.ndim == 1:
-        right = (2 * rows.y - 1) * logits > 0
+def worst_and_best_margin(xp: Any, loss: Loss, move: Cells, y: Cells, weight: Any) -> Vector:
+    """How far a move of the logits goes the wrong way on any row, and the right way on any."""
+    if loss.link == "log":  # a count of zero gains from any fall; the others, from no long move
+        margin = xp.where(y == 0, -move, -abs(move))
     else:
-        right = (logits * rows.y).sum(1) > logits.max(1, where=rows.y == 0, initial=-jnp.inf)
-    return (right | (rows.weight == 0)).all()
+        if len(y) == 1:
+            move, y = xp.concatenate([0 * move, move]), xp.concatenate([1 - y, y])
+        margin = xp.where(y > 0, move, xp.inf).min(0, keepdims=True) - move
+    margin = xp.where(weight[None] > 0, margin, 0)
+    return xp.stack([-margin.min(initial=0), margin.max(initial=0)])
 
 
-def separating_columns(rows: Rows, intercept: bool) -> Bool[Array, " features"]:
-    """Quasi-complete separation: the columns on which a class meets the rest at one value at most.
+def separates(
+    xp: Any,
+    theta: Vector,
+    free: Bool[Any, " size"],
+    hessian: Matrix | None,
+    sizes: Vector,
+    margins: Callable[[Vector], Vector],
+) -> Scalar:
+    """Whether some direction of the `free` entries helps a row much, and harms none.
 
-    A dummy whose rows are all of one class is the usual case. Growing such a column's coefficient
-    helps some rows and harms none. Without an intercept, the value must be zero.
+    A solver follows such a direction until the loss is flat along it. So the direction to try is
+    theta's part in the Hessian's null space. `sizes` are the columns' sums of squares.
     """
-
-    def extent(among: Bool[Array, " rows"]) -> tuple[Array, Array]:
-        where = (among & (rows.weight > 0))[:, None]
-        low, high = (jnp.inf, -jnp.inf) if intercept else (0, 0)
-        return rows.x.min(0, where=where, initial=low), rows.x.max(0, where=where, initial=high)
-
-    def apart(y: Float[Array, " rows"]) -> Bool[Array, " features"]:
-        (low, high), (rest_low, rest_high) = extent(y > 0), extent(y < 1)
-        varies = jnp.minimum(low, rest_low) < jnp.maximum(high, rest_high)
-        both_present = (low <= high) & (rest_low <= rest_high)
-        return both_present & varies & ((high <= rest_low) | (rest_high <= low))
-
-    return jax.lax.map(apart, rows.y.reshape(len(rows.y), -1).T).any(0)
+    eps, direction = xp.finfo(theta.dtype).eps, theta * free
+    if hessian is not None:
+        unit = xp.sqrt(xp.where(sizes > 0, sizes, 1))
+        scaled = hessian * xp.outer(free / unit, free / unit) + xp.diag(~free)
+        values, vectors = xp.linalg.eigh(xp.nan_to_num(scaled))
+        flat = vectors * (values < eps**0.6 * xp.maximum((xp.diag(scaled) * free).max(), 1))[None]
+        direction = flat @ (flat.T @ (direction * unit)) / unit
+    harm, help_ = margins(direction)
+    return (harm <= eps**0.2) & (help_ > 5)

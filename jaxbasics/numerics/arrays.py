@@ -21,7 +21,9 @@ def as_rows(x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None =
     x = as_float(x)
     y = None if y is None else jnp.asarray(y, x.dtype)
     if y is not None and y.shape[:1] != x.shape[:1]:
-        raise ValueError(f"x has {len(x)} rows but y has shape {y.shape}. Give one target a row.")
+        raise ValueError(
+            f"x has {x.shape[0]} rows but y has shape {y.shape}. Give one target a row."
+        )
     return Rows(x, y, as_weight(weight, x))
 
 
@@ -38,7 +40,18 @@ def class_shares(y: ArrayLike) -> ArrayLike:
     return shares
 
 
+def is_sparse(x: Any) -> bool:
+    """Whether this is one of JAX's sparse matrices, BCSR or BCOO."""
+    return hasattr(x, "nse")
+
+
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
+    if is_sparse(x):
+        raise ValueError(
+            f"Only a linear model with no step before it takes a {type(x).__name__}. Pass "
+            f"x.todense(), which has {np.prod(np.shape(x)):,} cells, or give a SciPy sparse matrix "
+            "to jb.fit or jb.sweep, which also scale it."
+        )
     x = jnp.asarray(x)
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
 

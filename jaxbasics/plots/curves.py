@@ -55,6 +55,21 @@ def validation_curve(
     return canvas.finish(ax, setting, metric)
 
 
+def null_distribution(
+    null: Float[np.ndarray, " permutations"],
+    score: float,
+    p_value: float,
+    metric: str,
+    ax: Axes | None,
+) -> Figure:
+    """The scores on shuffled targets, and the real one."""
+    ax = canvas.axes(ax)
+    bars: Any = ax.hist(null[np.isfinite(null)], 30, color=canvas.BLUE)[2]
+    line = ax.axvline(score, color=canvas.ORANGE, linewidth=2)
+    canvas.legend(ax, [(bars[0], "shuffled targets"), (line, f"real targets, p = {p_value:.3g}")])
+    return canvas.finish(ax, metric, "searches")
+
+
 def learning_curve(
     rows: Float[ArrayLike, " values"],
     held_out: Scores,

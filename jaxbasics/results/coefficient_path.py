@@ -5,26 +5,23 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxbasics import plots
-from jaxbasics.core.estimator import Estimator, checked_status
 from jaxbasics.data.checks import trouble, warn
 from jaxbasics.data.tables._polars import pl
-from jaxbasics.features.pipeline import fitted_steps
-from jaxbasics.numerics.arrays import Rows
+from jaxbasics.features.batching import batches
+from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.results.coefficients import feature_names, long_table, output_names, require_linear
 from jaxbasics.results.overview import setting_values
 from jaxbasics.results.sweep_scores import SweepScores
-from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.search.grid import as_key
+from jaxbasics.search.linear_fits import fit_path
+from jaxbasics.search.single import fit_quietly
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-# Each fit in a batch may hold its own copy of the rows, so a batch spans about this many cells.
-BATCH_CELLS = 2**22
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -67,19 +64,19 @@ class CoefficientPath:
 def coefficient_path(result: SweepScores, setting: str | None) -> CoefficientPath:
     require_linear(result._search.model)
     result._search.require_all_rows()
-    winner, data = result.fitted, result._search.dataset
+    winner, search = result.fitted, result._search
     key, values = _swept_values(result, setting)
-    found, dtype = winner.model._find(key), winner.dtype
-    batches = -(-len(values) // max(BATCH_CELLS // data.x.size, 1))
-    padded = np.pad(values, (0, -len(values) % batches), mode="edge").reshape(batches, -1)
-    given = (winner.model, (data.x, data.y, data.training_weight()), list(padded))
-    with precision_scope(dtype):
-        model, rows, parts = jax.device_put(jax.tree.map(lambda a: np.asarray(a, dtype), given))
-        seed = np.uint32(result._search.seed)
+    found = winner.model._find(key)
+    search.dataset.check_unchanged()
+    if on_engine(winner.model) and batches(winner.model, found.path):
+        keys = [as_key(result.best | {key: value}) for value in values.tolist()]
+        coef, intercept, status = fit_path(search.linear, winner.model, {found.path: values}, keys)
+    else:
         fits = [
-            jax.device_get(_refit(model, found.path, part, Rows(*rows), seed)) for part in parts
+            fit_quietly(winner.model._with(found.path, v), search.linear) for v in values.tolist()
         ]
-    coef, intercept, status = (np.concatenate(a)[: len(values)] for a in zip(*fits, strict=True))
+        each = ((fit.coef, fit.intercept, fit.info.status) for fit in fits)
+        coef, intercept, status = map(np.array, zip(*each, strict=True))
     for message in trouble(winner.model, status):
         warn(message)
     return CoefficientPath(
@@ -110,16 +107,3 @@ def _swept_values(result: SweepScores, setting: str | None) -> tuple[str, np.nda
         )
     key = max(named, key=lambda key: len(swept[key]))
     return key, swept[key]
-
-
-@jax.jit(static_argnums=1)
-def _refit(
-    model: Estimator, path: str, values: Array, rows: Rows, seed: Array
-) -> tuple[Array, ...]:
-    def fit(value: Array) -> tuple[Array, ...]:
-        varied = model.replace(**{path: value})
-        params, info = varied.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
-        last = fitted_steps(varied, params)[-1][1]
-        return last.coef, last.intercept, checked_status(params, info)
-
-    return jax.vmap(fit)(values)

@@ -54,7 +54,7 @@ def coefficient_table(fitted: Learned) -> pl.DataFrame:
 def require_linear(model: Estimator) -> None:
     if not isinstance(last := steps_of(model)[-1], Linear):
         raise ValueError(
-            f"{last!r} has no coefficients. LinearRegression, LogisticRegression and LinearSVM do."
+            f"{last!r} has no coefficients. The linear models, such as LinearRegression, do."
         )
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from scipy import special
 
 from jaxbasics.core.estimator import Status
+from jaxbasics.data.checks import warn
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.results.coefficients import INTERCEPT, feature_names, prefixed, require_linear
@@ -32,12 +33,13 @@ class Summary:
     names: list[str]
     coefficient: Column
     standard_error: Column
-    degrees_of_freedom: float  # of Student's t; infinite for logistic fits, which use the normal
+    degrees_of_freedom: float  # of Student's t; infinite where the variance is known
+    dispersion: Any  # under a log link, Pearson's estimate for each target
     reason: str | None
     _title: str
     _notes: list[str]
     _contrasts: Contrasts | None
-    _log_odds: bool
+    _size: str  # what `by_column` calls a contrast
 
     @property
     def z(self) -> Column:
@@ -67,7 +69,8 @@ class Summary:
     def by_column(self) -> pl.DataFrame:
         """What one unit of each number does, and each level against its category's `reference`.
 
-        That is an `odds_ratio` for a logistic fit of two classes, and otherwise a `difference`.
+        That is an `odds_ratio` for a logistic fit of two classes, a `rate_ratio` under a log link,
+        and otherwise a `difference`.
         """
         if self._contrasts is None:
             raise ValueError(
@@ -77,14 +80,16 @@ class Summary:
         own = dataclasses.replace(self, names=names, coefficient=difference, standard_error=error)
         sizes = pl.exclude("feature", "p")
         table = own.table().drop("standard_error", "z", strict=False)
-        table = table.select("feature", sizes.exp() if self._log_odds else sizes, pl.col("^p$"))
-        table = table.rename({"coefficient": "odds_ratio" if self._log_odds else "difference"})
+        table = table.select(
+            "feature", sizes if self._size == "difference" else sizes.exp(), pl.col("^p$")
+        )
+        table = table.rename({"coefficient": self._size})
         return table.insert_column(1, pl.Series("reference", reference, pl.String))
 
     def _sections(self) -> list[tuple[str, pl.DataFrame, list[str]]]:
         """Each table, between its title and its notes."""
         sections = [(self._title, self.table(), [self.reason] if self.reason else [])]
-        if self._contrasts and (self._log_odds or any(self._contrasts.reference)):
+        if self._contrasts and (self._size != "difference" or any(self._contrasts.reference)):
             title = "For one more unit of a number, and for each level against its reference"
             sections.append((title, self.by_column().fill_null(""), []))
         if np.isfinite(freedom := self.degrees_of_freedom):
@@ -119,7 +124,7 @@ def summarise(fitted: Learned) -> Summary:
         reason = f"No standard errors: {objection}"
     else:
         errors = np.atleast_2d(fitted.facts["standard_error"]).astype(float)
-        freedom = float(fitted.facts["degrees_of_freedom"]) if fitted.classes is None else np.inf
+        freedom = float(fitted.facts["degrees_of_freedom"]) if last._loss.has_dispersion else np.inf
         if loose := list(itertools.compress(names, np.isnan(errors[:, terms]).flat)):
             reason = (
                 f"No standard errors for {', '.join(loose)}: these columns are linearly dependent "
@@ -129,6 +134,7 @@ def summarise(fitted: Learned) -> Summary:
             reason += " The levels' differences have them." * ("contrast_error" in fitted.facts)
     log_odds = _two_classes(fitted) and last._traits.has_probabilities
     outcome = f", log odds of {fitted.classes[1]}" if log_odds else ""  # type: ignore[index]
+    outcome = ", log of the mean" if last._traits.log_link else outcome
     return Summary(
         names=names,
         coefficient=theta[:, terms].ravel(),
@@ -136,10 +142,31 @@ def summarise(fitted: Learned) -> Summary:
         degrees_of_freedom=freedom,
         reason=reason,
         _title=f"{fitted.model!r}{outcome}",
-        _notes=blank_notes(fitted, errors[:, 1:]),
+        _notes=([] if objection else _dispersion_notes(fitted, last))
+        + blank_notes(fitted, errors[:, 1:]),
         _contrasts=contrasts(fitted, errors[:, 1:], tested=not objection),
-        _log_odds=log_odds,
+        _size="odds_ratio" if log_odds else "rate_ratio" if last._traits.log_link else "difference",
+        dispersion=np.nan if objection else fitted.facts.get("dispersion", np.array(np.nan))[()],
     )
+
+
+def _dispersion_notes(fitted: Learned, last: Any) -> list[str]:
+    if not last._traits.log_link:
+        return []
+    dispersion, freedom = fitted.facts["dispersion"], fitted.facts["degrees_of_freedom"]
+    shown = ", ".join(f"{value:.4g}" for value in np.ravel(dispersion))
+    if last._loss.has_dispersion:
+        return [f"The dispersion is {shown}, estimated from the Pearson residuals."]
+    worst = dispersion.max()
+    if worst < 1.1 or special.chdtrc(freedom, worst * freedom) > 0.01:
+        return [f"The Pearson dispersion is {shown}, and the standard errors take it to be 1."]
+    message = (
+        f"The counts are overdispersed: their variance is {shown} times the mean, so the standard "
+        f"errors are too small by a factor of {worst**0.5:.3g}. TweedieRegression(power=1) gives "
+        "the same coefficients, with errors that allow for it."
+    )
+    warn(message)
+    return [message]
 
 
 def _two_classes(fitted: Learned) -> bool:
@@ -149,12 +176,12 @@ def _two_classes(fitted: Learned) -> bool:
 def _objection(fitted: Learned, last: Any) -> str | None:
     """Why the theory of standard errors does not cover this fit, if it does not."""
     status, facts = Status(int(fitted.info.status)), fitted.facts  # type: ignore[arg-type]
-    if not last._is_likelihood:
+    if not last._loss.is_likelihood:
         return (
-            "this loss is not a likelihood. Use LinearRegression, or LogisticRegression(l2=0) "
-            "with its default loss."
+            "this loss is not a likelihood. Use LinearRegression or LogisticRegression(l2=0) with "
+            "its default loss, or a Poisson, Gamma or Tweedie regression."
         )
-    if penalties := [name for name in ("l2", "l1") if np.any(getattr(last, name))]:
+    if penalties := [name for name in ("l2", "l1") if np.any(getattr(last, name, None))]:
         return (
             "the fit is penalised. A penalty pulls the coefficients towards zero, so tests and "
             f"intervals around them would mislead. Refit with {'=0 and '.join(penalties)}=0."
@@ -181,6 +208,8 @@ def _objection(fitted: Learned, last: Any) -> str | None:
         )
     if status > Status.DEGENERATE:
         return f"the fit has not converged ({status.label}). {fitted.model._advice(status)}"
+    if status == Status.DEGENERATE and last._traits.log_link:
+        return f"the likelihood has no maximum. {fitted.model._advice(status)}"
     if status == Status.DEGENERATE or np.isinf(facts["standard_error"]).any():
         return (
             "the classes are separable, in all rows or some, so the likelihood has no maximum and "

@@ -11,7 +11,7 @@ from jaxbasics.features.pipeline import fitted_steps
 
 
 def sparse_outputs(model: Estimator, params: Params, x: Any) -> Float[np.ndarray, "rows ..."]:
-    """`model.apply`, with the scalers folded into the coefficients rather than applied to x."""
+    """`scored_output`, with the scalers folded into the coefficients rather than applied to x."""
     *steps, (_, last) = fitted_steps(model, params)
     coef, intercept = (np.asarray(part, float) for part in last)
     for step, learned in reversed(steps):
@@ -23,4 +23,5 @@ def sparse_outputs(model: Estimator, params: Params, x: Any) -> Float[np.ndarray
     if np.isnan(x.data).any():
         x = x.copy()
         x.data = np.where(np.isnan(x.data), steps[0][1].mean[x.indices], x.data)
-    return x @ coef.T + intercept
+    logits = x @ coef.T + intercept
+    return np.exp(logits) if model._traits.log_link else logits

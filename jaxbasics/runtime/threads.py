@@ -38,13 +38,15 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def parallel_map(most_workers: int) -> Iterator[Callable]:
+def parallel_map(most_workers: int, on_own_devices: bool = False) -> Iterator[Callable]:
     """A `map` over a lone CPU device's cores. One fold cannot fill them, but several can.
 
-    Several devices must be given their work in one order, so they get the plain `map`.
+    Several devices must be given their work in one order, so they get the plain `map`, unless each
+    job keeps to its own.
     """
-    workers = min(most_workers, cores())
-    if workers < 2 or jax.default_backend() != "cpu" or jax.device_count() > 1:
+    several = jax.device_count() > 1
+    workers = most_workers if several else min(most_workers, cores())
+    if workers < 2 or (not on_own_devices if several else jax.default_backend() != "cpu"):
         yield map
         return
     pool = ThreadPoolExecutor(workers)

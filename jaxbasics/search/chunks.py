@@ -26,7 +26,6 @@ class Work(NamedTuple):
 
     sources: tuple[Source, Source]
     metrics: Metrics
-    shortcuts: bool
     seed: np.uint32
     placement: Placement
     max_memory: int
@@ -109,9 +108,8 @@ def score_in_chunks(
     chunks, members = Chunks(work, batch), batch.members
 
     def program_for(job: Job) -> Program:
-        static = work.metrics, work.shortcuts, chunks.mesh
         quickly = batch.model._traits.compiles_quickly
-        return compiled(score_chunk, chunks.chunk(job), *static, quickly=quickly)
+        return compiled(score_chunk, chunks.chunk(job), work.metrics, chunks.mesh, quickly=quickly)
 
     plan = chunks.plan(program_for, len(members))
     jobs = plan.jobs(np.arange(len(members)), lambda some: np.flatnonzero(waiting(members[some])))

@@ -145,3 +145,7 @@ def _plain(value: Any) -> Any:
 
 def _hashable(value: Any) -> Any:
     return tuple(value.flat) if isinstance(value, np.ndarray) else value
+
+
+def as_key(candidate: Candidate) -> Any:
+    return frozenset((key, _hashable(value)) for key, value in candidate.items())

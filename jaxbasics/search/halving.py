@@ -10,15 +10,13 @@ from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status, is_overridden
-from jaxbasics.data.checks import check_rows, check_seed
+from jaxbasics.data.checks import check_rows
 from jaxbasics.data.memory import require_host_memory
 from jaxbasics.features.batching import is_plain_pipeline
 from jaxbasics.features.pipeline import Pipeline, steps_of
 from jaxbasics.metrics import Metric
 from jaxbasics.models.networks.base import Neural
 from jaxbasics.runtime.compiler import Program, compiled
-from jaxbasics.runtime.memory import read_max_memory
-from jaxbasics.runtime.placement import from_all_hosts
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.progress import progress_bar
 from jaxbasics.search.chunks import Chunks, Job, Work
@@ -39,9 +37,7 @@ def score_by_halving(
     counted = np.logical_and(folds.train, search.dataset.training_weight())
     for batch in batches:
         check_rows(batch.model, counted.sum(1).min(), "the smallest training fold")
-    sources = search._quick_sources([batch.model for batch in batches], folds, metrics)
-    max_memory = from_all_hosts(read_max_memory(search.max_memory)).min()
-    work = Work(sources, metrics, True, check_seed(search.seed), search.placement, max_memory)
+    work = search.work([batch.model for batch in batches], folds, metrics)
 
     cuts = count_cuts(len(candidates), max(_epochs(batch.model) for batch in batches))
     entrants = [math.ceil(len(candidates) / 2**done) for done in range(cuts + 1)]
@@ -49,7 +45,7 @@ def score_by_halving(
     status = np.full(scores.shape[:2], Status.FINISHED, np.int8)
     alive, done = np.ones(len(candidates), bool), 0
     with (
-        precision_scope(sources[0].table.x.dtype),
+        precision_scope(work.sources[0].table.x.dtype),
         progress_bar(sum(entrants) * len(counted), search.progress) as show,
     ):
         groups = [Group(work, batch, cuts) for batch in batches]

@@ -12,14 +12,14 @@ import safetensors.numpy
 from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.crossval import Folds
-from jaxbasics.core.estimator import UNSURE, Estimator
+from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.runtime.placement import Placement, from_all_hosts, json_from_all_hosts
 from jaxbasics.search.grid import Candidate
 from jaxbasics.storage.atomic import write_atomically
 from jaxbasics.storage.fingerprint import alike, digest
 
-PENDING = UNSURE - 1
+PENDING = -2
 FORMAT, VERSION = "jaxbasics-checkpoint", 2
 
 
@@ -57,8 +57,8 @@ class Ledger:
             self.status = from_all_hosts(self.status).min(0)
             self._save(self.path)  # an unwritable path should fail now, not after the first chunk
 
-    def waiting(self, members: np.ndarray, state: int) -> Bool[np.ndarray, " folds"]:
-        return (self.status[members] == state).any(0)
+    def waiting(self, members: np.ndarray) -> Bool[np.ndarray, " folds"]:
+        return (self.status[members] < 0).any(0)  # older files mark a fit to be redone with -1
 
     def record(self, members: np.ndarray, folds: np.ndarray, scores: Any, status: Any) -> None:
         """Enter a chunk's results, which come as (folds, members, ...)."""

@@ -12,14 +12,13 @@ from jaxtyping import Array, Float, Int
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data.dataset import Dataset
-from jaxbasics.metrics import Metric, accuracy, brier, log_loss, mae, mse, r2, rmse
+from jaxbasics.metrics import Metric, is_mean_of_rows, mse, r2, rmse
 from jaxbasics.numerics.arrays import matmul
 from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.grid import Candidate
 from jaxbasics.search.search import Search
 
-MEANS_OF_ROWS = (mse, mae, log_loss, brier, accuracy)  # these mean the same on a fold of any size
 FEWEST_ROWS = 10
 JACKKNIFE_BLOCKS = 20
 MOST_OUTPUTS = 2**24  # held at once
@@ -55,7 +54,7 @@ def held_out(dataset: Dataset, folds: Folds) -> HeldOut:
 def why_pool(metric: Metric, held: HeldOut, scores: Scores | None = None) -> str | None:
     """What is wrong with the mean of this metric's scores on the folds, if anything."""
     sizes = held.sizes
-    if metric in MEANS_OF_ROWS or len(sizes) < 2:
+    if is_mean_of_rows(metric) or len(sizes) < 2:
         return None
     if scores is not None and (undefined := np.isnan(scores).all(0).sum()):
         return f"leave out {undefined} folds where it is undefined"
@@ -89,7 +88,7 @@ def pool_scores(
     With `winners`, `scores` has one row, in which each fold is scored by its own candidate.
     """
     data = search.dataset
-    if data.y is None or search.placement.rows_elsewhere or set(metrics) <= set(MEANS_OF_ROWS):
+    if data.y is None or search.placement.rows_elsewhere or all(map(is_mean_of_rows, metrics)):
         return scores, []
     held = held_out(data, folds)
     reasons = {i: why for i, m in enumerate(metrics) if (why := why_pool(m, held, scores[..., i]))}

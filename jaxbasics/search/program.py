@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxbasics.core.crossval import map_folds
 from jaxbasics.core.estimator import Estimator, Scored, Swept
-from jaxbasics.features.batching import score_alone, score_candidates
+from jaxbasics.features.batching import score_candidates
 from jaxbasics.metrics import Metric
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.placement import AXIS
@@ -43,14 +43,12 @@ class Chunk(NamedTuple):
     seed: Int[Array, ""]
 
 
-def score_chunk(
-    chunk: Chunk, metrics: Metrics, shortcuts: bool, mesh: Mesh | None = None
-) -> Scored:
+def score_chunk(chunk: Chunk, metrics: Metrics, mesh: Mesh | None = None) -> Scored:
     """Scores and statuses, (folds, candidates, ...). A mesh's devices divide the candidates."""
     if mesh is not None:
         whole, divided = PartitionSpec(), PartitionSpec(AXIS)
         return jax.shard_map(
-            partial(score_chunk, metrics=metrics, shortcuts=shortcuts),
+            partial(score_chunk, metrics=metrics),
             mesh=mesh,
             in_specs=(Chunk(whole, divided, whole, whole, whole),),  # type: ignore[arg-type]
             out_specs=PartitionSpec(None, AXIS),
@@ -67,10 +65,7 @@ def score_chunk(
 
     def fold(picks: tuple[Picks, Picks]) -> Scored:
         train, test = map(_gather, chunk.tables, picks)
-        if shortcuts:
-            return score_candidates(model, chunk.swept, train, test, key, score)
-        scores, status = score_alone(model, train, test, key, score)
-        return scores[None], status[None]
+        return score_candidates(model, chunk.swept, train, test, key, score)
 
     return map_folds(fold, chunk.picks)
 

@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxbasics import metrics
 from jaxbasics.core.estimator import Estimator
-from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.features.pipeline import Pipeline, steps_of
 from jaxbasics.metrics import Metric
 from jaxbasics.search.grid import Candidate
 
@@ -42,10 +42,17 @@ def read_metrics(metric: Any, model: Estimator) -> tuple[Metric, ...]:
                 f"{given!r} is not a metric for {model.task}. Choose from {suitable}, or wrap "
                 "your own function: jb.metrics.Metric(function, higher_is_better=...)."
             )
-        chosen.append(found)
+        chosen.append(_as_the_model_has_it(found, model))
     if len({metric.name for metric in chosen}) < len(chosen):
         raise ValueError(f"The metrics {chosen} repeat a name. Give each a name of its own.")
     return tuple(chosen)
+
+
+def _as_the_model_has_it(metric: Metric, model: Estimator) -> Metric:
+    """The model's own power or quantile, and not each candidate's, so that scores compare."""
+    name = {metrics.tweedie_deviance: "power", metrics.pinball: "quantile"}.get(metric, "")
+    value = getattr(steps_of(model)[-1], name, None)
+    return metrics.with_option(metric, name, value) if isinstance(value, float) else metric
 
 
 def summarise(scores: Float[np.ndarray, "candidates folds"]) -> Summary:

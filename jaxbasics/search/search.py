@@ -1,28 +1,28 @@
-"""Scoring candidates: first by every shortcut, then by plain `solve` wherever one was unsure."""
+"""Scoring candidates: linear models on the engine, and any other by compiled chunks."""
 
 import contextlib
 import dataclasses
-import functools
 import os
-from collections.abc import Callable
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasics.core.crossval import Folds
-from jaxbasics.core.estimator import UNSURE, Estimator, Status
-from jaxbasics.data.checks import check_rows, check_seed
+from jaxbasics.core.estimator import Estimator, Status
+from jaxbasics.data.checks import check_rows, check_seed, check_targets
 from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.inputs import check_sparse
+from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.runtime.memory import read_max_memory
 from jaxbasics.runtime.placement import Placement, from_all_hosts
-from jaxbasics.runtime.precision import precision_scope, resolve_dtype, search_features
+from jaxbasics.runtime.precision import precision_scope, search_features
 from jaxbasics.runtime.progress import progress_bar
-from jaxbasics.runtime.threads import parallel_map
-from jaxbasics.search import moments
 from jaxbasics.search.chunks import Work, score_in_chunks
-from jaxbasics.search.grid import Batch, Candidate, into_batches
-from jaxbasics.search.ledger import PENDING, open_ledger
+from jaxbasics.search.grid import Candidate, as_key, into_batches
+from jaxbasics.search.ledger import open_ledger
+from jaxbasics.search.linear import Kept, LinearWork
 from jaxbasics.search.program import Metrics
 from jaxbasics.search.single import fit_dataset
 from jaxbasics.search.sources import Source, pick_rows, place_table
@@ -43,18 +43,24 @@ class Search:
     progress: bool | None = None
     checkpoint: Path | None = None  # for the main sweep; what follows from it is not kept
     placement: Placement = Placement()
+    copies: int | None = None  # if y's second axis holds targets to be scored apart
+    kept: Kept = dataclasses.field(default_factory=Kept)
+
+    @property
+    def linear(self) -> LinearWork:
+        options = (self.seed, self.dtype, self.max_memory, self.placement, self.kept, self.copies)
+        return LinearWork(self.dataset, *options)
 
     def fit(self, candidate: Candidate) -> Learned:
-        model = self.model.replace(**candidate)
-        return fit_dataset(model, self.dataset, self.seed, self.dtype, self.placement)
+        self.dataset.check_unchanged()
+        return fit_dataset(self.model.replace(**candidate), self.linear, as_key(candidate))
 
     def outputs(self, candidate: Candidate, folds: Folds) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the numbers of its held-out rows and the model's outputs for them."""
         self.require_all_rows()
-        weights = self.dataset.weight * np.asarray(folds.test)
-        picked = pick_rows(weights, weights.dtype, self.placement).weight.reshape(len(weights), -1)
-        each_fold = zip(weights, self.score([candidate], folds, None)[0][0], picked, strict=True)
-        return [(np.flatnonzero(weight), output[real > 0]) for weight, output, real in each_fold]
+        held_out = map(np.flatnonzero, np.logical_and(folds.test, self.dataset.weight))
+        each_fold = zip(held_out, self.score([candidate], folds, None)[0][0], strict=True)
+        return [(rows, output[: len(rows)]) for rows, output in each_fold]
 
     def require_all_rows(self) -> None:
         if self.placement.rows_elsewhere:
@@ -67,72 +73,61 @@ class Search:
         metrics: Metrics,
         checkpoint: Path | None = None,
     ) -> tuple[Float[np.ndarray, "candidates folds metrics"], Int[np.ndarray, "candidates folds"]]:
+        """Without metrics, the outputs for each fold's held-out rows, padded to one length."""
+        if metrics is None and self.placement.divides_rows:
+            return dataclasses.replace(self, placement=Placement()).score(candidates, folds, None)
+        self.dataset.check_unchanged()
         batches = into_batches(self.model, candidates)
         counted = np.logical_and(folds.train, self.dataset.training_weight())
         fewest = self.placement.pool(min(map(np.count_nonzero, counted))).sum()
         for batch in batches:
             check_rows(batch.model, fewest, "the smallest training fold")
+            check_sparse(batch.model, self.dataset.x)
+            check_targets(batch.model, self.dataset.y, batch.swept)
         if np.ptp(from_all_hosts(len(counted))):
             raise ValueError("The hosts have different numbers of folds. Give each the same.")
         settings = (self.model, candidates, metrics, int(self.seed), self.dtype)
         ledger = open_ledger(self.dataset, folds, *settings, self.placement, checkpoint)
-        max_memory = from_all_hosts(read_max_memory(self.max_memory)).min()
 
-        def run(batches: list[Batch], state: int, lay_out: Callable) -> None:
-            batches = [batch for batch in batches if ledger.waiting(batch.members, state).any()]
-            if not batches:
-                return
-            sources = lay_out()
-            work = Work(
-                sources,
-                metrics,
-                state == PENDING,
-                check_seed(self.seed),
-                self.placement,
-                max_memory,
-            )
-            waiting = functools.partial(ledger.waiting, state=state)
-            with precision_scope(sources[0].table.x.dtype):
-                for batch in batches:
-                    with contextlib.closing(score_in_chunks(work, batch, waiting)) as chunks:
-                        for chunk in chunks:
-                            ledger.record(*chunk)
-                            show(int((ledger.status > UNSURE).sum()))
+        def chunks() -> Generator[tuple]:
+            waiting = [batch for batch in batches if ledger.waiting(batch.members).any()]
+            for batch in (b for b in waiting if on_engine(b.model, self.placement.rows_elsewhere)):
+                keys = [as_key(candidates[member]) for member in batch.members]
+                wanted = np.flatnonzero(ledger.waiting(batch.members))
+                with contextlib.closing(
+                    self.linear.score(batch, keys, folds, wanted, metrics)
+                ) as each:
+                    yield from ((batch.members, *chunk) for chunk in each)
+            if others := [
+                batch
+                for batch in waiting
+                if not on_engine(batch.model, self.placement.rows_elsewhere)
+            ]:
+                work = self.work([batch.model for batch in others], folds, metrics)
+                with precision_scope(work.sources[0].table.x.dtype):
+                    for batch in others:
+                        yield from score_in_chunks(work, batch, ledger.waiting)
 
-        with progress_bar(ledger.status.size, self.progress) as show:
-            models = [batch.model for batch in batches]
-            run(batches, PENDING, lambda: self._quick_sources(models, folds, metrics))
-            doubtful = np.flatnonzero((ledger.status == UNSURE).any(1)).tolist()
-            alone = [Batch(self.model.replace(**candidates[i]), {}, np.r_[i]) for i in doubtful]
-            exact = resolve_dtype(self.dtype, np.float64)
-            run(
-                alone,
-                UNSURE,
-                lambda: self._sources(self.dataset.x.astype(exact, copy=False), folds),
-            )
+        with (
+            progress_bar(ledger.status.size, self.progress) as show,
+            contextlib.closing(chunks()) as each,
+        ):
+            for chunk in each:
+                ledger.record(*chunk)
+                show(int((ledger.status >= 0).sum()))
         ledger.scores[ledger.status == Status.NOT_FINITE] = np.nan
         return ledger.scores, ledger.status
 
-    def _quick_sources(
-        self, models: list[Estimator], folds: Folds, metrics: Metrics
-    ) -> tuple[Source, Source]:
+    def work(self, models: list[Estimator], folds: Folds, metrics: Metrics) -> Work:
+        """The rows laid out for compiled chunks."""
         data, placement = self.dataset, self.placement
-        if not placement.pool(moments.applies(models, data, folds)).all():
-            x = search_features(models, data.x, self.dtype, placement.pool, data.y)
-            return self._sources(x, folds)
-        dtype = resolve_dtype(self.dtype, np.float64)
-        with precision_scope(dtype), parallel_map(len(np.asarray(folds.test))) as each:
-            train, test = moments.stand_ins(data, folds, dtype, placement, each)
-        if metrics is None or not set(metrics) <= moments.QUADRATIC_METRICS:
-            test = self._sources(data.x.astype(dtype, copy=False), folds)[1]
-        return train, test
-
-    def _sources(self, x: np.ndarray, folds: Folds) -> tuple[Source, Source]:
-        data, placement = self.dataset, self.placement
+        x = search_features(models, data.x, self.dtype, placement.pool, data.y)
         with precision_scope(x.dtype):
             table = place_table(x, data.y, placement)
         train = pick_rows(map(data.training_weight, np.asarray(folds.train)), x.dtype, placement)
         test = pick_rows(
             (data.weight * part for part in np.asarray(folds.test)), x.dtype, placement
         )
-        return Source(table, train, placement), Source(table, test, placement)
+        sources = Source(table, train, placement), Source(table, test, placement)
+        max_memory = from_all_hosts(read_max_memory(self.max_memory)).min()
+        return Work(sources, metrics, check_seed(self.seed), placement, max_memory)

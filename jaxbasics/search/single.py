@@ -1,5 +1,6 @@
 """One fit on all the rows."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,52 +8,48 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxbasics.core.estimator import Estimator, Info, Params, checked_status
-from jaxbasics.data.checks import check_rows, check_seed, trouble, warn
-from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.checks import check_rows, check_seed, check_targets, trouble, warn
+from jaxbasics.data.inputs import check_sparse
 from jaxbasics.data.memory import require_memory
+from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import fit_dtype, precision_scope
 from jaxbasics.search.column_facts import with_column_facts
+from jaxbasics.search.linear import LinearWork
+from jaxbasics.search.linear_fits import fit_one
 from jaxbasics.storage.learned import Learned
 
 
-def fit_dataset(
-    model: Estimator,
-    dataset: Dataset,
-    seed: int = 0,
-    dtype: Any = None,
-    placement: Placement | None = None,
-) -> Learned:
+def fit_dataset(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
     """Fit on one device, or on all if the placement divides the rows among them."""
-    placement = placement or Placement()
-    dtype = fit_dtype(model, dataset.x, dataset.y, dtype, placement.pool)
-    fitted = _fit(model, dataset, seed, dtype, placement)
+    dataset, placement = work.data, work.placement
+    check_sparse(model, dataset.x)
+    check_targets(model, dataset.y)
+    fitted = fit_quietly(model, work, key)
     for message in trouble(model, np.asarray(fitted.info.status)):
         warn(message)
     if placement.divides_rows:
         return fitted
     return with_column_facts(
-        fitted, dataset, lambda data: _fit(model, data, seed, dtype, placement)
+        fitted, dataset, lambda data: fit_quietly(model, dataclasses.replace(work, data=data), None)
     )
 
 
-def _fit(
-    model: Estimator, dataset: Dataset, seed: int, dtype: np.dtype, placement: Placement
-) -> Learned:
-    rows = dataset.training_rows(dtype)
-    check_rows(model, placement.pool(np.count_nonzero(rows.weight)).sum(), "the data")
+def fit_quietly(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
+    """With no warning, and no facts about the user's columns."""
+    dataset, placement = work.data, work.placement
+    dtype = fit_dtype(model, dataset.x, dataset.y, work.dtype, placement.pool)
+    check_rows(model, placement.pool(np.count_nonzero(dataset.training_weight())).sum(), "the data")
     with_facts = not placement.divides_rows and dataset.class_weight is None
-    with precision_scope(dtype):
-        rows = _divide(rows, placement) if placement.divides_rows else rows
-        small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
-        arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
-        program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
-        remedy = "Use fewer rows or features, or a smaller model."
-        require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
-        params, info, facts = fetch(program.run(arguments))
+    if on_engine(model, placement.rows_elsewhere):
+        params, info, facts = fit_one(work, model, key, with_facts)
+        params = jax.tree.map(lambda a: np.array(a, dtype if a.dtype.kind == "f" else None), params)
+    else:
+        rows = dataset.training_rows(dtype)
+        params, info, facts = _compiled_fit(model, rows, work.seed, placement, with_facts)
     return Learned(
         model=model,
         params=params,
@@ -63,6 +60,20 @@ def _fit(
         classes=dataset.classes,
         schema=dataset.schema,
     )
+
+
+def _compiled_fit(
+    model: Estimator, rows: Rows, seed: int, placement: Placement, with_facts: bool
+) -> Any:
+    dtype = rows.x.dtype
+    with precision_scope(dtype):
+        rows = _divide(rows, placement) if placement.divides_rows else rows
+        small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
+        arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
+        program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
+        remedy = "Use fewer rows or features, or a smaller model."
+        require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
+        return fetch(program.run(arguments))
 
 
 def _solve(

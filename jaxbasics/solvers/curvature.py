@@ -1,74 +1,58 @@
-"""One factorised Hessian that preconditions a linear model under every strength of its penalty."""
+"""One factorised Hessian that serves a linear model under every strength of its L2 penalty."""
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Float
+from scipy.linalg.lapack import dtrtri
 
-from jaxbasics.numerics.arrays import matmul
-
-# Added to the Hessian's diagonal, in units of its rounding, so that dependent columns factorise.
-JITTER = 500
+Spectrum = Float[np.ndarray, "... size"]
+Rows = Float[np.ndarray, "lanes outputs size"]
 
 
 class Curvature(NamedTuple):
-    """In `basis` the Hessian at strength `pivot` is I, and the penalty's own is diag(`penalty`).
+    """A basis in which the loss's Hessian and the penalty's are both diagonal.
 
-    At another strength it is then still diagonal, which is what lets all candidates share it.
-    There is one group for each output, or one that all outputs share.
+    So is their sum, at any strength of the penalty, which is what lets all candidates share it.
     """
 
-    basis: Float[Array, "groups columns columns"]
-    penalty: Float[Array, "groups columns"]
-    jitter: Float[Array, "groups columns"]  # the part of each direction's curvature that is added
-    pivot: Float[Array, ""]
-    mass: Float[Array, ""]  # the rows' total curvature, which is of the order of their loss
+    basis: Float[np.ndarray, "... size size"] | None  # by columns; None for the identity
+    loss: Spectrum
+    penalty: Spectrum
+    noise: Spectrum  # how much of `loss` may be rounding error
 
-    def diagonal(self, strengths: Float[Array, " lanes"]) -> Float[Array, "lanes groups columns"]:
-        return 1 + jnp.maximum(strengths - self.pivot, 0)[:, None, None] * self.penalty[None]
+    def project(self, slope: Rows) -> Rows:
+        """A gradient in this basis. There is a basis for each output, or one for all."""
+        return slope if self.basis is None else _times(slope, self.basis)
 
-    def hidden_gain(
-        self, strengths: Float[Array, " lanes"], slope: Float[Array, "lanes outputs columns"]
-    ) -> Float[Array, " lanes"]:
-        """A bound on the gain that is left in the directions whose curvature is mostly jitter.
-
-        A solver takes them for steeper than they are. Only the penalty's curvature there is sure.
-        """
-        sure = strengths[:, None, None] * self.penalty[None]
-        gain = jnp.where(slope == 0, 0, slope**2 / sure)
-        return jnp.where(self.jitter[None] > 0.9, gain, 0).sum((1, 2))
+    def combine(self, step: Rows) -> Rows:
+        """A step in this basis, in the coefficients' own."""
+        return step if self.basis is None else _times(step, self.basis.mT)
 
 
-def measure(
-    design: Float[Array, "rows columns"],
-    transposed: Float[Array, "columns rows"],
-    row_curvature: Float[Array, "groups rows"],
-    penalty: Float[Array, " columns"],
-    pivot: Float[Array, ""],
-    shared: bool,
+def _times(rows: Rows, matrices: Float[np.ndarray, "blocks size size"]) -> Rows:
+    if len(matrices) == 1:
+        return (rows.reshape(-1, rows.shape[-1]) @ matrices[0]).reshape(rows.shape)
+    return (rows.swapaxes(0, 1) @ matrices).swapaxes(0, 1)
+
+
+def factorise(
+    hessian: Float[np.ndarray, "size size"], penalty: Spectrum, pivot: float, noise: Spectrum
 ) -> Curvature:
-    """Factorise designᵀ · diag(row_curvature) · design + pivot · diag(penalty).
+    """`pivot` is the weakest strength wanted, and `noise` bounds the rounding on the diagonal.
 
-    Only a curvature that is `shared` among strengths needs the eigendecomposition.
+    A Hessian that is not finite gives NaN.
     """
-    eps = jnp.finfo(design.dtype).eps
-    identity = jnp.eye(len(penalty), dtype=design.dtype)
-
-    def factorise(rows: Float[Array, " rows"]) -> tuple[Array, Array, Array]:
-        hessian = matmul(transposed * rows[None], design) + identity * (pivot * penalty)[None]
-        jitter = JITTER * eps * (identity * hessian).sum(1)
-        padded = hessian + identity * jnp.where(jitter > 0, jitter, 1)[None]
+    size = len(penalty)
+    try:
         # Cholesky, unlike an eigendecomposition, is indifferent to the columns' units.
-        lower = jax.lax.linalg.cholesky(padded, symmetrize_input=False)
-        basis = jax.lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
-        values = jnp.zeros_like(penalty)
-        if shared:
-            whitened = matmul(basis.T, basis * penalty[:, None])
-            vectors, values = jax.lax.linalg.eigh(whitened, symmetrize_input=False)
-            # Erring low on curvature errs toward more steps, never toward stopping early.
-            basis, values = matmul(basis, vectors), jnp.maximum(values - 4 * eps * values[-1], 0)
-        return basis, values, matmul(jitter, basis**2)
-
-    basis, values, jitter = jax.lax.map(factorise, row_curvature)
-    return Curvature(basis, values, jitter, pivot, row_curvature.sum())
+        lower = np.linalg.cholesky(hessian + np.diag(pivot * penalty + noise))
+        basis = dtrtri(lower.T)[0]
+        rooted = basis * np.sqrt(penalty)[:, None]
+        values, vectors = np.linalg.eigh(rooted.T @ rooted)
+    except np.linalg.LinAlgError:
+        return Curvature(np.full_like(hessian, np.nan), *np.full((3, size), np.nan))
+    basis = basis @ vectors
+    # Small eigenvalues are known only to the largest one's rounding, and the basis knows better.
+    values = penalty @ basis**2
+    return Curvature(basis, np.maximum(1 - pivot * values, 0), values, noise @ basis**2)

@@ -15,15 +15,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxbasics.numerics.arrays import divide, matmul
+from jaxbasics.numerics.arrays import matmul
+from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
+from jaxbasics.solvers.driver import TRACED
+from jaxbasics.solvers.least_squares import rank_noise, unit_svd
 
 Operator = Callable[[Array], Array]
 Condition = Callable[[Array, Any], Array]
 Preconditioner = Callable[[Array, Any], Operator]
 Coef = Float[Array, "outputs features"]
 Table = Float[Array, "rows features"]
-
-MAX_ITERATIONS = 2000
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -51,43 +52,22 @@ def _(gradient: Condition, preconditioner: Preconditioner, primals: Any, tangent
     precondition = preconditioner(*jax.lax.stop_gradient((params, inputs)))
 
     def solve(hessian: Operator, target: Array) -> Array:
-        change, solved = conjugate_gradients(hessian, precondition, target)
+        change, solved = checked_solve(hessian, precondition, target)
         return jnp.where(solved & converged, change, jnp.nan)
 
     # Declaring the solve linear lets JAX transpose it, which gives reverse mode the same check.
     return params, jax.lax.custom_linear_solve(hessian, -pull, solve, symmetric=True)
 
 
-def conjugate_gradients(
+def checked_solve(
     matrix: Operator, precondition: Operator, target: Array
 ) -> tuple[Array, Bool[Array, ""]]:
-    """The x with `matrix(x) = target`, and whether it was found.
-
-    Residuals are measured through the preconditioner, so the features' units do not matter.
-    """
+    """The x with `matrix(x) = target`, and whether it was found."""
     eps = float(jnp.finfo(target.dtype).eps)
-
-    def measure(residual: Array) -> tuple[Array, Array]:
-        step = precondition(residual)
-        return step, (residual * step).sum()
-
-    def iterate(state: Any) -> Any:
-        count, x, residual, direction, size = state
-        image = matrix(direction)
-        length = size / (direction * image).sum()
-        residual = residual - length * image
-        step, new_size = measure(residual)
-        turned = step + new_size / size * direction
-        return count + 1, x + length * direction, residual, turned, new_size
-
-    direction, start = measure(target)
-    x = jax.lax.while_loop(
-        lambda state: (state[0] < MAX_ITERATIONS) & (state[-1] > eps**1.2 * start),
-        iterate,
-        (jnp.int32(0), jnp.zeros_like(target), target, direction, start),
-    )[1]
+    x, _ = conjugate_gradients(TRACED, matrix, precondition, target, eps**1.2)
     # The loop's own residual drifts from the true one, so the verdict comes from a fresh one.
-    return x, measure(target - matrix(x))[1] <= eps**0.7 * start
+    left, start = ((r * precondition(r)).sum() for r in (target - matrix(x), target))
+    return x, left <= eps**0.7 * start
 
 
 @jax.custom_jvp
@@ -104,12 +84,7 @@ def shortest(coef: Coef, x: Table, free: Bool[Array, " features"]) -> Coef:
 def _(primals: Any, tangents: Any) -> Any:
     (coef, x, free), (change, x_change, _) = primals, tangents
     x_free, coef_free = jax.lax.stop_gradient((x * free[None], coef * free[None]))
-    shapes = jax.eval_shape(_valley, coef_free, x_free, free)
-    valley, dual = jax.lax.cond(
-        free.any(),
-        lambda: _valley(coef_free, x_free, free),
-        lambda: tuple(jnp.zeros(shape.shape, shape.dtype) for shape in shapes),
-    )
+    valley, dual = _valley(coef_free, x_free, free)
     # coef = dual · x has no part along the valley. Moving x tilts the valley, and coef with it.
     excess = change - matmul(dual, x_change)
     return shortest(*primals), change - matmul(matmul(excess, valley), valley.T)
@@ -119,14 +94,9 @@ def _valley(
     coef: Coef, x: Table, free: Bool[Array, " features"]
 ) -> tuple[Float[Array, "features features"], Float[Array, "outputs rows"]]:
     """An orthonormal basis, padded with zeros, of the free moves that x ignores; and the dual."""
-    rows, features = x.shape
-    # With unit columns the rank does not depend on the features' units.
-    shrink = divide(1, jnp.linalg.norm(x, axis=0), otherwise=1)
-    stacked = jnp.r_[x * shrink[None], jnp.diag(~free).astype(x.dtype)]
-    u, s, vt = jnp.linalg.svd(stacked, full_matrices=False)
-    flat = s <= jnp.finfo(x.dtype).eps * (features + rows**0.5) * s[0]
-    gain = divide(1, jnp.where(flat, 0, s))
-    dual = matmul(matmul(coef * shrink[None], vt.T) * gain[None], u[:rows].T)
-
-    directions, leading = (shrink[:, None] * vt.T)[:, ::-1], flat[::-1]
+    norms = jnp.linalg.norm(x, axis=0)
+    stacked = jnp.r_[x, jnp.diag(~free * jnp.where(norms > 0, norms, 1))]
+    u, gain, v, shrink = unit_svd(jnp, stacked, rank_noise(float(jnp.finfo(x.dtype).eps), *x.shape))
+    dual = matmul(matmul(coef * shrink[None], v) * gain[None], u[: len(x)].T)
+    directions, leading = (shrink[:, None] * v)[:, ::-1], gain[::-1] == 0
     return jnp.linalg.qr(directions)[0] * leading[None], dual

@@ -1,90 +1,137 @@
-"""The hinge loss, minimised exactly by Mehrotra's primal-dual interior-point method.
+"""Losses with a kink, minimised exactly by Mehrotra's primal-dual interior-point method.
 
-Each row's margin is split as 1 + surplus - shortfall, both positive, so the hinge is the shortfall.
-The row pulls on the solution with a share of its weight, between 0 and 1. At the optimum
-pull · surplus and (1 - pull) · shortfall are zero. Newton's method drives all those products to
-zero together, in a few dozen steps whatever the scale of the features or of the penalty.
+Each row's logit is split as kink + surplus - shortfall, both positive. The row pulls on the
+solution with a share of its weight, between 0 and 1. At the optimum pull · surplus and
+(1 - pull) · shortfall are zero. Newton's method drives all those products to zero together, in a
+few dozen steps whatever the scale of the features or of the penalty.
 """
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Float
 
-from jaxbasics.numerics.arrays import matmul
+from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
+from jaxbasics.solvers.driver import Driver, Matrix, Scalar, Vector
 
-Columns = Float[Array, " columns"]
-Pair = Float[Array, "2 rows"]
+PerRow = Float[Any, " rows"]
+Pair = Float[Any, "2 rows"]
+
+MAX_STEPS = 300
+
+
+class Kinked(NamedTuple):
+    """Σ weight · (lean · surplus + (1 - lean) · shortfall)  +  ½ Σ l2 · theta².
+
+    The hinge has a lean of 0 or 1, by the class, and the pinball loss one less its quantile.
+    """
+
+    logits: Callable[[Vector], PerRow]  # x · theta
+    pull: Callable[[PerRow], Vector]  # its transpose
+    gram: Callable[[PerRow], Matrix] | None  # xᵀ · diag(values) · x, unless that is too large
+    diagonal: Callable[[PerRow], Vector]  # of the same
+    kink: PerRow
+    lean: PerRow
+    weight: PerRow
+    l2: Vector
 
 
 class _Point(NamedTuple):
-    theta: Columns
+    theta: Vector
     slack: Pair  # surplus and shortfall
     dual: Pair  # pull and 1 - pull, kept apart so that each has its digits near zero
 
 
-def minimise_hinge(
-    signed: Float[Array, "rows columns"],
-    weight: Float[Array, " rows"],
-    penalty: Columns,
-    tolerance: float,
-    max_steps: int,
-) -> tuple[Columns, Int[Array, ""], Bool[Array, ""]]:
-    """Minimise Σ weight · max(0, 1 - signed · theta) + ½ Σ penalty · theta².
+def minimise_kinked(
+    driver: Driver, problem: Kinked, l1: Vector | None, tolerance: float, max_steps: int | None
+) -> tuple[Vector, Scalar, Scalar]:
+    """theta, the number of steps, and whether the duality gap fell within `tolerance`."""
+    xp, eps = driver.xp, driver.xp.finfo(problem.l2.dtype).eps
+    mass = problem.weight.sum()
+    spread = abs(problem.kink) @ problem.weight / mass
+    spread = xp.where(spread > 0, spread, 1)
+    sizes = xp.sqrt(problem.diagonal(problem.weight) * mass)
+    problem = _with_l1(xp, problem, l1, sizes / mass)
+    logits, pull, _, _, kink, lean, weight, l2 = problem
+    counted, sign = (weight > 0)[None], xp.asarray([[1], [-1]], l2.dtype)
 
-    `signed` is the design, with the rows of class 0 negated. Returns theta, the number of steps,
-    and whether the duality gap fell within `tolerance` of the objective.
-    """
-    eps = jnp.finfo(signed.dtype).eps
-    counted = (weight > 0)[None]
-    sign = jnp.array([[1], [-1]], signed.dtype)
-    columns, sizes = signed.T, matmul(weight, jnp.abs(signed))
+    def gap(p: _Point) -> Scalar:
+        return (p.slack * p.dual).sum(0) @ weight
 
-    def gap(p: _Point) -> Array:
-        return (weight[None] * p.slack * p.dual).sum()
+    def cost(p: _Point) -> Scalar:
+        fit = (lean * p.slack[0] + (1 - lean) * p.slack[1]) @ weight
+        return fit + l2 @ p.theta**2 / 2 + eps**0.5 * spread * mass
 
     def advance(p: _Point, move: _Point, share: float) -> _Point:
         """Take the move, or this share of the way to where something would turn negative."""
-        fastest = jnp.maximum(-move.slack / p.slack, -move.dual / p.dual).max()
-        length = share / jnp.maximum(fastest, share)
-        return jax.tree.map(lambda value, change: value + length * change, p, move)
+        fastest = xp.maximum(-move.slack / p.slack, -move.dual / p.dual).max()
+        length = share / xp.maximum(fastest, share)
+        return _Point(*(value + length * change for value, change in zip(p, move, strict=True)))
 
-    def step(state: tuple[_Point, Array, Array]) -> tuple[_Point, Array, Array]:
+    def step(state: tuple[_Point, Scalar, Scalar]) -> tuple[_Point, Scalar, Scalar]:
         p, count, _ = state
         stiffness = 1 / (p.slack / p.dual).sum(0)
-        hessian = matmul(columns * (weight * stiffness)[None], signed) + jnp.diag(penalty)
-        extra = 16 * eps * jnp.diag(hessian) + (jnp.diag(hessian) == 0)
-        factor = jnp.linalg.cholesky(hessian + jnp.diag(extra)), True
+        solve = _inverse_hessian(driver, problem, weight * stiffness)
 
         def newton(wanted: Pair) -> _Point:
             """The move that changes each product by this much, and balances the forces on theta."""
             push = (sign * wanted / p.dual).sum(0)
-            force = matmul(columns, weight * (p.dual[0] + stiffness * push)) - penalty * p.theta
-            theta = jax.scipy.linalg.cho_solve(factor, force)
-            dual = sign * (stiffness * (push - matmul(signed, theta)))[None]
+            force = pull(weight * (p.dual[0] - lean + stiffness * push)) - l2 * p.theta
+            theta = solve(force)
+            dual = sign * (stiffness * (push - logits(theta)))[None]
             slack = (wanted - p.slack * dual) / p.dual
-            return _Point(theta, jnp.where(counted, slack, 0), jnp.where(counted, dual, 0))
+            return _Point(theta, xp.where(counted, slack, 0), xp.where(counted, dual, 0))
 
         # Aim straight at zero, see how far that gets, then aim as far as proved realistic.
-        bold = newton(-p.slack * p.dual)
-        target = (gap(advance(p, bold, 1.0)) / gap(p)) ** 3 * gap(p) / (2 * weight.sum())
-        new = advance(p, newton(target - p.slack * p.dual - bold.slack * bold.dual), 0.99)
-        new = jax.tree.map(partial(jnp.where, jnp.isfinite(gap(new))), new, p)
+        affine = newton(-p.slack * p.dual)
+        target = (gap(advance(p, affine, 1.0)) / gap(p)) ** 3 * gap(p) / (2 * weight.sum())
+        moved = advance(p, newton(target - p.slack * p.dual - affine.slack * affine.dual), 0.99)
+        new = driver.cond(xp.isfinite(gap(moved)), lambda: moved, lambda: p)
 
-        cost = matmul(weight, new.slack[1]) + matmul(penalty, new.theta**2) / 2
-        force = matmul(columns, weight * new.dual[0]) - penalty * new.theta
-        balanced = (jnp.abs(force) <= tolerance**0.75 * sizes).all()
-        return new, count + 1, balanced & (gap(new) <= tolerance * (cost + eps * weight.sum()))
+        force = pull(weight * (new.dual[0] - lean)) - l2 * new.theta
+        balanced = (abs(force) <= tolerance**0.75 * sizes).all()
+        return new, count + 1, balanced & (gap(new) <= tolerance * cost(new))
 
-    ones = jnp.ones_like(weight)
-    start = _Point(
-        jnp.zeros_like(penalty), jnp.stack([ones, 2 * ones]), jnp.stack([ones, ones]) / 2
-    )
-    end, steps, converged = jax.lax.while_loop(
-        lambda state: ~state[2] & (state[1] < max_steps),
+    slack = spread + xp.maximum(-sign * kink[None], 0)
+    start = _Point(xp.zeros_like(l2), slack, xp.full_like(slack, 0.5))
+    end, steps, converged = driver.while_loop(
+        lambda state: ~state[2] & (state[1] < (max_steps or MAX_STEPS)),
         step,
-        (start, jnp.int32(0), jnp.bool_(False)),
+        (start, xp.int32(0), xp.asarray(False)),
     )
-    return end.theta, steps, converged
+    if l1 is None:
+        return end.theta, steps, converged
+    # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is on it.
+    zero = (l1 > 0) & (abs(end.theta) * sizes <= tolerance**0.75 * cost(end))
+    return xp.where(zero, 0, end.theta), steps, converged
+
+
+def _inverse_hessian(driver: Driver, problem: Kinked, values: PerRow) -> Callable[[Vector], Vector]:
+    xp, gram = driver.xp, problem.gram and problem.gram(values)
+    diagonal = (problem.diagonal(values) if gram is None else xp.diag(gram)) + problem.l2
+    extra = problem.l2 + 64 * xp.finfo(diagonal.dtype).eps * diagonal + (diagonal == 0)
+    if gram is not None:
+        return lambda force: driver.solve(gram + xp.diag(extra), force, None)
+
+    def times(v: Vector) -> Vector:
+        return problem.pull(values * problem.logits(v)) + extra * v
+
+    scale = diagonal + (diagonal == 0)
+    return lambda force: conjugate_gradients(driver, times, lambda r: r / scale, force, 1e-14)[0]
+
+
+def _with_l1(xp: Any, problem: Kinked, l1: Vector | None, unit: Vector) -> Kinked:
+    """An L1 penalty is one more row for each coefficient, with its kink at zero."""
+    if l1 is None:
+        return problem
+    rows, unit, gram = len(problem.kink), xp.where(unit > 0, unit, 1), problem.gram
+    return Kinked(
+        lambda theta: xp.concatenate([problem.logits(theta), unit * theta]),
+        lambda values: problem.pull(values[:rows]) + unit * values[rows:],
+        gram and (lambda values: gram(values[:rows]) + xp.diag(unit**2 * values[rows:])),
+        lambda values: problem.diagonal(values[:rows]) + unit**2 * values[rows:],
+        xp.concatenate([problem.kink, xp.zeros_like(l1)]),
+        xp.concatenate([problem.lean, xp.full_like(l1, 0.5)]),
+        xp.concatenate([problem.weight, 2 * l1 / unit]),
+        problem.l2,
+    )

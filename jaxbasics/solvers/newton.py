@@ -2,72 +2,86 @@
 
 Each step minimises the cost's quadratic model with the penalty kept exact. A step counts only if
 the true objective falls; otherwise the model is stiffened, as in Levenberg and Marquardt's method.
+
+A small gain does not show that the optimum is near: one outlying row can hold the curvature high
+while its logit creeps outward, a unit a step. So the test is that a step moves no row's logit.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array
+from jaxbasics.solvers.active_set import Quadratic, minimise_quadratic
+from jaxbasics.solvers.driver import Driver, Scalar, Vector
 
-from jaxbasics.numerics.arrays import matmul
-from jaxbasics.solvers.proximal import DENSE, Quadratic, Scalar, Vector, minimise_quadratic
+MAX_STEPS = 300
+
+
+class Problem(Protocol):
+    @property
+    def eps(self) -> float:
+        """The precision in which the rows are summed."""
+
+    def objective(self, point: Vector) -> Scalar: ...
+
+    def expand(self, point: Vector, damping: Scalar) -> Quadratic:
+        """The quadratic model. At a damping of 1 its curvature is at least doubled."""
+
+    def movement(self, point: Vector, trial: Vector) -> Scalar:
+        """The largest change of a row's logit, in units over which the loss bends."""
 
 
 class Descent(NamedTuple):
     point: Vector
-    steps: Array
-    converged: Array
+    steps: Any
+    converged: Any
     damping: Scalar
 
 
-def proximal_newton(
-    cost: Callable[[Vector], Scalar],
-    l1: Vector,
-    scale: Vector,
-    start: Vector,
-    tolerance: float,
-    max_steps: int,
+def newton(
+    driver: Driver, problem: Problem, start: Vector, max_steps: int | None, tolerance: float = 0
 ) -> Descent:
-    """Stop after an undamped step that promised less than `tolerance`, relative to the objective.
+    """Stop after an undamped step whose movement is within `tolerance`, and leaves its square.
 
-    `scale` is positive, and roughly the diagonal of the cost's Hessian.
+    By default that is the precision of the dtype.
     """
-    eps = jnp.finfo(start.dtype).eps
-    least = jnp.asarray(16 * eps, start.dtype)
-
-    def objective(point: Vector) -> Scalar:
-        return cost(point) + (l1 * jnp.abs(point)).sum()
-
+    xp, eps = driver.xp, problem.eps
+    least, tolerance = xp.asarray(64 * eps, start.dtype), max(tolerance, eps**0.37)
     # A perfect fit has an objective of zero, which nothing can be small beside.
-    floor = eps**0.5 * jnp.abs(cost(jnp.zeros_like(start)))
+    floor = eps**0.5 * abs(problem.objective(start))
 
     def step(state: Descent) -> Descent:
         point, damping = state.point, state.damping
-        slope, hessian = jax.linearize(jax.grad(cost), point)
-        model = Quadratic(point, slope, lambda v: hessian(v) + damping * scale * v, scale, l1)
-        if len(point) <= DENSE:
-            model = model._replace(times=partial(matmul, model.block(jnp.arange(len(point)))))
+        value, model = problem.objective(point), problem.expand(point, damping)
+        end, solved = minimise_quadratic(driver, model)
+        promised, size = model.gain(end), abs(value) + floor
+        rounding = eps**1.15 * size + 100 * eps**2 * (model.diagonal @ point**2)
+        still = problem.movement(point, end.point) <= tolerance  # any NaN fails every test
 
-        value = objective(point)
-        size = jnp.abs(value) + floor
-        accuracy = jnp.maximum(1e-4 * model.residual(point, slope), eps**2 * size)
-        trial, solved = minimise_quadratic(model, point, accuracy, rounds=10)
-        promised, gained = -model.change(trial), value - objective(trial)
+        def judged() -> tuple[Scalar, Scalar]:
+            gained = value - problem.objective(end.point)
+            # Near the end, rounding hides the gain.
+            hidden = (abs(promised) <= eps**0.7 * size + rounding) & (gained >= -(eps**0.5) * size)
+            accepted = hidden | ((promised > 0) & (gained >= 0.01 * promised))
+            return accepted, hidden & (abs(promised) <= rounding)
 
-        # Near the end, rounding hides the gain. Any NaN fails both tests.
-        settled = (jnp.abs(promised) <= tolerance * size) & (gained >= -(eps**0.5) * size)
-        accepted = settled | ((promised > 0) & (gained >= 0.01 * promised - 100 * eps * size))
-        eased = jnp.where(settled, least, jnp.maximum(damping / 4, least))
-        stiffened = jnp.where(damping > least, 8 * damping, 1e-4)
+        accepted, settled = driver.cond(still, lambda: (still, still), judged)
+        eased = xp.where(settled, least, xp.maximum(damping / 5, least))
+        stiffened = xp.where(damping > least, 8 * damping, 0.02)
         return Descent(
-            jnp.where(accepted, trial, point),
+            driver.cond(accepted, lambda: end.point, lambda: point),
             state.steps + 1,
             settled & solved & (damping <= least),
-            jnp.where(accepted, eased, stiffened),
+            xp.where(accepted, eased, stiffened),
         )
 
-    first = Descent(start, jnp.int32(0), jnp.bool_(False), least)
-    return jax.lax.while_loop(lambda s: ~s.converged & (s.steps < max_steps), step, first)
+    def unfinished(state: Descent) -> Any:
+        return ~state.converged & (state.steps < (max_steps or MAX_STEPS)) & (state.damping < 1e30)
+
+    return driver.while_loop(
+        unfinished, step, Descent(start, xp.int32(0), xp.asarray(False), least)
+    )
+
+
+def padded_diagonal(driver: Driver, diagonal: Vector) -> Vector:
+    """What to add to a Hessian's diagonal, so that dependent and empty columns factorise."""
+    eps = driver.xp.finfo(diagonal.dtype).eps
+    return 4 * len(diagonal) ** 0.5 * eps * abs(diagonal) + (diagonal == 0)

@@ -14,6 +14,7 @@ from jaxbasics.results.fitted import Fitted
 from jaxbasics.results.words import WordVectors
 from jaxbasics.runtime.compiler import fetch
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
+from jaxbasics.search.linear import LinearWork
 from jaxbasics.search.single import fit_dataset
 
 
@@ -27,11 +28,13 @@ def fit(
     positive: Any = None,
     seed: int = 0,
     dtype: Any = None,
+    max_memory: int | None = None,
 ) -> Fitted:
     """Fit one model to arrays or a frame, in float64 unless `dtype` says otherwise.
 
     A row's `weight` acts as that many copies of it. `class_weight` is "balanced" or a dict by
     label. `positive` names the class, of two, that counts as 1; by default the last when sorted.
+    `max_memory` bounds a linear model's working memory, in bytes.
 
     >>> import jaxbasics as jb
     >>> jb.fit(jb.LinearRegression(), [[0], [1], [2]], [1, 3, 5]).predict([[10]]).round(6)
@@ -44,7 +47,7 @@ def fit(
     model, dataset = read_dataset(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive
     )
-    return Fitted(**vars(fit_dataset(model, dataset, seed=seed, dtype=dtype)))
+    return Fitted(**vars(fit_dataset(model, LinearWork(dataset, seed, dtype, max_memory))))
 
 
 def _fit_words(model: Word2Vec, text: Any, *, seed: int = 0, dtype: Any = None) -> WordVectors:

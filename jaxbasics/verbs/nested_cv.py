@@ -171,8 +171,9 @@ def _inner_folds(
     def within(values: Any) -> Any:
         return None if values is None else np.asarray(values)[rows]
 
-    parts = {name: within(getattr(dataset, name)) for name in ("x", "y", "weight", "codes")}
-    subset = dataclasses.replace(dataset, **parts)
+    parts = {name: within(getattr(dataset, name)) for name in ("y", "weight", "codes")}
+    x = dataset.x[rows] if hasattr(folds, "get_n_splits") else np.empty((len(rows), 0))
+    subset = dataclasses.replace(dataset, x=x, **parts)
     built, _ = read_timed_folds(folds, subset, task, within(groups), within(times), seed)
     spread = np.zeros((2, len(np.asarray(built.train)), len(share)), np.float32)
     spread[..., rows] = np.array(built) * share[rows]

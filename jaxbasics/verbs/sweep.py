@@ -1,5 +1,6 @@
 """The verb `sweep`."""
 
+import dataclasses
 import os
 from typing import Any, Literal
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
-from jaxbasics.data.checks import trouble, warn
-from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.data.checks import check_targets, trouble, warn
+from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset, watched
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.model import Linear
 from jaxbasics.metrics import Metric
+from jaxbasics.numerics.arrays import Rows
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
@@ -18,9 +22,12 @@ from jaxbasics.search.grid import Candidate, expand
 from jaxbasics.search.halving import score_by_halving
 from jaxbasics.search.hosts import check_row_sharding
 from jaxbasics.search.leaks import leaks
+from jaxbasics.search.linear import LinearWork
+from jaxbasics.search.linear_fits import zeroing_l1
 from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
 from jaxbasics.search.search import Search
+from jaxbasics.verbs.each_target import sweep_each_target
 
 
 def sweep(
@@ -33,7 +40,7 @@ def sweep(
     halving: bool = False,
     folds: Any = None,
     metric: Any = None,
-    select: Literal["best", "one_se"] = "best",
+    select: Literal["best", "one_se", "each_target"] = "best",
     groups: Any = None,
     weight: Any = None,
     class_weight: ClassWeight = None,
@@ -56,6 +63,7 @@ def sweep(
             fold, a `Folds`, a scikit-learn splitter, or its (train, test) pairs.
         metric: a name from `jb.metrics`, or a list whose first chooses the winner.
         select: "one_se" takes the simplest candidate within one standard error of the best.
+            "each_target" gives each column of y its own best penalty, in one linear model.
         groups: rows that share a value stay in one fold.
         weight: a row counts as this many copies, in training and in scoring.
         class_weight: "balanced" or a dict by label. It affects training only.
@@ -71,7 +79,7 @@ def sweep(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
     )
     search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
-    result = run_sweep(
+    result = (sweep_each_target if select == "each_target" else run_sweep)(
         search,
         expand(default_grid(model, dataset) if grid is None else grid, samples, seed),
         read_folds(folds, dataset, model.task, groups, seed),
@@ -81,9 +89,12 @@ def sweep(
     )
     for message in result.warnings:
         warn(message)
-    if placement.rows_elsewhere:
-        _ = result.fitted  # all hosts must refit together, so it cannot wait until one asks
-    return result
+    search = dataclasses.replace(search, dataset=watched(dataset))
+    watching = dataclasses.replace(result, _search=search)
+    # All hosts must refit together, and an X that was not copied may change: neither can wait.
+    if placement.rows_elsewhere or search.dataset.checksum is not None:
+        vars(watching)["fitted"] = result.fitted
+    return watching
 
 
 def run_sweep(
@@ -96,7 +107,7 @@ def run_sweep(
 ) -> SweepResult:
     """Sweep checked inputs. The warnings are left in the result, for the caller to show."""
     if select not in ("best", "one_se"):
-        raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
+        raise ValueError(f'select is {select!r}. Choose "best", "one_se" or "each_target".')
     model, name = search.model, metrics[0].name
     if halving:
         scores, status = score_by_halving(search, candidates, folds, metrics)
@@ -144,10 +155,18 @@ def run_sweep(
 
 
 def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
-    dtype = resolve_dtype(None, model._traits.fit_dtype)
+    dtype, needs_x = resolve_dtype(None, model._traits.fit_dtype), model._traits.grid_needs_x
     with precision_scope(dtype):
-        rows = dataset.training_rows(dtype if model._traits.grid_needs_x else dataset.x.dtype)
-        return {
-            key: np.asarray(v).tolist() if hasattr(v, "shape") else v
-            for key, v in model._default_grid(rows).items()
-        }
+        rows = (
+            dataset.training_rows(dtype)
+            if needs_x
+            else Rows._make((dataset.x, dataset.y, dataset.weight))
+        )
+        grid = model._default_grid(rows)
+    last = steps_of(model)[-1]
+    if isinstance(last, Linear) and last._l1 is not None:
+        check_targets(model, dataset.y)
+        top, features = zeroing_l1(LinearWork(dataset), model)
+        wide = features >= np.count_nonzero(dataset.training_weight())
+        grid = {key: (top * (1 + 1e-6) or 1) * v ** (0.5 if wide else 1) for key, v in grid.items()}
+    return {key: np.asarray(v).tolist() if hasattr(v, "shape") else v for key, v in grid.items()}

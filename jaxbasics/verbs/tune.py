@@ -16,7 +16,7 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting, Settings
 from jaxbasics.data.checks import warn
-from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset, watched
 from jaxbasics.features.pipeline import Pipeline
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted
@@ -87,6 +87,7 @@ def tune(
     positive: Any = None,
     seed: int = 0,
     dtype: Any = None,
+    max_memory: int | None = None,
 ) -> TuneResult:
     """Choose a positive setting by descending the gradient of the cross-validated score.
 
@@ -110,7 +111,7 @@ def tune(
     folds = read_folds(folds, dataset, model.task, groups, seed)
     guarded = steps is None and len(labels) > 1
     nests = _nests(folds, dataset) if guarded else []
-    search = Search(model, dataset, seed, dtype)
+    search = Search(model, dataset, seed, dtype, max_memory)
     asked = _read_metric(metric, model, dataset)
     descended, as_asked, pooling = in_shares(asked, dataset, folds)
     landscape = Landscape(search, found, descended)
@@ -138,7 +139,7 @@ def tune(
         history=as_asked(landscape.sign * np.array([point.loss for point in points])),
         nested=nested,
         metric=asked.name,
-        _search=search,
+        _search=dataclasses.replace(search, dataset=watched(dataset)),
     )
 
 
@@ -214,7 +215,8 @@ def _read_setting(model: Estimator, key: str) -> Setting:
 
 
 def _read_metric(metric: Any, model: Estimator, dataset: Dataset) -> Metric:
-    chosen, *others = read_metrics(metric or DEFAULT_METRICS[model.task][0], model)
+    own = model._traits.default_metrics if model.task == "regression" else ()
+    chosen, *others = read_metrics(metric or (own or DEFAULT_METRICS[model.task])[0], model)
     if others or (metric and dataset.y is not None and not has_slope(chosen, dataset.y)):
         raise ValueError(
             f"tune descends one smooth metric, such as log_loss or mse, not {metric!r}. "

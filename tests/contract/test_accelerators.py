@@ -26,7 +26,7 @@ def test_lowers_for_gpu_and_tpu(case, monkeypatch):
 
     def program(chunk, x, y):
         params, _ = chunk.model.solve(x, y, key=jax.random.key(0))
-        scores = case.grid and score_chunk(chunk, read_metrics(None, model), True)
+        scores = case.grid and score_chunk(chunk, read_metrics(None, model))
         return chunk.model.apply(params, x), scores
 
     text = jax.export.export(jax.jit(program), platforms=["cuda", "tpu"])(chunk, x, y).mlir_module()

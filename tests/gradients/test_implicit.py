@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxbasics as jb
-from jaxbasics.solvers.implicit import at_optimum, conjugate_gradients
+from jaxbasics.solvers.implicit import at_optimum, checked_solve
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -176,9 +176,7 @@ def test_a_derivative_that_cannot_be_found_is_nan(mode):
 def test_conjugate_gradients_admits_running_out_of_iterations():
     spectrum = np.geomspace(1e-12, 1, 3000)
     solve = jax.jit(
-        lambda rough: conjugate_gradients(
-            lambda x: spectrum * x, lambda r: r / rough, jnp.ones(3000)
-        )
+        lambda rough: checked_solve(lambda x: spectrum * x, lambda r: r / rough, jnp.ones(3000))
     )
     assert not solve(np.ones(3000))[1]
     x, solved = solve(spectrum * np.linspace(1, 3, 3000))

@@ -9,8 +9,6 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import jaxbasics as jb
-from jaxbasics.linear.separation import separating_columns
-from jaxbasics.numerics.arrays import as_rows
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(300, 3))
@@ -84,6 +82,6 @@ def test_overlapping_classes_raise_no_alarm(data):
     exams = pd.read_csv(data / "course/ex2data1.txt", header=None)
     held_out = spam.pop("test")
     for table in [spam, spam[held_out == 0], heart, exams]:
-        values = table.to_numpy(np.float32)
-        rows = as_rows(values[:, :-1], values[:, -1])
-        assert not jax.jit(separating_columns, static_argnums=1)(rows, True).any()
+        values = table.to_numpy(float)
+        fitted = jb.fit(jb.LogisticRegression(l2=0), values[:, :-1], values[:, -1])
+        assert fitted.status == "converged"

@@ -9,7 +9,6 @@ from sklearn import datasets
 from sklearn.linear_model import ElasticNet
 
 import jaxbasics as jb
-from jaxbasics.numerics.arrays import as_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 DIABETES = datasets.load_diabetes(return_X_y=True, scaled=False)
@@ -68,8 +67,7 @@ def test_classifiers_meet_the_optimality_conditions_on_unscaled_data(load, l1):
     ("kind", "x", "y"), [(jb.LinearRegression, *DIABETES), (jb.LogisticRegression, *CANCER)]
 )
 def test_the_default_grid_starts_where_the_first_coefficient_appears(kind, x, y):
-    with jax.enable_x64(True):
-        top = kind(l1=1.0)._default_grid(as_rows(x, y))["l1"][0]
+    top = jb.sweep(kind(l1=1.0), None, x, y, folds=2).candidates[0]["l1"]
     assert np.count_nonzero(jb.fit(kind(l1=top), x, y).coef) == 0
     assert np.count_nonzero(jb.fit(kind(l1=0.999 * top), x, y).coef) == 1
 

@@ -49,8 +49,7 @@ def test_a_model_without_coefficients_says_so():
 
 
 @pytest.mark.filterwarnings("ignore:The best")
-def test_the_path_is_ridge_at_each_penalty(monkeypatch):
-    monkeypatch.setattr("jaxbasics.results.coefficient_path.BATCH_CELLS", 2 * X.size)
+def test_the_path_is_ridge_at_each_penalty():
     model = jb.Pipeline(jb.StandardScaler(), jb.LinearRegression())
     y, weight = np.c_[A + B, A * B], np.resize([1.0, 2, 0.5], 40)
     result = jb.sweep(model, {"l2": [30, 0, 2.5]}, FRAME, y, weight=weight)

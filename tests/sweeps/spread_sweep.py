@@ -1,6 +1,5 @@
 """Sweeps for tests to run on several devices: `spread_sweep.py OUT [ADDRESS HOSTS THIS_HOST]`."""
 
-import re
 import sys
 import warnings
 
@@ -9,9 +8,11 @@ import numpy as np
 import pytest
 
 import jaxbasics as jb
-from jaxbasics.runtime import compiler
+from jaxbasics.engine import resources
+from jaxbasics.engine.passes import Passes
+from jaxbasics.runtime import placement
 
-ROWS = 403
+ROWS = 803
 
 
 def sweeps(mine=slice(None), shard="candidates"):
@@ -25,6 +26,7 @@ def sweeps(mine=slice(None), shard="candidates"):
     results = {}
     for name, model, y, metric in [
         ("ridge", jb.LinearRegression(), value, "mae"),
+        ("lasso", jb.LinearRegression(l1=20.0), value, "r2"),
         ("softmax", jb.LogisticRegression(), label, "log_loss"),
     ]:
         pipeline, grid = jb.Pipeline(jb.StandardScaler(), model), {"l2": np.logspace(-2, 3, 7)}
@@ -36,14 +38,6 @@ def sweeps(mine=slice(None), shard="candidates"):
     return results
 
 
-def largest_transfer(programs):
-    """The most numbers that any one exchange between devices yields."""
-    exchanges = r"= (.*) (?:all-gather|all-reduce|all-to-all|collective-permute)\S*\("
-    outputs = " ".join(re.findall(exchanges, "\n".join(p.run.as_text() for p in programs)))
-    shapes = re.findall(r"\[([\d,]+)\]", outputs)
-    return max(np.prod([int(size) for size in shape.split(",")]) for shape in shapes)
-
-
 if __name__ == "__main__":
     out, *cluster = sys.argv[1:]
     hosts, host = map(int, cluster[1:] or (1, 0))
@@ -51,14 +45,19 @@ if __name__ == "__main__":
         jax.distributed.initialize(cluster[0], hosts, host, coordinator_bind_address=cluster[0])
         with pytest.raises(ValueError, match="the same columns"):
             jb.sweep(jb.LinearRegression(), {}, np.eye(9, 3 + host), np.arange(9), shard="rows")
-    programs, compile_ = [], compiler._compile
+    exchanged, exchange, used, tile = [0], placement.from_all_hosts, set(), Passes._tile
+    Passes._tile = lambda *a: used.update(tile(*a)[0].devices()) or tile(*a)
     by_candidates = sweeps()
-    compiler._compile = lambda *arguments: programs.append(compile_(*arguments)) or programs[-1]
+    assert len(used) > 1 or cluster, "the folds stayed on one device"
+    used.clear()
+    resources.TILE_ROWS = (32,)
+    placement.from_all_hosts = lambda local: exchanged.append(np.size(local)) or exchange(local)
     by_rows = sweeps([slice(0, 150), slice(150, None)][host] if cluster else slice(None), "rows")
+    assert used == set(jax.local_devices()), "the rows stayed on one device"
     np.savez(
         out,
         devices=jax.device_count(),
-        transfer=largest_transfer(programs),
+        transfer=max(exchanged),
         **{f"candidates/{name}": values for name, values in by_candidates.items()},
         **{f"rows/{name}": values for name, values in by_rows.items()},
     )

@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold
 
 import jaxbasics as jb
+from jaxbasics.runtime import compiler
 from jaxbasics.search.scoring import Summary, choose, summarise
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -17,10 +18,11 @@ GRID = {"l2": [0.01, 1, 1000]}
 @pytest.mark.parametrize(("model", "target"), [(RIDGE, 1), (LOGISTIC, 2)])
 def test_a_second_sweep_compiles_nothing(table, compilations, model, target):
     x, y = table[0], table[target]
+    compiler._compile.cache_clear()
     with compilations() as first:
         _ = jb.sweep(model, {"l2": [0.5, 1, 2, 4]}, x, y, metric=None).fitted
     with compilations() as second:
-        _ = jb.sweep(model, {"l2": np.logspace(-1, 3, 4)}, x + 1, y, seed=7).fitted
+        _ = jb.sweep(model, {"l2": np.logspace(-1, 3, 40)}, x[7:] + 1, y[7:], seed=7).fitted
     assert first
     assert not second
 

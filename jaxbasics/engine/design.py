@@ -1,0 +1,210 @@
+"""A design matrix, known by its products. It is dense and read a tile at a time, or sparse.
+
+The last column is the intercept's. Arrays with a value for each row have the rows last.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from jaxbasics.engine.resources import Resources
+
+Theta = Float[np.ndarray, "*lanes width"]
+PerRow = Float[np.ndarray, "*lanes rows"]
+Visitor = Callable[[int, Any], Any]  # of a tile's number and its logits
+
+DEVICE_LANES = 32
+
+
+class Design:
+    """`read(rows)` makes a tile. As many are kept as the memory allows, and the rest read anew."""
+
+    def __init__(
+        self,
+        read: Callable[[slice], np.ndarray],
+        shape: tuple[int, int],
+        dtype: Any,
+        tile_rows: int,
+        resources: Resources,
+        small: bool = False,
+    ) -> None:
+        self.read, self.shape, self.dtype = read, shape, np.dtype(dtype)
+        self.tile_rows, self.resources = tile_rows, resources
+        self.on_device = resources.on_accelerator(dtype) and not small
+        self.spans = [slice(i, min(i + tile_rows, shape[0])) for i in range(0, shape[0], tile_rows)]
+        self._room = resources.memory // (tile_rows * shape[1] * self.dtype.itemsize)
+        self._tiles: dict[int, Any] = {}
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
+
+    def visit(self, theta: Theta, visitor: Visitor) -> list[Any]:
+        """On a device, the logits have extra lanes and rows."""
+        lanes = self._lanes(theta)
+        return list(self._map(lambda index, tile: visitor(index, _product(lanes, tile.T))))
+
+    def gradient(self, theta: Theta, slopes: Visitor) -> Theta:
+        """One product each way, for all lanes, while the tile is in the cache."""
+        lanes = self._lanes(theta)
+        parts = self._map(lambda i, tile: _product(slopes(i, _product(lanes, tile.T)), tile))
+        return self.resources.total(parts)[: len(theta)]
+
+    def times(self, theta: Theta) -> PerRow:
+        if len(self.spans) == 1 and not self.on_device:
+            return _product(theta.astype(self.dtype, copy=False), self._tile(0).T)
+        logits = self.visit(theta.reshape(-1, self.width), lambda _, tile: np.asarray(tile))
+        joined = np.concatenate(logits, -1)[: theta.size // self.width, : self.shape[0]]
+        return joined.reshape(*theta.shape[:-1], -1)
+
+    def pull(self, values: PerRow) -> Theta:
+        return self._sum(_product, values)
+
+    def diagonal(self, values: PerRow) -> Theta:
+        return self._sum(lambda values, tile: _product(values, tile * tile), values)
+
+    def gram(self, values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, "width width"]:
+        """xᵀ · diag(values) · x. With one factor on both sides, BLAS does half of the work."""
+        if (values < 0).any():
+            return self._sum(lambda values, tile: (tile.T * values[None]) @ tile, values)
+        if (values == 1).all():
+            return self._sum(lambda _, tile: tile.T @ tile, values)
+        return self._sum(lambda root, tile: (a := tile * root[:, None]).T @ a, np.sqrt(values))
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Dense rows, on the host."""
+        return ((span, self.block(span)) for span in self.spans)
+
+    def block(self, span: slice) -> np.ndarray:
+        return self.read(span) if self.on_device else self._tile(span.start // self.tile_rows)
+
+    def columns(self, index: Int[np.ndarray, " chosen"]) -> "Design":
+        """A few columns. How many keeps changing, so they stay on the host."""
+        if len(index) == self.width:
+            return self
+        return self._derived(lambda block: block.take(index, 1), len(index), small=True)
+
+    def rotated(self, basis: Float[np.ndarray, "width size"]) -> "Design":
+        return self._derived(lambda block: block @ basis, basis.shape[1], small=False)
+
+    def _derived(self, change: Callable, width: int, small: bool) -> "Design":
+        def read(span: slice) -> np.ndarray:
+            return change(self.block(span))
+
+        return Design(
+            read, (self.shape[0], width), self.dtype, self.tile_rows, self.resources, small
+        )
+
+    def _tile(self, index: int) -> Any:
+        if (tile := self._tiles.get(index)) is None:
+            tile = self.read(self.spans[index])
+            if self.on_device:
+                tile = jax.device_put(np.pad(tile, ((0, self.tile_rows - len(tile)), (0, 0))))
+            if index < self._room:
+                self._tiles[index] = tile
+        return tile
+
+    def _map(self, function: Callable[[int, Any], Any]) -> Any:
+        def one(index: int) -> Any:
+            if not self.on_device:
+                return function(index, self._tile(index))
+            with self.resources.scope(self.dtype, index):
+                return function(index, self._tile(index))
+
+        return self.resources.over_tiles(one, len(self.spans))
+
+    def _sum(self, function: Callable[[Any, Any], Any], values: PerRow) -> np.ndarray:
+        def one(index: int, tile: Any) -> Any:
+            own = values[..., self.spans[index]].astype(self.dtype, copy=False)
+            if self.on_device:
+                padding = [(0, 0)] * (own.ndim - 1) + [(0, self.tile_rows - own.shape[-1])]
+                own = jax.device_put(np.pad(own, padding))
+            return function(own, tile)
+
+        return self.resources.total(self._map(one))
+
+    def _lanes(self, theta: Theta) -> Theta:
+        theta = theta.astype(self.dtype, copy=False)
+        if not self.on_device or len(theta) == 1:
+            return theta
+        return np.resize(theta, (len(theta) + -len(theta) % DEVICE_LANES, *theta.shape[1:]))
+
+
+class SparseDesign(Design):
+    """x - shift, and a column that is 1 or 0. The shift is never applied to the entries."""
+
+    def __init__(
+        self,
+        x: sparse.csr_array,
+        shift: np.ndarray,
+        ones: bool,
+        tile_rows: int,
+        resources: Resources,
+    ) -> None:
+        shape = (x.shape[0], x.shape[1] + 1)
+        super().__init__(self._dense, shape, x.dtype, tile_rows, resources, small=True)
+        self.x, self.shift, self.ones = x, shift.astype(x.dtype), ones
+        self._room = 0
+
+    @functools.cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return self.x.T.tocsr()
+
+    def visit(self, theta: Theta, visitor: Visitor) -> list[Any]:
+        logits = self.times(theta)
+        tiles = len(self.spans)
+        return list(
+            self.resources.over_tiles(lambda i: visitor(i, logits[..., self.spans[i]]), tiles)
+        )
+
+    def gradient(self, theta: Theta, slopes: Visitor) -> Theta:
+        return self.pull(np.concatenate(self.visit(theta, slopes), -1))
+
+    def times(self, theta: Theta) -> PerRow:
+        flat = theta.reshape(-1, self.width).astype(self.dtype, copy=False)
+        logits = self.x @ np.ascontiguousarray(flat[:, :-1].T)
+        logits += self.ones * flat[:, -1] - flat[:, :-1] @ self.shift
+        return logits.T.reshape(*theta.shape[:-1], -1)
+
+    def pull(self, values: PerRow) -> Theta:
+        return self._pull(self._transposed, self.shift, values)
+
+    def diagonal(self, values: PerRow) -> Theta:
+        squares = self._transposed.copy()
+        squares.data *= squares.data - 2 * self.shift.repeat(np.diff(squares.indptr))
+        return np.maximum(self._pull(squares, -(self.shift**2), values), 0)
+
+    def gram(self, values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, "width width"]:
+        gram, shift = np.zeros((self.width, self.width)), np.append(self.shift, -float(self.ones))
+        gram[:-1, :-1] = (self._transposed @ (sparse.diags_array(values) @ self.x)).toarray()
+        cross = np.outer(np.append(self._transposed @ values, 0) - values.sum() / 2 * shift, shift)
+        return self.resources.total([gram - cross - cross.T])
+
+    def columns(self, index: Int[np.ndarray, " chosen"]) -> Design:
+        """The index ends with the intercept's column."""
+        if len(index) == self.width:
+            return self
+        x = self._transposed[index[:-1]].T.tocsr()
+        return SparseDesign(x, self.shift[index[:-1]], self.ones, self.tile_rows, self.resources)
+
+    def _dense(self, span: slice) -> np.ndarray:
+        dense = self.x[span].toarray() - self.shift
+        return np.pad(dense, ((0, 0), (0, 1)), constant_values=self.ones)
+
+    def _pull(self, transposed: sparse.csr_array, shift: np.ndarray, values: PerRow) -> Theta:
+        flat = values.reshape(-1, self.shape[0]).astype(self.dtype, copy=False)
+        pulled, sums = np.empty((len(flat), self.width), self.dtype), flat.sum(1)
+        np.multiply(-sums[:, None], shift, out=pulled[:, :-1])
+        pulled[:, :-1] += (transposed @ np.ascontiguousarray(flat.T)).T
+        pulled[:, -1] = self.ones * sums
+        return self.resources.total([pulled]).reshape(*values.shape[:-1], -1)
+
+
+def _product(lanes: Any, matrix: Any) -> Any:
+    """One large product, where `@` would make a small one for each lane."""
+    return (lanes.reshape(-1, lanes.shape[-1]) @ matrix).reshape(*lanes.shape[:-1], -1)

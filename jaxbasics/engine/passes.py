@@ -1,0 +1,137 @@
+"""The compiled part of the engine: the loss and its derivatives, on one tile of logits.
+
+Each function here sees one lane, which is one candidate with one copy of the targets, and `vmap`
+runs a block of lanes. Blocks and tiles are padded to a few sizes, so a few programs serve all.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxbasics.data.memory import aligned_empty
+from jaxbasics.engine.resources import Resources
+from jaxbasics.linear.loss import Cells, Loss
+from jaxbasics.runtime.compiler import compiled
+
+Weight = Float[Array, " rows"]
+Copies = Int[np.ndarray, " lanes"]
+
+BLOCK_CELLS = 2**18
+
+
+def slopes(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
+    return (_weighted(loss.slope(logits, y), weight),)
+
+
+def curvatures(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells, Cells]:
+    """The second derivatives, and the sizes of the first."""
+    return _weighted(loss.curvature(logits, y), weight), abs(*slopes(loss, logits, y, weight))
+
+
+def derivatives(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array, ...]:
+    """For Newton's method: each row's value, slope, curvature and stiffness."""
+    each = (loss.rows(logits, y)[None], *(f(logits, y) for f in (loss.slope, loss.curvature)))
+    return tuple(_weighted(part, weight) for part in (*each, loss.stiffness(logits, y)))
+
+
+def bends(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
+    logits, move = jnp.split(logits_and_move, 2)
+    return (_weighted(loss.bend(logits, y, move), weight),)
+
+
+def loss_changes(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
+    """Each row's loss, what a move would add to it, and what the logits' rounding might."""
+    logits, move = jnp.split(logits_and_move, 2)
+    slope, rounding = loss.slope(logits, y), 4 * jnp.finfo(logits.dtype).eps * logits
+    each = [abs(loss.rows(logits, y)), (slope * move).sum(0), abs(slope * rounding).sum(0)]
+    return (_weighted(jnp.stack(each), weight),)
+
+
+class Passes:
+    """Some rows' targets and weights, in tiles, and the means to run a function over them."""
+
+    def __init__(
+        self,
+        settings: Any,
+        y: Float[np.ndarray, "copies outputs rows"],
+        weight: Float[np.ndarray, " rows"],
+        dtype: Any,
+        tile_rows: int,
+        resources: Resources,
+        lanes: int = 1,
+    ) -> None:
+        """`settings` is each function's first argument. `lanes` is the most that will be run."""
+        self.y, self.weight, self.dtype = y, weight, np.dtype(dtype)
+        self.tile_rows, self.resources = tile_rows, resources
+        self.settings = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), settings)
+        fits = [n for n in (256, 32, 8) if n * y.shape[1] * tile_rows <= BLOCK_CELLS]
+        wanted = 1 if lanes == 1 else 32 if lanes <= 256 else 256
+        large = resources.on_accelerator(dtype)
+        self.lanes = wanted if large else next((n for n in fits if n <= wanted), 1)
+        self._tiles: dict[int, Any] = {}
+        self._programs: dict[Any, Callable] = {}
+
+    def over(self, function: Callable, logits: np.ndarray, copy: Copies | None = None) -> Any:
+        """On all rows, from (lanes, outputs, rows). The tiles' results join on the last axis."""
+        size, rows = self.tile_rows, logits.shape[-1]
+        if rows <= size:
+            return self.call(function, 0, logits, copy)
+        tiles = self.resources.over_tiles(
+            lambda i: self.call(function, i, logits[..., i * size : (i + 1) * size], copy),
+            -(-rows // size),
+        )
+        return [np.concatenate(parts, -1) for parts in zip(*tiles, strict=True)]
+
+    def call(self, function: Callable, index: int, logits: Any, copy: Copies | None = None) -> Any:
+        """On one tile. The results are on the host if the logits are."""
+        (count, _, rows), size = logits.shape, self.lanes
+        copies = None if len(self.y) == 1 else np.resize(copy, count + -count % size)  # type: ignore[arg-type]
+        blocks = []
+        with self.resources.scope(self.dtype, index):
+            for start in range(0, count, size):
+                lanes = slice(start, start + size)
+                own = None if copies is None else copies[lanes].astype(np.int32)
+                arguments = (self.settings, self._padded(logits[lanes]), own, *self._tile(index))
+                blocks.append(self._program(function, index, arguments)(arguments))
+        xp = np if isinstance(logits, np.ndarray) else jnp
+        return [
+            (xp.concatenate(parts) if len(parts) > 1 else xp.asarray(parts[0]))[:count, ..., :rows]
+            for parts in zip(*blocks, strict=True)
+        ]
+
+    def _program(self, function: Callable, index: int, arguments: tuple) -> Callable:
+        key = (function, index % max(len(self.resources.devices), 1))
+        if key not in self._programs:
+            self._programs[key] = compiled(_over_lanes, arguments, function).run
+        return self._programs[key]
+
+    def _padded(self, logits: Any) -> Any:
+        (count, outputs, rows), size = logits.shape, self.tile_rows
+        if not isinstance(logits, np.ndarray):
+            return jnp.pad(logits, ((0, self.lanes - count), (0, 0), (0, 0)))
+        block = aligned_empty((self.lanes, outputs, size), self.dtype)
+        block[:count, :, :rows], block[:count, :, rows:], block[count:] = logits, 0, 0
+        return block
+
+    def _tile(self, index: int) -> tuple[Array, Array]:
+        if index not in self._tiles:
+            rows = np.arange(index * self.tile_rows, (index + 1) * self.tile_rows)
+            weight = self.weight.take(rows, mode="clip") * (rows < len(self.weight))
+            parts = (self.y.take(rows, axis=-1, mode="clip"), weight)
+            self._tiles[index] = jax.device_put([part.astype(self.dtype) for part in parts])
+        return self._tiles[index]
+
+
+def _over_lanes(arguments: tuple, function: Callable) -> Any:
+    settings, logits, copy, y, weight = arguments
+    if copy is None:  # what depends on the targets alone is then computed once
+        return jax.vmap(lambda lane: function(settings, lane, y[0], weight))(logits)
+    return jax.vmap(lambda lane, own: function(settings, lane, own, weight))(logits, y[copy])
+
+
+def _weighted(values: Cells, weight: Weight) -> Cells:
+    return jnp.where(weight[None] > 0, weight[None] * values, 0)

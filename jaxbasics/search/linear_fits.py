@@ -1,0 +1,117 @@
+"""The engine's exact fits: a model, a path of them, a grid's start, and a score's slope."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import Estimator, Info, Params, Status
+from jaxbasics.engine.fold import Fold
+from jaxbasics.engine.hypergradient import ScoreAndSlopes, score_and_slope
+from jaxbasics.engine.inference import inference_facts
+from jaxbasics.engine.passes import derivatives
+from jaxbasics.engine.penalties import Solved
+from jaxbasics.engine.requests import requests
+from jaxbasics.engine.solve import FIT, solve
+from jaxbasics.features.pipeline import Pipeline, steps_of
+from jaxbasics.linear.logistic import LogisticRegression
+from jaxbasics.linear.model import LinearParams
+from jaxbasics.linear.shortcuts import linear_step
+from jaxbasics.metrics import Metric
+from jaxbasics.search.linear import LinearWork
+from jaxbasics.solvers.auto import AutoSolver
+
+Facts = dict[str, np.ndarray]
+
+
+def fit_one(
+    work: LinearWork, model: Estimator, key: Any, with_facts: bool
+) -> tuple[Params, Info, Facts]:
+    """It starts from a fold's solution, if the search kept one under this key."""
+    last = linear_step(model)
+    with work.threads(model, 1) as (_, resources_for), np.errstate(all="ignore"):
+        fold = work.fold(model, work.table(model), resources_for(0))
+        solved = _exact_fits(work, fold, model, {}, [key])
+        penalised = bool(np.any(last.l2) or np.any(last._l1))
+        facts = inference_facts(fold, last._loss, solved.theta[0], penalised) if with_facts else {}
+    own = LinearParams._make(part[0, ...] for part in _unpacked(work, fold, solved))
+    params = (*fold.step_params, own) if isinstance(model, Pipeline) else own
+    finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
+    status = max(solved.status.max(), fold.step_status) if finite else Status.NOT_FINITE
+    return params, Info(np.array(status, np.int32), np.array(solved.steps.max(), np.int32)), facts
+
+
+def fit_path(
+    work: LinearWork, model: Estimator, swept: dict[str, np.ndarray], keys: list[Any]
+) -> tuple[np.ndarray, np.ndarray, Int[np.ndarray, " candidates"]]:
+    """Each candidate's coefficients, intercept and status."""
+    with work.threads(model, 1) as (_, resources_for), np.errstate(all="ignore"):
+        fold = work.fold(model, work.table(model), resources_for(0))
+        solved = _exact_fits(work, fold, model, swept, keys)
+    return *_unpacked(work, fold, solved), solved.status.max(1)
+
+
+def zeroing_l1(work: LinearWork, model: Estimator) -> tuple[float, int]:
+    """The least l1 that leaves every coefficient zero, and the number of features.
+
+    A coefficient stays at zero for as long as the loss's slope there is less than l1.
+    """
+    last = linear_step(model).replace(solver=AutoSolver(), l1=1.0, l2=0.0)
+    last = (
+        LogisticRegression(l1=1.0, intercept=last.intercept) if last._loss.form == "whole" else last
+    )
+    model = Pipeline(*steps_of(model)[:-1], last)
+    with work.threads(model, 1) as (_, resources_for), np.errstate(all="ignore"):
+        fold = work.fold(model, table := work.table(model), resources_for(0))
+        design, ones = fold.train.design(np.float64), np.array([fold.width - 1])
+        level = fold.train._replace(design=lambda _: design.columns(ones))
+        ((_, request),) = requests(last, {}, table, FIT)
+        bare = fold._replace(train=level, columns=fold.columns._replace(shift=np.empty(0)))
+        theta = np.concatenate([solved.theta for _, solved in solve(bare, request)])[0]
+        logits, passes = level.design(np.float64).times(theta), level.passes(last._loss, np.float64)
+        slope = design.pull(passes.over(derivatives, logits, np.arange(len(logits)))[1])
+    return float(np.abs(slope[..., :-1]).max()), fold.width - 1
+
+
+def score_slopes(
+    work: LinearWork, model: Estimator, name: str, folds: Folds, metric: Metric
+) -> list[tuple[float, int, Float[np.ndarray, " features"]]]:
+    """On each fold: the score, the fit's status, and the slope in each feature's l1 or l2."""
+    (train, test), scorer = (
+        map(np.asarray, folds),
+        ScoreAndSlopes((metric,), model._traits.log_link),
+    )
+    with work.threads(model, len(train)) as (each, resources_for):
+
+        def one(index: int) -> tuple[float, int, np.ndarray]:
+            table = work.table(model, train[index], test[index])
+            with np.errstate(all="ignore"):
+                fold = work.fold(model, table, resources_for(index))
+                ((_, request),) = requests(model, {}, table, FIT)
+                solved = _exact_fits(work, fold, model, {}, [None])
+                score, slope = score_and_slope(fold, request, solved.theta[0], scorer, name)
+            return score, max(solved.status.max(), fold.step_status), slope
+
+        return list(each(one, range(len(train))))
+
+
+def _exact_fits(
+    work: LinearWork, fold: Fold, model: Estimator, swept: dict[str, np.ndarray], keys: list[Any]
+) -> Solved:
+    found, order = [], list[int]()
+    for members, request in requests(model, swept, work.table(model), FIT):
+        starts = [work.kept.starts.get(keys[member]) for member in members]
+        known = all(start is not None for start in starts)
+        for some, solved in solve(
+            fold, request, fold.from_params(np.array(starts)) if known else None
+        ):
+            found.append(solved)
+            order.extend(members[some])
+    return Solved.joined(found, 0).take(np.argsort(order))
+
+
+def _unpacked(work: LinearWork, fold: Fold, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
+    theta = fold.to_params(solved.theta).reshape(len(solved.theta), *work.data.outputs, -1)
+    return theta[..., :-1], theta[..., -1]

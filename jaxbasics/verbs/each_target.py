@@ -1,0 +1,114 @@
+"""`sweep` with `select="each_target"`: a penalty of its own for each column of y."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.data.checks import trouble
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.shortcuts import on_engine
+from jaxbasics.metrics import Metric
+from jaxbasics.results.sweep import SweepResult
+from jaxbasics.search.grid import Candidate
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.pooling import held_out, why_pool
+from jaxbasics.search.scoring import TIE, choose, summarise
+from jaxbasics.search.search import Search
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class EachTargetResult(SweepResult):
+    """`scores` are means over the targets, and `best_index` is the best single candidate."""
+
+    target_scores: Float[np.ndarray, "candidates folds targets"]
+    target_best_index: Int[np.ndarray, " targets"]
+
+    @property
+    def best(self) -> Candidate:
+        """Each penalty as an array of shape (targets, 1), which is how a model takes them."""
+        winners = [self.candidates[index] for index in self.target_best_index]
+        return {key: np.array([[each[key]] for each in winners], float) for key in winners[0]}
+
+    @property
+    def best_score(self) -> float:
+        """The mean of each target's best. Each was chosen on these folds, so it flatters."""
+        chosen = self.target_best_index
+        return float(self.target_scores[chosen, :, np.arange(len(chosen))].mean())
+
+    def __repr__(self) -> str:
+        candidates, folds, targets = self.target_scores.shape
+        return (
+            f"SweepResult(a penalty for each of {targets} targets, {self.metric}="
+            f"{self.best_score:.4g}, {candidates} candidates × {folds} folds)"
+        )
+
+
+def sweep_each_target(
+    search: Search,
+    candidates: list[Candidate],
+    folds: Folds,
+    metrics: tuple[Metric, ...],
+    _: Any,
+    halving: bool,
+) -> SweepResult:
+    model, data = search.model, search.dataset
+    _check(search, candidates, halving)
+    held = held_out(dataclasses.replace(data, y=data.weight), folds)
+    for metric in metrics:
+        if reason := why_pool(metric, held):
+            raise ValueError(
+                f"Each target's {metric.name} would {reason}. Use mse, or fewer folds."
+            )
+    apart = dataclasses.replace(search, copies=data.outputs[0])
+    scores, status = apart.score(candidates, folds, metrics, search.checkpoint)
+
+    losses = scores[:, :, 0].mean(1) * (-1 if metrics[0].higher_is_better else 1)
+    losses[~np.isfinite(losses)] = np.inf
+    if (hopeless := np.isinf(losses).all(0)).any():
+        raise ValueError(
+            f"No candidate has a finite {metrics[0].name} for the targets "
+            f"{np.flatnonzero(hopeless)[:10].tolist()}. Drop them if they are constant, or use mse."
+        )
+    # Of equal scores, the strongest penalty wins.
+    order = np.argsort([-sum(candidate.values()) for candidate in candidates], kind="stable")
+    winners = order[(losses[order] <= losses.min(0) + TIE * abs(losses.min(0))).argmax(0)]
+    means = scores.mean(-1)
+    return EachTargetResult(
+        candidates=candidates,
+        folds=folds,
+        all_scores={metric.name: means[..., index] for index, metric in enumerate(metrics)},
+        best_index=choose(model, candidates, summarise(means[..., 0]), metrics[0], "best"),
+        warnings=leaks(data, folds) + trouble(model, status),
+        target_scores=scores[:, :, 0],
+        target_best_index=winners,
+        _status=status,
+        _metrics=metrics,
+        _search=search,
+    )
+
+
+def _check(search: Search, candidates: list[Candidate], halving: bool) -> None:
+    model, last = search.model, steps_of(search.model)[-1]
+    if (
+        halving
+        or model.task != "regression"
+        or not on_engine(model, search.placement.rows_elsewhere)
+    ):
+        raise ValueError(
+            f'select="each_target" is for the linear regressions with their default solver, and no '
+            f"halving. Sweep {last!r} on each target in turn."
+        )
+    if not search.dataset.outputs:
+        raise ValueError('select="each_target" takes y of shape (rows, targets), with two or more.')
+    keys = candidates[0].keys()
+    penalties = all(model._find(key).field.name in ("l1", "l2") for key in keys)
+    if not penalties or any(
+        c.keys() != keys or not all(map(np.isscalar, c.values())) for c in candidates
+    ):
+        raise ValueError(
+            "The targets share one model, so only l1 and l2 can differ between them. Give a grid "
+            "of numbers for those, and set the rest in the model."
+        )
