@@ -29,7 +29,7 @@ def race(model, grid, x, y, *, score, rivals, exact, folds=5):
 
     def ours():
         steps = [] if sparse.issparse(x) else [jb.StandardScaler()]
-        pipeline = jb.Pipeline(*steps, getattr(jb, model)())
+        pipeline = jb.Pipeline(*steps, getattr(jb, model)(l2=0.0))  # unless the grid sets it
         options = {"folds": folds, "metric": score.__name__, "progress": False}
         latest[:] = [jb.sweep(pipeline, grid, x, y, **options)]
         return latest[0].mean
