@@ -34,6 +34,7 @@ def validation_curve(
     canvas.same_length(values=values, held_out=held_out, training=training)
     ax = canvas.axes(ax)
     x, joined = place(ax, values)
+    ax.update_datalim(np.c_[x, x], updatey=False)  # values without a score keep their place
     entries = [
         (draw_scores(ax, x, scores, shade, joined), label)
         for scores, shade, label in [
@@ -130,7 +131,7 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
 
     x = np.array(values, float)
     positive = np.unique(x[x > 0])
-    if x.min() >= 0 and _grows_by_factors(positive):
+    if x.min() >= 0 and grows_by_factors(positive):
         if x.min() == 0:  # which a logarithm cannot place: the axis starts with a linear stretch
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.7)
             ax.xaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
@@ -173,7 +174,8 @@ def draw_scores(ax: Axes, x: np.ndarray, scores: Scores, shade: str, joined: boo
     if not joined or len(x) == 1:
         return ax.errorbar(x, mean, error, fmt="o", color=shade, capsize=3, rasterized=dense)[0]
     ax.fill_between(x, mean - error, mean + error, color=shade, alpha=0.15, lw=0, rasterized=dense)
-    return ax.plot(x, mean, "o-" if len(x) <= 30 else "-", color=shade, ms=4, rasterized=dense)[0]
+    style = "o-" if np.isfinite(mean).sum() <= 30 else "-"
+    return ax.plot(x, mean, style, color=shade, ms=4, rasterized=dense)[0]
 
 
 def mark_chosen(ax: Axes, position: float, value: Any) -> tuple[Any, str]:
@@ -181,7 +183,7 @@ def mark_chosen(ax: Axes, position: float, value: Any) -> tuple[Any, str]:
     return line, f"chosen: {value:.4g}" if is_number(value) else "chosen"
 
 
-def _grows_by_factors(x: np.ndarray) -> bool:
+def grows_by_factors(x: np.ndarray) -> bool:
     """Whether these sorted values span a wide range, and lie more evenly on a logarithmic axis."""
     if len(x) < 2 or x[-1] < 20 * x[0]:
         return False

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from jaxbasics.plots import canvas
+from jaxbasics.plots.curves import grows_by_factors, place
 
 
 def heat_map(
@@ -33,21 +34,37 @@ def heat_map(
     if table.shape != (len(rows), len(columns)):
         raise ValueError(f"scores has shape {table.shape}. Give ({len(rows)}, {len(columns)}).")
     ax = canvas.axes(ax, (6.4, 4.2))
-    # The colours stop at three times the median shortfall, so that the good cells differ.
-    known = table.compressed() if table.count() else np.zeros(1)
-    best = known.max() if higher_is_better else known.min()
-    reach = 3 * np.median(np.abs(known - best)) or np.inf
-    low, high = max(known.min(), best - reach), min(known.max(), best + reach)
-    shades = "viridis" if higher_is_better else "viridis_r"
-    mesh = _cells(ax, table, rows, columns, shades, Normalize(low, high))
-    extend = "min" if known.min() < low else "max" if known.max() > high else "neither"
-    bar = ax.figure.colorbar(mesh, ax=ax, label=canvas.literal(metric), extend=extend)
-    bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
+    mesh = _cells(ax, table, rows, columns, *_shading(table, higher_is_better))
+    _colour_bar(ax, mesh, metric)
     _write(ax, mesh, table, "{:.3g}", most_columns=8)
     if chosen is not None:
         corner = (chosen[1] - 0.5, chosen[0] - 0.5)
         ax.add_patch(Rectangle(corner, 1, 1, fill=False, ec=canvas.ORANGE, lw=2.5, clip_on=False))
     return canvas.finish(ax, settings[1], settings[0])
+
+
+def score_scatter(
+    scores: Float[np.ndarray, " candidates"],
+    settings: dict[str, Sequence[float]],
+    metric: str,
+    higher_is_better: bool,
+    chosen: int,
+    ax: Axes | None,
+) -> Figure:
+    """As `heat_map`, for candidates that were drawn and so lie on no grid."""
+    ax, known = canvas.axes(ax, (6.4, 4.2)), np.isfinite(scores)
+    x, y = (np.array(values, float) for values in settings.values())
+    place(ax, x.tolist())
+    if y.min() > 0 and grows_by_factors(np.unique(y)):
+        ax.set_yscale("log")
+    dense = len(x) > canvas.DENSE
+    (blank,) = ax.plot(x[~known], y[~known], "x", c=canvas.GREY, ms=4, rasterized=dense)
+    shades, norm = _shading(np.ma.masked_invalid(scores), higher_is_better)
+    dots = ax.scatter(x[known], y[known], c=scores[known], cmap=shades, norm=norm, rasterized=dense)
+    (ring,) = ax.plot(x[chosen], y[chosen], "o", mfc="none", mec=canvas.ORANGE, ms=12, mew=2)
+    _colour_bar(ax, dots, metric)
+    canvas.legend(ax, [(ring, "chosen")] + [(blank, "no score")] * (not known.all()))
+    return canvas.finish(ax, *settings)
 
 
 def confusion_matrix(
@@ -78,6 +95,22 @@ def confusion_matrix(
     _write(ax, mesh, counts, "{:,.1f}" if (counts % 1).any() else "{:,.0f}", most_columns=15)
     ax.invert_yaxis()
     return canvas.finish(ax, "predicted", "actual")
+
+
+def _shading(scores: np.ma.MaskedArray, higher_is_better: bool) -> tuple[str, Normalize]:
+    """The colours stop at three times the median shortfall, so that the good scores differ."""
+    known = scores.compressed() if scores.count() else np.zeros(1)
+    best = known.max() if higher_is_better else known.min()
+    reach = 3 * np.median(np.abs(known - best)) or np.inf
+    low, high = max(known.min(), best - reach), min(known.max(), best + reach)
+    return "viridis" if higher_is_better else "viridis_r", Normalize(low, high)
+
+
+def _colour_bar(ax: Axes, marks: Any, metric: str) -> None:
+    scores, norm = marks.get_array(), marks.norm
+    extend = "min" if scores.min() < norm.vmin else "max" if scores.max() > norm.vmax else "neither"
+    bar = ax.figure.colorbar(marks, ax=ax, label=canvas.literal(metric), extend=extend)
+    bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
 
 
 def _cells(

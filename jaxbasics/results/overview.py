@@ -61,6 +61,11 @@ def plot(result: SweepScores, training: bool, ax: Any) -> Figure:
     every = {key: _levels(column) for key, column in columns.items()}
     varied = {key: pair for key, pair in every.items() if len(pair[0]) > 1}
     varied = varied or dict(list(every.items())[:1]) or {"": (["model"], np.zeros(1, int))}
+    if len(varied) == 2 and all(_looks_drawn(*pair) for pair in varied.values()):
+        from jaxbasics.plots.grids import score_scatter
+
+        drawn, higher = {key: columns[key] for key in varied}, result._metrics[0].higher_is_better
+        return score_scatter(result.mean, drawn, result.metric, higher, result.best_index, ax)
     if len(varied) == 2:
         return _heat_map(result, varied, ax)
     if len(varied) > 2 and ax is not None:
@@ -117,6 +122,12 @@ def _heat_map(result: SweepScores, varied: dict[str, tuple[list[Any], Any]], ax:
         chosen=(row[result.best_index], column[result.best_index]),
         ax=ax,
     )
+
+
+def _looks_drawn(levels: list[Any], codes: np.ndarray) -> bool:
+    """Whether these are numbers that most candidates do not share."""
+    numbers = all(type(level) in (int, float) and np.isfinite(level) for level in levels)
+    return numbers and len(levels) > len(codes) / 2
 
 
 def _ranking(result: SweepScores) -> np.ndarray:

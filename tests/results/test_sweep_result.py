@@ -96,6 +96,14 @@ def test_two_settings_give_a_heat_map_with_gaps(result):
     assert_allclose(ax.collections[0].get_array().filled(0), [[1.1, 2.1, 2.1], [3.1, 0, 0]])
 
 
+def test_two_drawn_settings_give_a_scatter(result):
+    points = [(0.001, 0.2), (0.02, 0.1), (1.0, 0.4), (30.0, 0.3)]
+    ax = with_grid(result, [{"l2": a, "l1": b} for a, b in points]).plot().axes[0]
+    assert (ax.get_xlabel(), ax.get_xscale(), ax.get_yscale()) == ("l2", "log", "linear")
+    assert_allclose(ax.collections[0].get_offsets(), points)
+    assert_allclose(ax.collections[0].get_array(), [2.1, 1.1, 2.1, 3.1])
+
+
 def test_more_settings_give_a_panel_each(result):
     grid = [
         {"l2": l2, "hidden": (n,), "epochs": e} for l2 in (1, 2) for n in (4, 8) for e in (5, 9)

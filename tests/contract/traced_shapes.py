@@ -1,0 +1,40 @@
+"""Every estimator, loss and metric, traced. `test_annotations.py` runs this with the checks on."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jaxtyping import TypeCheckError
+
+import jaxbasics as jb
+from jaxbasics.numerics.arrays import weighted_mean
+from tests.contract.test_accelerators import fit_and_sweep
+from tests.contract.test_contract import CASES
+
+ROWS = 7  # no two axes have the same size, so that none can pass for another
+
+
+def test_the_checks_are_on():
+    with pytest.raises(TypeCheckError):
+        weighted_mean(jnp.ones(2), jnp.ones(3))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_estimator(case):
+    program, arguments = fit_and_sweep(case)
+    jax.eval_shape(program, *arguments)
+
+
+@pytest.mark.parametrize("name", jb.losses.__all__)
+def test_loss(name):
+    shape = (ROWS, 3) if name in ("softmax_cross_entropy", "dice") else (ROWS,)
+    loss = getattr(jb.losses, name)
+    jax.eval_shape(jax.grad(lambda z, y: loss(z, y).sum()), np.ones(shape), np.ones(shape))
+
+
+@pytest.mark.parametrize("name", [name for name in jb.metrics.__all__ if name.islower()])
+@pytest.mark.parametrize("shape", [(ROWS,), (ROWS, 3)])
+def test_metric(name, shape):
+    metric = getattr(jb.metrics, name)
+    if len(shape) == 2 or metric.task in ("regression", "classification"):
+        jax.eval_shape(metric.__call__, np.ones(shape), np.ones(shape), np.ones(ROWS))
