@@ -122,7 +122,7 @@ def _supports(knots: int, degree: int) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(index - degree, 0), np.minimum(index + 1, knots - 1)
 
 
-def _gaps(knots: Knots, degree: int) -> Float[Array, " splines-1"]:
+def _gaps(knots: Knots, degree: int) -> Float[Array, " gaps"]:
     """How far apart the coefficients lie: a straight line's rise by its slope times these."""
     start, end = _supports(len(knots), degree - 1)
     return (knots[end] - knots[start]) / degree

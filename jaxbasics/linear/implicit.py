@@ -11,7 +11,7 @@ from jaxbasics.numerics.arrays import is_sparse, matmul
 from jaxbasics.solvers.implicit import shortest
 
 
-def support(problem: Problem, theta: Theta) -> Bool[Array, "outputs features+1"] | None:
+def support(problem: Problem, theta: Theta) -> Bool[Array, "outputs terms"] | None:
     """The entries that move when the inputs change a little. None means all of them."""
     return None if problem.l1 is None else (theta != 0) | (problem.l1 == 0)
 

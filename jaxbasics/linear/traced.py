@@ -17,7 +17,7 @@ from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
 from jaxbasics.solvers.least_squares import least_squares, rank_noise
 from jaxbasics.solvers.newton import newton, padded_diagonal
 
-Theta = Float[Array, "outputs features+1"]  # the solvers' view: one matrix, the intercept last
+Theta = Float[Array, "outputs terms"]  # the solvers' view: one matrix, the intercept last
 
 GAP_TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
 MOST_CELLS = 2**27  # of the logits' Jacobian, from which a coupled Hessian is made
@@ -180,7 +180,7 @@ def _is_degenerate(problem: Problem, point: Vector) -> Array:
         (problem.loss.link == "log") | (mass < problem.weight.sum()).all()
     )
 
-    def margins(direction: Vector) -> Vector:
+    def margins(direction: Vector) -> Float[Array, " margins"]:
         move = problem._logits(direction)
         return worst_and_best_margin(jnp, problem.loss, move, problem.y, problem.weight)
 

@@ -14,7 +14,7 @@ from jaxbasics.numerics.arrays import Rows, as_float, divide, safe_sqrt
 from jaxbasics.numerics.distances import in_blocks, pairwise
 
 Table = Float[Array, "rows features"]
-Linkage = Float[Array, "rows-1 4"]
+Linkage = Float[Array, "merges 4"]
 Vector = Float[Array, " rows"]
 
 MAX_ROWS = 20_000  # their distances fill 3.2 GB in float64

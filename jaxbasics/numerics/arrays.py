@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Shaped
 
 
 class Rows(NamedTuple):
@@ -75,7 +75,7 @@ def matmul(a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> Float[Arra
 
 
 def weighted_mean(
-    values: Float[Array, "rows *shape"], weight: Float[Array, " rows"]
+    values: Shaped[Array, "rows *shape"], weight: Float[Array, " rows"]
 ) -> Float[Array, "*shape"]:
     return jnp.tensordot(weight, values, 1, precision="highest") / weight.sum()
 

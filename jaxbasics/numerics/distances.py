@@ -33,9 +33,7 @@ def pairwise(queries: Queries, x: Table, power: int = 2) -> Float[Array, "querie
     return jax.lax.scan(add, zeros, (queries.T, x.T), unroll=32)[0]
 
 
-def paired(
-    a: Float[Array, "..."], b: Float[ArrayLike, "..."], power: int = 2
-) -> Float[Array, "..."]:
+def paired(a: Float[Array, "..."], b: ArrayLike, power: int = 2) -> Float[Array, "..."]:
     """As `pairwise`, between each row of a and its counterpart in b."""
     return _size(a - b, power).sum(-1)
 

@@ -114,8 +114,8 @@ def score_in_chunks(
     plan = chunks.plan(program_for, len(members))
     jobs = plan.jobs(np.arange(len(members)), lambda some: np.flatnonzero(waiting(members[some])))
     with contextlib.closing(chunks.run(plan, jobs, chunks.chunk)) as results:
-        for job, scored in results:
-            yield members[job.chosen], job.folds, *scored
+        for job, (scores, status) in results:
+            yield members[job.chosen], job.folds, scores, status
 
 
 def _largest_chunk(

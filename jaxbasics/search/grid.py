@@ -47,7 +47,7 @@ def expand(grid: Any, samples: int | None = None, seed: int = 0) -> list[Candida
         raise ValueError(
             f"The grid's {drawn[0]!r} is a distribution. Say how many to draw, as in samples=50."
         )
-    if samples is not None and sum(sizes):
+    if samples is not None and any(sizes):
         whole = isinstance(samples, int | np.integer) and not isinstance(samples, bool)
         if not (whole and 0 < samples <= MAX_CANDIDATES):
             raise ValueError(f"samples is {samples!r}. Give a count from 1 to {MAX_CANDIDATES:,}.")

@@ -8,10 +8,10 @@ from typing import Any
 
 from jaxtyping import Bool, Float
 
-from jaxbasics.solvers.driver import Driver
+from jaxbasics.solvers.driver import Driver, Scalar
 
 Coef = Float[Any, "features targets"]
-Triangle = Float[Any, "_ features+targets"]
+Triangle = Float[Any, "_ columns"]  # the features, then the targets
 
 
 def least_squares(
@@ -23,7 +23,7 @@ def least_squares(
     for the first one's rounding error.
     """
 
-    def refine(state: tuple[Coef, int]) -> tuple[Coef, int]:
+    def refine(state: tuple[Coef, Scalar]) -> tuple[Coef, Scalar]:
         coef, count = state
         return coef + step_to_solution(driver, triangle(coef), l2, coef, noise), count + 1
 

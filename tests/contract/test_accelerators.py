@@ -14,9 +14,8 @@ from tests.contract.case import ROWS
 from tests.contract.test_contract import CASES
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
-def test_lowers_for_gpu_and_tpu(case, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # take an accelerator's branches
+def fit_and_sweep(case):
+    """A function that does both, and its arguments."""
     x, y = jax.tree.map(np.float32, case.core_data())
     model, swept, _ = into_batches(case.model, expand(case.grid))[-1]
     swept = {p: v.astype("i4" if model._find(p).rule.static else "f4") for p, v in swept.items()}
@@ -29,7 +28,14 @@ def test_lowers_for_gpu_and_tpu(case, monkeypatch):
         scores = case.grid and score_chunk(chunk, read_metrics(None, model))
         return chunk.model.apply(params, x), scores
 
-    text = jax.export.export(jax.jit(program), platforms=["cuda", "tpu"])(chunk, x, y).mlir_module()
+    return program, (chunk, x, y)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_lowers_for_gpu_and_tpu(case, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # take an accelerator's branches
+    program, arguments = fit_and_sweep(case)
+    text = jax.export.export(jax.jit(program), platforms=["cuda", "tpu"])(*arguments).mlir_module()
     assert "f64" not in text
     assert "callback" not in text
     for product in re.findall(r"stablehlo\.(?:dot_general|convolution).*xf32>.*", text):

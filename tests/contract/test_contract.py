@@ -5,6 +5,7 @@ import importlib
 import pkgutil
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -105,6 +106,13 @@ def test_dtype_is_kept(case, dtype, x64):
     params, _ = jax.eval_shape(solved, model, x, y)
     leaves = [*jax.tree.leaves(params), jax.eval_shape(model.apply, params, x)]
     assert {leaf.dtype for leaf in leaves if leaf.dtype.kind == "f"} == {np.dtype(dtype)}
+
+
+def test_new_values_of_continuous_settings_need_no_new_trace(case):
+    chex.clear_trace_counter()
+    traced_once = jax.jit(chex.assert_max_traces(lambda model: model, n=1))
+    for model in (case.model, jax.tree.map(lambda value: value / 2, case.model)):
+        chex.assert_trees_all_close(traced_once(model), model)
 
 
 def test_settings_are_frozen_and_survive_flattening(case):

@@ -8,10 +8,15 @@ from jaxtyping import TypeCheckError
 
 import jaxbasics as jb
 from jaxbasics.numerics.arrays import weighted_mean
+from tests.contract.case import Case
 from tests.contract.test_accelerators import fit_and_sweep
 from tests.contract.test_contract import CASES
 
-ROWS = 7  # no two axes have the same size, so that none can pass for another
+ROWS = 7
+FAMILIES = [
+    Case(family(), {"l2": [1.0, 2.0]})
+    for family in (jb.TweedieRegression, jb.HuberRegression, jb.QuantileRegression)
+]
 
 
 def test_the_checks_are_on():
@@ -19,10 +24,24 @@ def test_the_checks_are_on():
         weighted_mean(jnp.ones(2), jnp.ones(3))
 
 
-@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("case", CASES + FAMILIES, ids=str)
 def test_estimator(case):
     program, arguments = fit_and_sweep(case)
     jax.eval_shape(program, *arguments)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jb.LinearRegression(l2=1),
+        jb.LinearRegression(l1=1),
+        jb.LogisticRegression(l2=1),
+        jb.QuantileRegression(),
+    ],
+    ids=repr,
+)
+def test_solver_on_the_host(model):
+    jb.fit(model, *Case(model).data())
 
 
 @pytest.mark.parametrize("name", jb.losses.__all__)

@@ -1,5 +1,4 @@
-from functools import partial
-
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,7 +68,7 @@ def test_an_accelerator_takes_the_same_steps_without_a_branch(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     traced = jax.jit(lambda: solve()).trace()
     assert "cond[" not in str(traced.jaxpr)
-    jax.tree.map(partial(assert_allclose, rtol=1e-5), traced.lower().compile()(), expected)
+    chex.assert_trees_all_close(traced.lower().compile()(), expected, rtol=1e-5)
 
 
 def test_the_shuffle_is_fair():

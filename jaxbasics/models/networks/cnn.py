@@ -35,7 +35,7 @@ def new_filters(key: PRNGKeyArray, size: int, inputs: int, outputs: int, dtype: 
     return Filters(weight.T.reshape(size, size, inputs, outputs), bias)
 
 
-def convolve(filters: Filters, images: Images, stride: int) -> Images:
+def convolve(filters: Filters, images: Images, stride: int) -> Float[Array, "rows _ _ filters"]:
     maps = jax.lax.conv_general_dilated(
         images.astype(filters.weight.dtype),
         filters.weight,

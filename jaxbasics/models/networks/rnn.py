@@ -77,7 +77,7 @@ class RNNClassifier(Neural):
         )
 
     def apply(
-        self, params: RNNParams, x: Float[Array, "rows steps features+1"]
+        self, params: RNNParams, x: Float[Array, "rows steps channels"]
     ) -> Float[Array, "rows *classes"]:
         x = self._checked(x)
         if x.shape[2] != (width := params.input.weight.shape[1] + 1):
@@ -86,7 +86,7 @@ class RNNClassifier(Neural):
                 "the features, and then 1 within each sequence and 0 in its padding."
             )
 
-        def step(state: State, columns: Float[Array, "features+1 rows"]) -> tuple[State, None]:
+        def step(state: State, columns: Float[Array, "channels rows"]) -> tuple[State, None]:
             inside = columns[-1:] > 0
             seen = affine(params.input, jnp.where(inside, columns[:-1], 0))
             following = CELLS[self.cell][0](state, seen, matmul(params.recurrent, state))
