@@ -12,7 +12,6 @@ from jaxbasics.core.settings import Setting
 from jaxbasics.data.checks import check_setting
 from jaxbasics.data.tables import Schema
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.linear.model import Linear
 from jaxbasics.metrics import Metric
 from jaxbasics.search.scoring import read_metrics
 
@@ -26,7 +25,6 @@ FAMILIES = {
     "mlp": {"regression": "MLPRegressor", "classification": "MLPClassifier"},
 }
 PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
-SPARSE = False
 PROBABILITY_METRICS = ("log_loss", "brier")
 
 
@@ -91,18 +89,9 @@ def checked_metrics(names: list[str], models: list[Estimator]) -> tuple[Metric, 
 
 def all_linear(options: Sweep) -> bool:
     """Whether every family that is asked for can take a sparse matrix."""
-    return (
-        SPARSE and options.degree is None and not {"knn", "mlp"} & set(split_commas(options.model))
-    )
-
-
-def takes_sparse(model: Estimator) -> bool:
-    *steps, last = steps_of(model)
-    return (
-        SPARSE
-        and isinstance(last, Linear)
-        and all(type(s) in (jb.Imputer, jb.StandardScaler) for s in steps)
-    )
+    others = {"knn", "mlp"} & set(split_commas(options.model))
+    solver = any(key.rpartition(".")[2] == "solver" for key in parse_grid(options.grid))
+    return options.degree is None and not others and not solver
 
 
 def pipeline(*steps: Estimator) -> Estimator:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Shaped
 
 from jaxbasics import splits
 from jaxbasics.cli.families import Family, all_linear
-from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.options import Sweep, split_commas
 from jaxbasics.cli.reading import Matrix, columns, learn_schema, training_matrix
 from jaxbasics.cli.weights import check_rate_models, read_weight
 from jaxbasics.core.crossval import Folds
@@ -90,7 +90,9 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     everything, reserved = _read_rows(table, options, target)
     train, _, test = everything.split(options.test_size, options.seed)
     text, linear = columns(table, options.text), all_linear(options)
-    schema = learn_schema(table, options, reserved, name, text=text, training=train, sparse=linear)
+    auto = "auto" in split_commas(options.model)
+    settings = {"text": text, "training": train, "sparse": linear, "dates": auto, "blanks": auto}
+    schema = learn_schema(table, options, reserved, name, **settings)
     if target.task == "regression" and (unit := read_unit(table, name)):
         schema = dataclasses.replace(schema, units=(schema.units or {}) | {name: unit})
     schema = dataclasses.replace(schema, exposure=options.exposure and table.find(options.exposure))

@@ -8,7 +8,6 @@ from typing import Any
 import polars as pl
 
 import jaxbasics as jb
-from jaxbasics.cli.families import takes_sparse
 from jaxbasics.cli.options import Applying, Learning, Reading, Texts, split_commas
 from jaxbasics.cli.output import MODEL
 from jaxbasics.cli.values import parse_size
@@ -18,6 +17,7 @@ from jaxbasics.data.checks import warn
 from jaxbasics.data.memory import require_memory
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.examples import example_path
+from jaxbasics.linear.shortcuts import takes_sparse
 
 Matrix = Any  # (rows, features), as a NumPy array or a SciPy CSR array
 LARGE_BYTES = 50_000_000

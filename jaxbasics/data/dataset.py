@@ -87,7 +87,7 @@ def read_dataset(
         X = X.collect() if hasattr(type(X), "collect") else X  # a lazy frame
         table = tables.from_frame(X)
         _refuse_leak(X, y)
-        schema = tables.infer_schema(table)
+        schema = tables.infer_schema(table, sparse=takes_sparse(model))
         X = schema.encode(table, sparse=schema.is_sparse and takes_sparse(model)).x
         for note in [
             *table.notes,

@@ -12,18 +12,24 @@ from jaxtyping import Float
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.families import GammaRegression, PoissonRegression, TweedieRegression
 from jaxbasics.storage.learned import Learned
 
 Values = Float[np.ndarray, " rows"]
-
-_POWERS = {"PoissonRegression": 1.0, "GammaRegression": 2.0}
 
 
 def variance_power(model: Estimator) -> float | None:
     """None for a model without a log link."""
     last = steps_of(model)[-1]
-    power = _POWERS.get(type(last).__name__, getattr(last, "power", None))
-    return None if power is None else float(power)
+    if isinstance(last, TweedieRegression):
+        return float(last.power)
+    return (
+        1
+        if isinstance(last, PoissonRegression)
+        else 2
+        if isinstance(last, GammaRegression)
+        else None
+    )
 
 
 def frame_exposures(fitted: Learned, X: Any, *, zero: bool = False) -> Values | None:

@@ -14,6 +14,7 @@ from jaxbasics.core.estimator import Estimator, Params, scored_output
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.inputs import check_features, read_features
+from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.runtime.compiler import compiled
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.sparse import sparse_outputs
@@ -33,7 +34,8 @@ def read_rows(fitted: Learned, X: Any) -> Any:
             "them. Use the pure function: fitted.model.apply(fitted.params, x)."
         )
     if fitted.schema is not None and tables.is_frame(X):
-        encoded = fitted.schema.encode(table := tables.from_frame(X))
+        keep_sparse = fitted.schema.is_sparse and takes_sparse(fitted.model)
+        encoded = fitted.schema.encode(table := tables.from_frame(X), sparse=keep_sparse)
         for note in table.notes:
             warn(note)
         for column, counts in encoded.unseen.items():
