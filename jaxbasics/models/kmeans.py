@@ -1,7 +1,8 @@
 """k-means and k-medians."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,9 @@ class Centres(NamedTuple):
 class Start(NamedTuple):
     frame: Frame
     small: Rows  # the rows in that frame
+    total: Float[Array, ""]  # their squared size
     seeds: Int[Array, "restarts k"]
+    runs: lloyd.Run | None = None  # the race from those seeds, if a verb has run it already
 
 
 class KMeans(Sized):
@@ -65,9 +68,10 @@ class KMeans(Sized):
         small = jnp.where(weight[:, None] > 0, frame.narrow(x), 0).clip(-1e12, 1e12)
         share = (weight / weight.max()).astype(jnp.float32)
         spread = self.seeding == "k-means++"
-        seed = partial(seed_rows, small, share, k=self.k, spread=spread, power=self._power)
-        seeds = jax.vmap(seed)(jax.random.split(key, self.restarts))
-        return Start(frame, Rows(small, None, share), seeds)
+        seeds = seed_rows(
+            small, share, key, restarts=self.restarts, k=self.k, spread=spread, power=self._power
+        )
+        return Start(frame, Rows(small, None, share), matmul(share, paired(small, 0)), seeds)
 
     def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Centres, Info]:
         active = jnp.arange(self.k) < k
@@ -76,7 +80,10 @@ class KMeans(Sized):
         if self.centre == "mean":
             # The restarts race in float32, and only the winner is finished exactly. If that is too
             # coarse to tell, as when an outlier dwarfs the clusters, they all run exactly.
-            winner, sure = self._race(shared, active)
+            tally, seeds = lloyd.tally_by_products(shared.small), shared.small.x[shared.seeds]
+            runs = shared.runs or self._race(tally, seeds, active, shared.total)
+            winner = jax.tree.map(lambda leaf: leaf[runs.inertia.argmin()], runs)
+            sure = (winner.inertia > RESOLUTION * shared.total) & jnp.isfinite(winner.inertia)
             starts = jnp.where(sure, shared.frame.widen(winner.centres)[None], starts)
             count, spent = jnp.where(sure, 1, count), jnp.where(sure, winner.steps, 0)
 
@@ -93,20 +100,19 @@ class KMeans(Sized):
         centres = jnp.where(active[:, None], centres, centres[:1])
         return Centres(centres), Info(status.astype(jnp.int32), spent + best.steps)
 
-    def _race(self, start: Start, active: Array) -> tuple[lloyd.Run, Array]:
-        """The best of all restarts in float32, and whether it can be trusted."""
-        x, _, weight = start.small
-        floor = RESOLUTION * matmul(weight, paired(x, 0))
-        step = lloyd.rough_step(start.small, active)
-        run = partial(lloyd.run, step, limit=self.max_steps - 1, tolerance=self.tolerance)
-        runs = jax.vmap(partial(run, floor=floor))(x[start.seeds])
-        winner = jax.tree.map(lambda leaf: leaf[runs.inertia.argmin()], runs)
-        return winner, (winner.inertia > floor) & jnp.isfinite(winner.inertia)
+    def _race(
+        self, tally: lloyd.Tally, seeds: Any, active: Any, total: Any, **loop: Callable
+    ) -> lloyd.Run:
+        """The restarts in float32, with a step left over for the winner."""
+        step, floor = lloyd.rough_step(tally, active, total), RESOLUTION * total
+        return lloyd.run(
+            step, seeds, limit=self.max_steps - 1, tolerance=self.tolerance, floor=floor, **loop
+        )
 
     def _facts(self, params: Centres, train: Rows) -> dict[str, Array]:
-        scores = self.apply(params, train.x)
-        gaps = jnp.where(train.weight > 0, -scores.max(1), 0)
-        return {"labels": scores.argmax(1), "inertia": matmul(train.weight, gaps)}
+        labels, gaps = lloyd.assign(train.x, params.centres, jnp.ones(self.k, bool), self._power)
+        gaps = jnp.where(train.weight > 0, gaps, 0)
+        return {"labels": labels.astype(int), "inertia": matmul(train.weight, gaps)}
 
     def _advice(self, status: Status) -> str:
         return {

@@ -11,50 +11,66 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxbasics.core.sized import first_rows
 from jaxbasics.numerics.arrays import Rows, divide, matmul
-from jaxbasics.numerics.distances import paired, pairwise, split
+from jaxbasics.numerics.distances import in_blocks, paired, pairwise, split
 
 Points = Float[Array, "k features"]
+Runs = Float[Array, "*restarts k features"]
 Active = Bool[Array, " k"]  # the centres in use; the rest are padding
 Labels = Int[Array, " rows"]
 
 BLOCK_ROWS = 4096  # enough to share among cores, while the distances still fit the cache
+PASS_COLUMNS = 4  # with more, XLA merges the distances into their `argmin`, and does not vectorise
 
 
 class Move(NamedTuple):
-    centres: Points
-    inertia: Float[Array, ""]  # after the move, or a little above it
-    gain: Float[Array, ""]  # about how much the move lowered it
-    first_rows: Int[Array, " k"]
+    centres: Runs
+    inertia: Float[Array, "*restarts"]  # after the move, or a little above it
+    gain: Float[Array, "*restarts"]  # about how much the move lowered it
+    first_rows: Int[Array, "*restarts k"]  # known only to an exact step
 
 
 class Run(NamedTuple):
-    centres: Points
-    inertia: Float[Array, ""]
-    first_rows: Int[Array, " k"]
-    steps: Int[Array, ""]
-    settled: Bool[Array, ""]
+    centres: Runs
+    inertia: Float[Array, "*restarts"]
+    first_rows: Int[Array, "*restarts k"]
+    steps: Int[Array, "*restarts"]
+    settled: Bool[Array, "*restarts"]
 
 
-Step = Callable[[Points], Move]
+Step = Callable[[Any], Move]
+Tally = Callable[[Any], Any]  # from each cluster's plane to the sum of its rows, and their mass
 
 
 def run(
-    step: Step, centres: Points, *, limit: ArrayLike, tolerance: float, floor: ArrayLike = -1
+    step: Step,
+    centres: Runs,
+    *,
+    limit: ArrayLike,
+    tolerance: float,
+    floor: ArrayLike = -1,
+    loop: Callable = jax.lax.while_loop,
 ) -> Run:
-    """Step until the gain is a negligible share of the inertia, or the inertia is below `floor`."""
-    tolerance = max(tolerance, float(jnp.finfo(centres.dtype).eps) ** 2 * 1e6)
+    """Step until the gain is a negligible share of the inertia, or the inertia is below `floor`.
+
+    The arrays are JAX's, or NumPy's under a `loop` of Python's.
+    """
+    xp = centres.__array_namespace__()
+    tolerance = max(tolerance, float(xp.finfo(centres.dtype).eps) ** 2 * 1e6)
 
     def advance(state: Run) -> Run:
-        move = step(state.centres)
-        settled = (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor)
-        return Run(move.centres, move.inertia, move.first_rows, state.steps + 1, settled)
+        move, done = step(state.centres), state.settled
+        return Run(
+            xp.where(done[..., None, None], state.centres, move.centres),
+            xp.where(done, state.inertia, move.inertia),
+            move.first_rows,
+            state.steps + ~done,
+            done | (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor),
+        )
 
-    return jax.lax.while_loop(lambda s: ~s.settled & (s.steps < limit), advance, _unrun(centres))
+    return loop(lambda s: (~s.settled & (s.steps < limit)).any(), advance, _unrun(centres))
 
 
-def best_of(
-    run: Callable[[Points], Run], starts: Float[Array, "restarts k features"], count: ArrayLike
-) -> Run:
+def best_of(run: Callable[[Points], Run], starts: Runs, count: ArrayLike) -> Run:
     """Run the first `count` starts in turn, and keep the one with the least inertia."""
 
     def attempt(index: Array, best: Run) -> Run:
@@ -65,32 +81,48 @@ def best_of(
     return jax.lax.fori_loop(0, count, attempt, _unrun(starts[0]))
 
 
-def rough_step(rows: Rows, active: Active) -> Step:
-    """A step of k-means as two matrix products. The rows must lie around the origin.
+def rough_step(tally: Tally, active: Active, total: ArrayLike) -> Step:
+    """A step of all restarts at once. The rows lie around the origin, with `total` squared size.
 
-    With a column of ones beside x, the first product gives |centre|² - 2 centre·x, which is least
-    for the nearest centre, and the second gives each cluster's sum and mass.
+    A centre's plane, (-2 centre, |centre|²), times (row, 1) is least for the row's nearest centre.
     """
-    x = jnp.pad(rows.x, ((0, 0), (0, 1)), constant_values=1)
-    count = math.ceil(len(x) / BLOCK_ROWS)
-    blocks = split(x, count).mT, split(x * rows.weight[:, None], count, fill=0)
-    total = matmul(rows.weight, paired(rows.x, 0))
 
-    def step(centres: Points) -> Move:
-        planes = jnp.c_[-2 * centres, jnp.where(active, paired(centres, 0), jnp.inf)]
-
-        def tally(sums: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-            labels = jax.lax.argmin(matmul(planes, block[0]), 0, jnp.int32)
-            members = jax.nn.one_hot(labels, len(centres), dtype=x.dtype, axis=0)
-            return sums + matmul(members, block[1]), None
-
-        sums = jax.lax.scan(tally, jnp.zeros_like(planes), blocks)[0]
-        mass = sums[:, -1]
-        means = jnp.where(mass[:, None] > 0, divide(sums[:, :-1], mass[:, None]), centres)
-        inertia = total - matmul(mass, paired(means, 0))
-        return Move(means, inertia, matmul(mass, paired(means, centres)), _unrun(means).first_rows)
+    def step(centres: Runs) -> Move:
+        xp = centres.__array_namespace__()
+        height = xp.where(active[None], (centres**2).sum(2), xp.inf)
+        sums = tally(xp.concat([-2 * centres, height[..., None]], axis=2))
+        sums, mass = sums[..., :-1], sums[..., -1:]
+        means = xp.where(mass > 0, sums / xp.where(mass > 0, mass, 1), centres)
+        explained, gain = ((mass * gap**2).sum((1, 2)) for gap in (means, means - centres))
+        return Move(means, total - explained, gain, _unrun(means).first_rows)
 
     return step
+
+
+def as_blocks(x: Float[Array, "rows features"]) -> Float[Array, "blocks block_rows features+1"]:
+    """The rows as the planes take them."""
+    with_ones = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
+    return split(with_ones, math.ceil(len(x) / BLOCK_ROWS), fill=0)
+
+
+def lowest_plane(planes: Array, block: Array) -> Int[Array, "restarts block_rows"]:
+    return jax.lax.argmin(matmul(planes, block.T), 1, jnp.int32)
+
+
+def tally_by_products(rows: Rows) -> Tally:
+    """One matrix product finds each row's cluster, and a second adds up each cluster's rows."""
+    blocks = as_blocks(rows.x)
+    weighted = blocks * split(rows.weight, len(blocks), fill=0)[..., None]
+
+    def tally(planes: Array) -> Array:
+        def add(sums: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
+            labels = lowest_plane(planes, block[0])
+            members = jax.nn.one_hot(labels, planes.shape[1], dtype=planes.dtype, axis=1)
+            return sums + matmul(members, block[1]), None
+
+        return jax.lax.scan(add, jnp.zeros_like(planes), (blocks, weighted))[0]
+
+    return tally
 
 
 def exact_step(rows: Rows, active: Active, power: int) -> Step:
@@ -99,7 +131,7 @@ def exact_step(rows: Rows, active: Active, power: int) -> Step:
     middles = _means(rows) if power == 2 else _medians(rows)
 
     def step(centres: Points) -> Move:
-        labels, gaps = _assign(x, centres, active, power)
+        labels, gaps = assign(x, centres, active, power)
         gaps = jnp.where(weight > 0, gaps, 0)
         mass = jax.ops.segment_sum(weight, labels, len(centres))
         moved = jnp.where(mass[:, None] > 0, middles(centres, labels), centres)
@@ -124,7 +156,7 @@ def following(rows: Rows, active: Active, power: int, centres: Points) -> Points
 @following.defjvp
 def _following_jvp(power: int, primals: Any, tangents: Any) -> tuple[Points, Points]:
     rows, active, centres = primals
-    labels, _ = _assign(rows.x, centres, active, power)
+    labels, _ = assign(rows.x, centres, active, power)
 
     def middles(rows: Rows) -> Points:
         return (_means if power == 2 else _medians)(rows)(centres, labels)
@@ -132,9 +164,15 @@ def _following_jvp(power: int, primals: Any, tangents: Any) -> tuple[Points, Poi
     return following(rows, active, power, centres), jax.jvp(middles, (rows,), tangents[:1])[1]
 
 
-def _assign(x: Array, centres: Points, active: Active, power: int) -> tuple[Labels, Array]:
-    distances = jnp.where(active[:, None], pairwise(centres, x, power), jnp.inf)
-    return distances.argmin(0), distances.min(0)
+def assign(x: Array, centres: Points, active: Active, power: int) -> tuple[Labels, Array]:
+    """Each row's nearest centre, and its distance from it."""
+
+    def nearest(block: Array) -> tuple[Labels, Array]:
+        distances = pairwise(centres, block, power, PASS_COLUMNS)
+        distances = jnp.where(active[:, None], distances, jnp.inf)
+        return jax.lax.argmin(distances, 0, jnp.int32), distances.min(0)
+
+    return in_blocks(nearest, x, len(centres), BLOCK_ROWS // 2)
 
 
 def _means(rows: Rows) -> Callable[[Points, Labels], Points]:
@@ -175,6 +213,7 @@ def _medians(rows: Rows) -> Callable[[Points, Labels], Points]:
     return medians
 
 
-def _unrun(centres: Points) -> Run:
-    inertia = jnp.array(jnp.inf, centres.dtype)
-    return Run(centres, inertia, jnp.zeros(len(centres), jnp.int32), jnp.int32(0), jnp.bool(False))
+def _unrun(centres: Runs) -> Run:
+    xp, runs = centres.__array_namespace__(), centres.shape[:-2]
+    inertia, first = xp.full(runs, xp.inf, centres.dtype), xp.zeros(centres.shape[:-1], xp.int32)
+    return Run(centres, inertia, first, xp.zeros(runs, xp.int32), xp.zeros(runs, bool))

@@ -22,15 +22,17 @@ FEW = 17  # rows that place a frame; a prime, so that regular folds leave some o
 MAX_PAIRS = 10**11  # distances in one call: minutes of work for a CPU
 
 
-def pairwise(queries: Queries, x: Table, power: int = 2) -> Float[Array, "queries rows"]:
+def pairwise(
+    queries: Queries, x: Table, power: int = 2, columns: int = 32
+) -> Float[Array, "queries rows"]:
     """Σ |query - row|^power for every pair: the L1 distance, or the square of the L2."""
 
-    def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-        return total + _size(columns[0][:, None] - columns[1][None], power), None
+    def add(total: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + _size(pair[0][:, None] - pair[1][None], power), None
 
-    # Unrolled, many columns fuse into one vectorised pass over the result.
+    # Unrolled, that many columns fuse into one vectorised pass over the result.
     zeros = jnp.zeros((len(queries), len(x)), jnp.result_type(queries, x))
-    return jax.lax.scan(add, zeros, (queries.T, x.T), unroll=32)[0]
+    return jax.lax.scan(add, zeros, (queries.T, x.T), unroll=columns)[0]
 
 
 def paired(a: Float[Array, "..."], b: ArrayLike, power: int = 2) -> Float[Array, "..."]:
@@ -85,7 +87,7 @@ class Frame(NamedTuple):
     scale: Float[Array, ""]
 
     def narrow(self, x: Table) -> Table:
-        return ((x - self.origin[None]) / self.scale).astype(jnp.float32)
+        return ((x - self.origin[None]) * (1 / self.scale)).astype(jnp.float32)
 
     def widen(self, small: Table) -> Table:
         return small.astype(self.origin.dtype) * self.scale + self.origin[None]

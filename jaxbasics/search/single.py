@@ -12,6 +12,7 @@ from jaxbasics.data.checks import check_rows, check_seed, check_targets, trouble
 from jaxbasics.data.inputs import check_sparse
 from jaxbasics.data.memory import require_memory
 from jaxbasics.linear.shortcuts import on_engine
+from jaxbasics.models.kmeans import Start
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
@@ -20,6 +21,7 @@ from jaxbasics.runtime.precision import fit_dtype, precision_scope
 from jaxbasics.search.column_facts import with_column_facts
 from jaxbasics.search.linear import LinearWork
 from jaxbasics.search.linear_fits import fit_one
+from jaxbasics.search.restarts import race_restarts
 from jaxbasics.storage.learned import Learned
 
 
@@ -69,7 +71,8 @@ def _compiled_fit(
     with precision_scope(dtype):
         rows = _divide(rows, placement) if placement.divides_rows else rows
         small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
-        arguments = (*(placement.put(small) if placement.divides_rows else small), rows)
+        raced = None if placement.divides_rows else race_restarts(*small, rows)
+        arguments = (*(placement.put(small) if placement.divides_rows else small), rows, raced)
         program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
         remedy = "Use fewer rows or features, or a smaller model."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
@@ -77,10 +80,13 @@ def _compiled_fit(
 
 
 def _solve(
-    arguments: tuple[Estimator, Array, Rows], with_facts: bool
+    arguments: tuple[Any, Array, Rows, Start | None], with_facts: bool
 ) -> tuple[Params, Info, dict[str, Array]]:
-    model, seed, rows = arguments
-    params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
+    model, seed, rows, raced = arguments
+    if raced is None:
+        params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
+    else:
+        params, info = model._finish(raced, model.k, rows)
     facts = model._facts(params, rows) if with_facts else {}
     return params, info._replace(status=checked_status(params, info)), facts
 

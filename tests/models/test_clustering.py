@@ -8,6 +8,7 @@ from sklearn import cluster, datasets, metrics
 import jaxbasics as jb
 from jaxbasics.models.seeding import draw, seed_rows
 from jaxbasics.numerics.arrays import as_rows
+from jaxbasics.search import restarts
 
 WINE = datasets.load_wine().data
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)
@@ -33,6 +34,22 @@ def test_kmeans_on_duplicates_and_at_every_scale():
     assert fit(np.repeat([0.1, 0.7, 0.3], 2)).inertia == 0
     assert fit(np.repeat([30000, 30001, 30003], 2)).predict([30002.75]).tolist() == [2]
     assert fit([0, 0.1, 1, 1.1, 1e9, 1e9]).labels.tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_restarts_on_the_host_end_where_the_pure_ones_do(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, weight = 1e6 + rng.normal(size=(5003, 3)), rng.choice([0, 0.3, 2], 5003)
+    model = jb.KMeans(30, restarts=7, seeding="random")
+    pure = jb.fit(model, x, weight=weight)
+    monkeypatch.setattr(restarts, "FEWEST_ROWS", 1)
+    host = jb.fit(model, x, weight=weight)
+    assert_array_equal(host.labels, pure.labels)
+    assert host.info.steps == pure.info.steps
+    peer = cluster.KMeans(30, init=host.centres, max_iter=1).fit(x, sample_weight=weight)
+    assert_allclose(host.inertia, peer.inertia_, rtol=1e-5)
+
+    x[:100] = 1e15
+    assert np.bincount(jb.fit(model, x).labels)[0] == 100
 
 
 def test_medians_resist_an_outlier_and_weights_are_repeats():
@@ -61,7 +78,7 @@ def test_draws_follow_the_cumulative_chance():
 def test_no_two_seeds_are_copies(spread):
     x = jax.numpy.eye(9).repeat(13, axis=0)
     weight = jax.numpy.ones(len(x))
-    seeds = seed_rows(x, weight, jax.random.key(0), k=9, spread=spread, power=2)
+    (seeds,) = seed_rows(x, weight, jax.random.key(0), restarts=1, k=9, spread=spread, power=2)
     assert sorted((seeds // 13).tolist()) == list(range(9))
 
 
