@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxbasics.cli import scores
+from jaxbasics.cli import auto, scores
 from jaxbasics.cli.families import Family
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Sample
@@ -77,11 +77,14 @@ class Contest:
         dataset = dataclasses.replace(dataset, schema=self.schema)
         folds = sample.folds(self.options.folds, self.options.seed)
         folds = read_folds(folds, dataset, sample.task)
-        entries = [self._sweep(family, dataset, folds, folder) for family in self.families]
+        entries = [self._sweep(family, dataset, folds, folder) for family in self.entrants(sample)]
         sign = -1 if self.metrics[0].higher_is_better else 1
         losses = sign * np.array([entry.result.best_score for entry in entries])
         beaten_by = (losses[None] < (losses - TIE * np.abs(losses))[:, None]).sum(1)
-        return [entries[index] for index in beaten_by.argsort(kind="stable")]
+        return _positive_first([entries[i] for i in beaten_by.argsort(kind="stable")], sample)
+
+    def entrants(self, sample: Sample) -> list[Family]:
+        return auto.with_variants(self.families, sample, self.schema)
 
     def fit(self, winner: Entry) -> Fitted:
         if isinstance(threshold := self._threshold, str):
@@ -161,6 +164,19 @@ class Contest:
 
 def checkpoint(folder: Path, family: Family) -> Path:
     return folder / f"{family.name}.checkpoint"
+
+
+def _positive_first(ranked: list[Entry], sample: Sample) -> list[Entry]:
+    """`auto` gives up a standard error rather than predict below zero what never is."""
+    best = ranked[0]
+    logs = [e for e in ranked if e.family.automatic and e.family.model._traits.log_link]
+    if not (best.family.automatic and logs and logs[0] is not best):
+        return ranked
+    mean, standard_error = best.estimates[best.result.metric]
+    close = abs(logs[0].result.best_score - mean) <= standard_error
+    if close and best.result.fitted.predict(sample.x).min() < 0:
+        return [logs[0], *(entry for entry in ranked if entry is not logs[0])]
+    return ranked
 
 
 def _masks(folds: Folds) -> np.ndarray:

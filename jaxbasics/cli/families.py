@@ -35,23 +35,27 @@ class Family:
     fixed: dict[str, Any]  # what the user set to one value, and `model` already holds
     grid: dict[str, list[Any]]  # empty for the model's own
     degrees: list[int]  # if several are to be tried
+    automatic: bool = False  # whether it is one of those that `--model auto` tries
 
 
 def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> list[Family]:
     scaler = jb.StandardScaler(skip=schema.word_spans)
     suitable = [name for name, classes in FAMILIES.items() if task in classes]
     names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
-    names = names or ["poisson"] * (options.exposure is not None)
+    usual = "poisson" if options.exposure is not None else suitable[0]
+    if "auto" in names and options.degree is not None:
+        raise ValueError("--model auto chooses its own curves and products. Leave out --degree.")
     grid, used = parse_grid(options.grid), set()
     families = []
-    for name in dict.fromkeys(names or suitable[:1]):
+    for name in dict.fromkeys(usual if name == "auto" else name for name in names or [usual]):
         if name not in suitable:
             other = f" The task is {task} ({reason}); --task changes it." * (name in FAMILIES)
-            raise ValueError(f"--model {name} is not one of {', '.join(suitable)}.{other}")
+            raise ValueError(f"--model {name} is not one of {', '.join(suitable)}, auto.{other}")
         last = getattr(jb, FAMILIES[name][task])(**PRESETS.get(name, {}))
         own = {key: found for key in grid if (found := _find(last, key.removeprefix(f"{name}.")))}
         values = {s.field.name: _suited(s, grid[key]) for key, s in _general_first(own)}
-        families.append(_family(name, scaler, last, values, options.degree))
+        family = _family(name, scaler, last, values, options.degree)
+        families.append(dataclasses.replace(family, automatic="auto" in names and name == usual))
         used |= set(own)
     if unused := [key for key in grid if key not in used]:
         raise ValueError(

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from jaxbasics.cli import auto
 from jaxbasics.cli.contest import Entry, Estimate
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem
@@ -61,7 +62,22 @@ class Findings:
                 for e in self.entries
             ]
         headline = f"Best for {self.problem.target}: {winner.family.name}, {settings(winner.best)}"
-        return Summary(headline, tables, self._data_facts() | self._method_facts())
+        facts = self._winner_facts() | self._data_facts() | self._method_facts()
+        if not self.options.model and self.options.degree is None:
+            link = "" if self.fitted.classes is not None else ", a log link"
+            facts["Next"] = f"--model auto also tries curves{link} and products of columns"
+        return Summary(headline, tables, facts)
+
+    def _winner_facts(self) -> dict[str, str]:
+        winner, *others = self.entries
+        if not winner.family.automatic:
+            return {}
+        words = auto.in_words(winner.family)
+        sign = 1 if winner.result._metrics[0].higher_is_better else -1
+        beaten = others and sign * (others[0].result.best_score - winner.result.best_score) > 0
+        if beaten and winner.family.model._traits.log_link:
+            words += f"; {others[0].family.name} is a little closer, but predicts below zero"
+        return {"Winner": words}
 
     def _metric_json(self, name: str) -> dict[str, float | None]:
         cv, nested = self.entries[0].estimates[name], self.nested.get(name)
@@ -150,6 +166,7 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
     cv = entry.estimates[entry.result.metric]
     return {
         "model": entry.family.name,
+        "description": auto.in_words(entry.family) if entry.family.automatic else None,
         "best": entry.best,
         "cv_score": cv.mean,
         "cv_standard_error": cv.standard_error,

@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from jaxbasics.cli import console, output, reading, scores
@@ -30,7 +31,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
     metrics = choose_metrics(options, families)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)
     folder = options.out
-    checkpoints = [checkpoint(folder, family) for family in families] if folder else []
+    checkpoints = [checkpoint(folder, f) for f in contest.entrants(problem.train)] if folder else []
     if folder:
         output.prepare_folder(folder, [*FILES, *(path.name for path in checkpoints)], options.file)
     if not options.resume:
@@ -54,7 +55,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
 def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings:
     options, train, test = contest.options, problem.train, problem.test
     entries = contest.run(train, options.out)
-    for family, result in entries:
+    for family, result in _of_interest(entries):
         for message in result.warnings:
             shared = all(message in entry.result.warnings for entry in entries)
             warn(message if shared else f"{family.name}: {message}")
@@ -65,6 +66,12 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
     noise = winner.standard_error[winner.best_index]
     if (gain if contest.metrics[0].higher_is_better else -gain) <= noise:
         warn(f"The model's {winner.metric} is not clearly better than the baseline's.")
+    amounts = entries[0].family.automatic and fitted.classes is None and train.y.min() >= 0
+    if amounts and (below := np.count_nonzero(fitted.predict(train.x) < 0)):
+        warn(
+            f"{problem.target!r} is never negative, but the model predicts it below zero for "
+            f"{count(below, 'training row')}. --model poisson cannot, but may score worse."
+        )
     if 0 < len(test.y) < FEW_TEST_ROWS:
         warn(f"A test score on {count(len(test.y), 'row')} is largely luck. Trust it little.")
 
@@ -103,13 +110,18 @@ def _write_report(
         held_out = supervised.HeldOut("the out-of-fold predictions", folded.actual, folded.logits)
     pictures = [
         *supervised.prediction_pictures(fitted, held_out, target),
-        *supervised.sweep_pictures({family.name: result for family, result in findings.entries}),
+        *supervised.sweep_pictures({f.name: r for f, r in _of_interest(findings.entries)}),
         *supervised.learning_picture(lambda: contest.learning_curve(fitted, problem.train)),
         *supervised.path_picture(winner),
     ]
     listings = list(supervised.coefficients(fitted, target))
     opening = explanation.explain(fitted, winner, test.x, test.y, test.weight, target)
     page.write_page(path, source, findings.summary(), warnings, pictures, listings, opening)
+
+
+def _of_interest(entries: list[Entry]) -> list[Entry]:
+    """The winner, and the families that were asked for by name."""
+    return [entries[0], *(entry for entry in entries[1:] if not entry.family.automatic)]
 
 
 def _score_table(entries: list[Entry]) -> pl.DataFrame:
