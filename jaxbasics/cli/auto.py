@@ -41,9 +41,10 @@ def with_variants(families: list[Family], sample: Sample, schema: Schema) -> lis
     for plain in (family for family in families if family.automatic):
         links = [plain]
         if plain.name == "linear" and _is_skewed_amount(sample):
-            *steps, _ = steps_of(plain.model)
-            model = jb.Pipeline(*steps, jb.PoissonRegression()).replace(**plain.fixed)
-            links.append(dataclasses.replace(plain, name="poisson", model=model))
+            _, *steps, _ = steps_of(plain.model)
+            model = jb.PoissonRegression().replace(**plain.fixed)
+            log = dataclasses.replace(plain, name="poisson", model=model)
+            links.append(_enrich(log, Recipe("", tuple(steps)), sample))
         richer = [_enrich(link, r, sample) for r in _recipes(sample.x, schema) for link in links]
         found |= {family.name: family for family in links + richer}
     return list(found.values())

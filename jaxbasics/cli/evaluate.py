@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxbasics.cli import console, reading, scores
-from jaxbasics.cli.families import checked_metrics
+from jaxbasics.cli.judging import checked_metrics, regression_metrics
 from jaxbasics.cli.options import Evaluate, split_commas
 from jaxbasics.cli.weights import read_weight, weight_facts
 from jaxbasics.data import tables
@@ -79,7 +79,7 @@ def _weight_column(options: Evaluate, fitted: Fitted, table: tables.Table) -> st
 
 def _usual(fitted: Fitted) -> list[str]:
     if fitted.model.task == "regression":
-        usual = ["mse", "rmse", "r2"]
+        usual = regression_metrics([fitted.model])
     else:
         usual = ["log_loss"] * fitted.model._traits.has_probabilities + ["accuracy"]
     return fitted.metadata.get("metrics", usual)

@@ -12,8 +12,6 @@ from jaxbasics.core.settings import Setting
 from jaxbasics.data.checks import check_setting
 from jaxbasics.data.tables import Schema
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.metrics import Metric
-from jaxbasics.search.scoring import read_metrics
 
 # Classes by name, so that only the chosen ones are imported. The first for a task is its default.
 FAMILIES = {
@@ -23,9 +21,13 @@ FAMILIES = {
     "svm": {"classification": "LinearSVM"},
     "knn": {"regression": "KNeighborsRegressor", "classification": "KNeighborsClassifier"},
     "mlp": {"regression": "MLPRegressor", "classification": "MLPClassifier"},
+    "poisson": {"regression": "PoissonRegression"},
+    "gamma": {"regression": "GammaRegression"},
+    "tweedie": {"regression": "TweedieRegression"},
+    "huber": {"regression": "HuberRegression"},
+    "quantile": {"regression": "QuantileRegression"},
 }
 PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
-PROBABILITY_METRICS = ("log_loss", "brier")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +44,9 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
     scaler = jb.StandardScaler(skip=schema.word_spans)
     suitable = [name for name, classes in FAMILIES.items() if task in classes]
     names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
-    usual = "poisson" if options.exposure is not None else suitable[0]
+    by_deviance = "".join(split_commas(options.metric)[:1]).endswith("_deviance")
+    needs_log = options.exposure is not None or ("auto" in names and by_deviance)
+    usual = "poisson" if needs_log else suitable[0]
     if "auto" in names and options.degree is not None:
         raise ValueError("--model auto chooses its own curves and products. Leave out --degree.")
     grid, used = parse_grid(options.grid), set()
@@ -63,32 +67,6 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
             + " ".join(f"{family.name} has {_setting_names(family)}." for family in families)
         )
     return families
-
-
-def choose_metrics(options: Sweep, families: list[Family]) -> tuple[Metric, ...]:
-    """The metrics to report. The first, which chooses the winner, is fair to every family."""
-    models = [family.model for family in families]
-    names = split_commas(options.metric)
-    if not names and models[0].task == "regression":
-        names = ["mse", "rmse", "r2"]
-    elif not names and options.balanced:
-        names = ["balanced_accuracy", "accuracy"]
-    elif not names:
-        # A margin is no probability, and a vote of a few neighbours is too coarse a one.
-        coarse = any(family.name in ("svm", "knn") for family in families)
-        names = ["accuracy", "balanced_accuracy"] if coarse else ["log_loss", "accuracy"]
-    return checked_metrics(names, models)
-
-
-def checked_metrics(names: list[str], models: list[Estimator]) -> tuple[Metric, ...]:
-    metrics = read_metrics(names, models[0])
-    for name in set(names) & set(PROBABILITY_METRICS):
-        if not all(model._traits.has_probabilities for model in models):
-            raise ValueError(
-                f"{name} judges probabilities, and an SVM gives none. "
-                "Choose another --metric, such as accuracy or roc_auc."
-            )
-    return metrics
 
 
 def all_linear(options: Sweep) -> bool:

@@ -13,6 +13,7 @@ from jaxbasics.data.tables import Schema
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.report.summary import Rows, Summary, estimate, number, settings
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.outputs import quantile_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +129,8 @@ class Findings:
         tried = count(sum(len(entry.result.candidates) for entry in self.entries), "candidate")
         rule = "the best" if options.select == "best" else "the simplest near the best"
         guess = "the mean" if self.fitted.classes is None else "the shares of the classes"
+        if (share := quantile_of(self.fitted.model)) is not None:
+            guess = f"the {share:g} quantile"
         facts = {
             "Search": f"{tried} on {options.folds} folds, {folds}; "
             f"{rule} {self.entries[0].result.metric} wins"

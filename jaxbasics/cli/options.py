@@ -64,7 +64,9 @@ class Sweep(Learning):
     model: Annotated[
         Texts,
         _flag(
-            "A,B", "Families to compare: linear or logistic (the default), lasso, svm, knn, mlp."
+            "A,B",
+            "auto to try curves, products and a log link. Or families to compare: linear or "
+            "logistic (the default), lasso, svm, knn, mlp, poisson, gamma, tweedie, huber, quantile.",
         ),
     ] = None
     grid: Annotated[

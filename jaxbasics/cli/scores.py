@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxbasics.data.labels import as_targets
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted, log_odds
+from jaxbasics.results.outputs import quantile_of
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.pooling import HeldOut, pooled, why_pool
 
@@ -39,7 +40,9 @@ def targets_of(fitted: Fitted, y: np.ndarray) -> Outputs:
 
 
 def best_guess(fitted: Fitted, targets: Outputs, weight: np.ndarray) -> np.ndarray:
-    """The best output for a model that sees no feature: the mean, or the logits of the shares."""
+    """The best output without features: the mean or quantile, or the logits of the shares."""
+    if (share := quantile_of(fitted.model)) is not None:
+        return np.quantile(targets, share, 0, weights=weight, method="inverted_cdf")
     mean = np.average(targets, 0, weight)
     if fitted.classes is None:
         return mean

@@ -8,8 +8,9 @@ import polars as pl
 
 from jaxbasics.cli import console, output, reading, scores
 from jaxbasics.cli.contest import Contest, Entry, checkpoint
-from jaxbasics.cli.families import choose_metrics, read_families
+from jaxbasics.cli.families import read_families
 from jaxbasics.cli.findings import Findings
+from jaxbasics.cli.judging import check_range, choose_metrics
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem, read_problem
 from jaxbasics.data.checks import warn
@@ -29,6 +30,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
     families = read_families(options, problem.train.task, problem.reason, problem.schema)
     problem = problem.as_rates(families)
     metrics = choose_metrics(options, families)
+    check_range(table, problem, families, metrics)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)
     folder = options.out
     checkpoints = [checkpoint(folder, f) for f in contest.entrants(problem.train)] if folder else []

@@ -19,6 +19,7 @@ from jaxbasics.report.supervised import optional
 from jaxbasics.results.coefficients import output_names
 from jaxbasics.results.fitted import Fitted, decide
 from jaxbasics.results.importance import Importance
+from jaxbasics.results.outputs import quantile_of
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.results.variants import columns_of
 
@@ -49,6 +50,8 @@ def explain(
     # A smooth score ranks the columns more steadily than one that counts rows.
     has_probabilities = fitted.model._traits.has_probabilities
     metric = "rmse" if fitted.classes is None else "log_loss" if has_probabilities else "accuracy"
+    if result.metric in fitted.model._traits.default_metrics and fitted.classes is None:
+        metric = result.metric
     importance = judged.importance(x[rows], y[rows], metric=metric, weight=weight[rows])
     caption = (
         f"How much {metric} worsens when a column is shuffled among "
@@ -81,6 +84,12 @@ def _quality(
     fitted: Fitted, predicted: Any, y: np.ndarray, weight: np.ndarray, target: str, what: str
 ) -> str:
     rows = count(len(y), f"{what} row")
+    if (share := quantile_of(fitted.model)) is not None:
+        below = np.average(y <= predicted, weights=weight)
+        return (
+            f"On {rows}, {target} is at or below the model's prediction {below:.1%} of the time, "
+            f"where it aims at {100 * share:g}%."
+        )
     if fitted.classes is None:
         guesses = predicted, np.average(y, weights=weight)
         error, spread = (np.average((each - y) ** 2, weights=weight) ** 0.5 for each in guesses)

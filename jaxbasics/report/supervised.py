@@ -110,7 +110,7 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
 
 def _quantity(fitted: Fitted, target: str) -> str:
     if fitted.classes is None:
-        return f"the predicted {target}"
+        return "the logarithm of " * fitted.model._traits.log_link + f"the predicted {target}"
     if len(fitted.classes) > 2:
         return "each class's score"
     scale = "log odds of" if fitted.model._traits.has_probabilities else "margin towards"

@@ -14,6 +14,7 @@ from jaxbasics.core.estimator import Estimator, Params, scored_output
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.inputs import check_features, read_features
+from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.runtime.compiler import compiled
 from jaxbasics.runtime.precision import precision_scope
@@ -85,6 +86,12 @@ def probabilities(logits: np.ndarray) -> np.ndarray:
         return special.expit(np.stack([-logits, logits], axis=1))
     with np.errstate(invalid="ignore"):  # a row that no component could have made gets NaN
         return special.softmax(logits, axis=1)
+
+
+def quantile_of(model: Estimator) -> float | None:
+    """The quantile that a model's outputs are, if they are one."""
+    share = getattr(steps_of(model)[-1], "quantile", None)
+    return None if share is None else float(share)
 
 
 def _blocks(fitted: Learned, function: Pure, x: np.ndarray, rows: int) -> Iterator[np.ndarray]:
