@@ -9,7 +9,7 @@ from scipy import sparse
 
 import jaxbasics as jb
 from jaxbasics.cli.families import Family, pipeline
-from jaxbasics.cli.problem import Sample
+from jaxbasics.cli.problem import Problem, Sample
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.spans import spans
 from jaxbasics.data.tables import Schema
@@ -21,6 +21,7 @@ SKEWED = 0.5  # where statisticians begin to call a distribution moderately skew
 FEWEST_KNOTS, MOST_KNOTS = 3, 12
 MOST_FACTORS = 8
 MOST_FEATURES = 2000  # each fold gets a dense matrix of its own, which is slow beyond this
+MOST_CELLS = 10**8
 PENALTIES = np.logspace(-3, 4, 22)
 
 WORDS = {
@@ -48,6 +49,15 @@ def with_variants(families: list[Family], sample: Sample, schema: Schema) -> lis
         richer = [_enrich(link, r, sample) for r in _recipes(sample.x, schema) for link in links]
         found |= {family.name: family for family in links + richer}
     return list(found.values())
+
+
+def dense_if_small(problem: Problem) -> Problem:
+    """Curves and products need dense rows."""
+    x = problem.train.x
+    if not sparse.issparse(x) or x.shape[1] > MOST_FEATURES or np.prod(x.shape) > MOST_CELLS:
+        return problem
+    train, test = (dataclasses.replace(s, x=s.x.toarray()) for s in (problem.train, problem.test))
+    return dataclasses.replace(problem, train=train, test=test)
 
 
 def in_words(family: Family) -> str:

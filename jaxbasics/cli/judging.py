@@ -71,5 +71,5 @@ def check_range(
         instead = "poisson or tweedie, which take zeros" if target.values.min() == 0 else "linear"
         raise ValueError(
             f"{table.quote(problem.target, int(row))}, but {strictest} takes targets "
-            f"{'above zero' if positive else 'of zero or more'}. Remove such rows, or use {instead}."
+            f"{'above zero' if positive else 'of zero or more'}. Drop such rows, or use {instead}."
         )

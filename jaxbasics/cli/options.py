@@ -65,8 +65,9 @@ class Sweep(Learning):
         Texts,
         _flag(
             "A,B",
-            "auto to try curves, products and a log link. Or families to compare: linear or "
-            "logistic (the default), lasso, svm, knn, mlp, poisson, gamma, tweedie, huber, quantile.",
+            "auto tries curves, products and a log link. Or families to compare: linear or "
+            "logistic (the default), lasso, svm, knn, mlp, poisson, gamma, tweedie, huber, "
+            "quantile.",
         ),
     ] = None
     grid: Annotated[

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from jaxbasics.cli import console, output, reading, scores
+from jaxbasics.cli import auto, console, output, reading, scores
 from jaxbasics.cli.contest import Contest, Entry, checkpoint
 from jaxbasics.cli.families import read_families
 from jaxbasics.cli.findings import Findings
@@ -29,6 +29,8 @@ def run(options: Sweep, warnings: list[str]) -> None:
     problem = read_problem(table, options)
     families = read_families(options, problem.train.task, problem.reason, problem.schema)
     problem = problem.as_rates(families)
+    if any(family.automatic for family in families):
+        problem = auto.dense_if_small(problem)
     metrics = choose_metrics(options, families)
     check_range(table, problem, families, metrics)
     contest = Contest(options, families, metrics, problem.schema, problem.positive)

@@ -1,0 +1,112 @@
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+from sklearn.linear_model import PoissonRegressor
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import jaxbasics as jb
+from jaxbasics.cli import auto
+from jaxbasics.cli.families import read_families
+from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.problem import read_problem
+from jaxbasics.data.tables import read_table
+from tests.cli.test_sweep import pairs
+
+RNG = np.random.default_rng(0)
+SIZE, AGE = RNG.uniform(-2, 2, (2, 200))
+MEAN = 1000 * np.exp(SIZE + np.cos(2 * AGE))
+PRICES = pl.DataFrame({"size": SIZE, "age": AGE, "price": MEAN * RNG.gamma(400, 1 / 400, 200)})
+
+
+def tried(file, **flags):
+    options = Sweep(target="price", model=["auto"], **flags)
+    problem = read_problem(read_table(file), options)
+    families = read_families(options, problem.train.task, "", problem.schema)
+    return [family.name for family in auto.with_variants(families, problem.train, problem.schema)]
+
+
+def test_auto_finds_a_curve_under_a_log_link(cli, write, tmp_path):
+    flags = ["--model", "auto", "--metric", "rmse", "--out", tmp_path / "out"]
+    answer = cli.json("sweep", write(PRICES.drop("size")), "--target", "price", *flags)
+    assert {entry["model"] for entry in answer["models"]} == {
+        link + steps for link in ("linear", "poisson") for steps in ("", "+curves")
+    }
+    assert "a smooth curve for each number" in answer["description"]
+    assert answer["description"] in (tmp_path / "out/report.html").read_text("utf-8")
+
+    ages = pl.DataFrame({"age": [0, np.pi / 2, 2, 1e6]})
+    peak, trough, last, mistyped = cli.csv("predict", tmp_path / "out", write(ages))["prediction"]
+    assert 4 < peak / trough < 14  # e² in truth
+    assert mistyped == pytest.approx(last)
+
+
+@pytest.mark.parametrize(
+    ("price", "flags", "links"),
+    [
+        (pl.col("price"), {}, ["linear", "poisson"]),
+        (pl.col("price") - 1000, {}, ["linear"]),
+        (pl.col("size") + 9, {}, ["linear"]),
+        (pl.col("price") > 1000, {}, ["logistic"]),
+        (pl.col("price"), {"metric": ["gamma_deviance"]}, ["poisson"]),
+    ],
+)
+def test_the_log_link_is_for_skewed_amounts(write, price, flags, links):
+    expected = [link + steps for steps in ("", "+curves", "+curves+products") for link in links]
+    assert tried(write(PRICES.with_columns(price=price)), **flags) == expected
+
+
+def test_few_rows_or_few_values_get_no_curves(write):
+    for frame in (PRICES.head(12), PRICES.with_columns(pl.col("size", "age").sign())):
+        assert not any("curves" in name for name in tried(write(frame)))
+
+
+def test_a_family_alone_is_judged_by_its_own_deviance(cli, write):
+    flags = ["--model", "poisson", "--grid", "l2=1,10", "--test-size", "0"]
+    answer = cli.json("sweep", write(PRICES), "--target", "price", *flags)
+    peer = PoissonRegressor(alpha=answer["best"]["l2"] / 160, solver="newton-cholesky", tol=1e-10)
+    expected = -cross_val_score(
+        make_pipeline(StandardScaler(), peer),
+        np.c_[SIZE, AGE],
+        PRICES["price"].to_numpy(),
+        cv=pairs(jb.splits.kfold(200)),
+        scoring="neg_mean_poisson_deviance",
+    )
+    assert answer["metric"] == "poisson_deviance"
+    assert answer["cv_score"] == pytest.approx(expected.mean(), rel=1e-3)
+
+
+def test_families_share_one_metric(cli, write):
+    flags = ["--model", "gamma,tweedie,huber", "--grid", "l2=1,10"]
+    answer = cli.json("sweep", write(PRICES), "--target", "price", *flags)
+    assert (answer["metric"], answer["models"][-1]["model"]) == ("mse", "huber")
+
+
+def test_a_quantile_sets_the_metric_and_the_baseline(cli, write):
+    flags = ["--model", "quantile", "--grid", "quantile=0.9", "--grid", "l2=0.001"]
+    answer = cli.json("sweep", write(PRICES), "--target", "price", *flags)
+    train, _, test = jb.splits.train_test(200, validation=0)
+    y = PRICES["price"].to_numpy()
+    guess = np.full(40, np.quantile(y[train], 0.9, method="inverted_cdf"))
+    expected = metrics.mean_pinball_loss(y[test], guess, alpha=0.9)
+    assert answer["scores"]["pinball"]["test_baseline"] == pytest.approx(expected)
+    assert answer["test_score"] < expected
+
+
+@pytest.mark.parametrize(
+    ("first", "flags", "words"),
+    [
+        (0, "--model gamma", "line 2.*above zero.*poisson or tweedie"),
+        (0, "--model tweedie --grid power=1.5,2", "above zero"),
+        (-1, "--model linear,poisson", "line 2.*--model poisson takes targets of zero or more"),
+        (-1, "--metric poisson_deviance", "poisson_deviance takes"),
+        (1, "--model auto --degree 2", "Leave out --degree"),
+    ],
+)
+def test_a_mistake_gets_one_message(cli, write, first, flags, words):
+    frame = PRICES.with_columns(PRICES["price"].clone().scatter(0, first))
+    assert re.search(words, cli.error("sweep", write(frame), "--target", "price", *flags.split()))
