@@ -1,6 +1,7 @@
 """Sweep each family on the same folds, and let cross-validation alone pick the winner."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,9 @@ from jaxbasics.search.scoring import TIE, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.verbs.learning_curve import LearningCurve, learning_curve
 from jaxbasics.verbs.sweep import default_grid, run_sweep
+
+CURVE_SIZES = (0.1, 0.25, 0.5, 1.0)
+CURVE_FOLDS, CURVE_ROWS = 3, 2000  # at most; and the held-out rows that make a steady curve
 
 
 class Estimate(NamedTuple):
@@ -100,12 +104,15 @@ class Contest:
             found.append(_predicted(fitted, sample.take(outside)))
         return _estimates(scores.score_folds(self.metrics, found))
 
-    def learning_curve(self, fitted: Fitted, sample: Sample) -> LearningCurve:
+    def learning_curve(self, fitted: Fitted, sample: Sample, folds: Folds) -> LearningCurve:
+        """On the last few folds, so that the picture costs less than the sweep did."""
+        enough = math.ceil(CURVE_ROWS / np.count_nonzero(folds.test[-1]))
         return learning_curve(
             fitted.model,
             sample.x,
             sample.y,
-            folds=self.options.folds,
+            sizes=CURVE_SIZES,
+            folds=Folds(*(part[-min(enough, CURVE_FOLDS) :] for part in folds)),
             metric=self.metrics[0],
             groups=sample.groups,
             times=sample.times,

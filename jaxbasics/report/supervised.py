@@ -10,6 +10,7 @@ from scipy import special
 
 from jaxbasics import plots
 from jaxbasics.data.checks import FitWarning, warn
+from jaxbasics.data.tables.table import count
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.model import Linear
@@ -42,9 +43,10 @@ def sweep_pictures(results: dict[str, SweepResult]) -> Iterator[Picture]:
 def learning_picture(measure: Callable[[], LearningCurve]) -> Iterator[Picture]:
     # Its smallest samples are meant to be too small, so their troubles are no news.
     with optional("learning curve"), warnings.catch_warnings(action="ignore", category=FitWarning):
-        figure = measure().plot()
-        caption = "While the two curves are still closing, more rows would help."
-        yield Picture("Learning curve", caption, figure)
+        curve = measure()
+        caption = f"On {count(curve.rows.shape[1], 'fold')}. "
+        caption += "While the two curves are still closing, more rows would help."
+        yield Picture("Learning curve", caption, curve.plot())
 
 
 def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Iterator[Picture]:
