@@ -12,9 +12,10 @@ from sklearn.preprocessing import StandardScaler
 import jaxbasics as jb
 from jaxbasics.cli import auto
 from jaxbasics.cli.families import read_families
+from jaxbasics.cli.judging import choose_metrics
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
-from jaxbasics.data.tables import read_table
+from jaxbasics.data.tables import Schema, read_table
 from tests.cli.test_sweep import pairs
 
 RNG = np.random.default_rng(0)
@@ -39,7 +40,7 @@ def test_auto_finds_a_curve_under_a_log_link(cli, write, tmp_path):
     assert "a smooth curve for each number" in answer["description"]
     assert answer["description"] in (tmp_path / "out/report.html").read_text("utf-8")
 
-    ages = pl.DataFrame({"age": [0, np.pi / 2, 2, 1e6]})
+    ages = pl.DataFrame({"age": [0.0, np.pi / 2, 2.0, 1e6]})
     peak, trough, last, mistyped = cli.csv("predict", tmp_path / "out", write(ages))["prediction"]
     assert 4 < peak / trough < 14  # e² in truth
     assert mistyped == pytest.approx(last)
@@ -80,10 +81,14 @@ def test_a_family_alone_is_judged_by_its_own_deviance(cli, write):
     assert answer["cv_score"] == pytest.approx(expected.mean(), rel=1e-3)
 
 
-def test_families_share_one_metric(cli, write):
-    flags = ["--model", "gamma,tweedie,huber", "--grid", "l2=1,10"]
-    answer = cli.json("sweep", write(PRICES), "--target", "price", *flags)
-    assert (answer["metric"], answer["models"][-1]["model"]) == ("mse", "huber")
+@pytest.mark.parametrize(
+    ("models", "first"),
+    [("gamma", "gamma_deviance"), ("gamma,tweedie,huber", "mse"), ("huber,quantile", "mae")],
+)
+def test_families_share_one_metric(models, first):
+    options = Sweep(model=[models])
+    families = read_families(options, "regression", "", Schema(()))
+    assert choose_metrics(options, families)[0].name == first
 
 
 def test_a_quantile_sets_the_metric_and_the_baseline(cli, write):
