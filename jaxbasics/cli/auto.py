@@ -89,7 +89,7 @@ def _recipes(x: Table, schema: Schema) -> list[Recipe]:
     curves = _curves(x, schema, detail)
     found = [Recipe("+curves", (scaler, *curves))] if curves else []
     if len(schema.columns) > 1:
-        products = jb.Interactions(min(detail, MOST_FACTORS))
+        products = jb.Interactions(strongest=min(detail, MOST_FACTORS))
         found.append(Recipe("+curves" * len(curves) + "+products", (scaler, products, *curves)))
     return found
 
@@ -102,7 +102,7 @@ def _curves(x: Table, schema: Schema, most_knots: int) -> list[Estimator]:
     for knots in range(most_knots, FEWEST_KNOTS - 1, -1):
         columns = tuple(j for j in amounts if values[j] > knots)
         if 0 < knots * len(columns) <= room:
-            return [jb.SplineFeatures(knots, columns=columns, extrapolation="constant")]
+            return [jb.SplineFeatures(knots=knots, columns=columns, extrapolation="constant")]
     return []
 
 

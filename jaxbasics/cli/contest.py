@@ -106,13 +106,14 @@ class Contest:
 
     def learning_curve(self, fitted: Fitted, sample: Sample, folds: Folds) -> LearningCurve:
         """On the last few folds, so that the picture costs less than the sweep did."""
-        enough = math.ceil(CURVE_ROWS / np.count_nonzero(folds.test[-1]))
+        train, test = map(np.asarray, folds)
+        last = min(math.ceil(CURVE_ROWS / np.count_nonzero(test[-1])), CURVE_FOLDS)
         return learning_curve(
             fitted.model,
             sample.x,
             sample.y,
             sizes=CURVE_SIZES,
-            folds=Folds(*(part[-min(enough, CURVE_FOLDS) :] for part in folds)),
+            folds=Folds(train[-last:], test[-last:]),
             metric=self.metrics[0],
             groups=sample.groups,
             times=sample.times,

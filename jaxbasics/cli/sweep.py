@@ -3,7 +3,6 @@
 import dataclasses
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from jaxbasics.cli import auto, console, output, reading, scores
@@ -71,7 +70,7 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
     if (gain if contest.metrics[0].higher_is_better else -gain) <= noise:
         warn(f"The model's {winner.metric} is not clearly better than the baseline's.")
     amounts = entries[0].family.automatic and fitted.classes is None and train.y.min() >= 0
-    if amounts and (below := np.count_nonzero(fitted.predict(train.x) < 0)):
+    if amounts and (below := int((fitted.predict(train.x) < 0).sum())):
         warn(
             f"{problem.target!r} is never negative, but the model predicts it below zero for "
             f"{count(below, 'training row')}. --model poisson cannot, but may score worse."
