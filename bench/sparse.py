@@ -25,7 +25,8 @@ def logistic(load, solvers=SOLVERS):
 
 RACES = {
     "sms": partial(logistic, workloads.sms),
-    "words": partial(logistic, partial(workloads.words, 20_000, 100_000, 100)),
+    # liblinear has no warm start, and is far behind on this one.
+    "words": partial(logistic, partial(workloads.words, 20_000, 100_000, 100), SOLVERS[:2]),
     "million-large": partial(logistic, partial(workloads.words, 100_000, 1_000_000, 114), []),
 }
 
