@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -10,6 +9,7 @@ from jaxbasics.data.labels import as_targets
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted, log_odds
 from jaxbasics.results.outputs import quantile_of
+from jaxbasics.runtime.compiler import compiled
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.pooling import HeldOut, pooled, why_pool
 
@@ -64,7 +64,8 @@ def score(
     pair = (a.take(rows, 0, mode="clip") for a in np.broadcast_arrays(outputs, targets))
     arrays = (*pair, np.pad(weight, (0, len(rows) - len(weight))), log_odds(threshold))
     with precision_scope(dtype):
-        values = _measure(metrics, *(np.asarray(array, dtype) for array in arrays))
+        given = tuple(np.asarray(array, dtype) for array in arrays)
+        values = compiled(_measure, given, metrics, quickly=True).run(given)
         return {metric.name: float(value) for metric, value in zip(metrics, values, strict=True)}
 
 
@@ -96,10 +97,8 @@ def score_folds(
     return found
 
 
-@jax.jit(static_argnums=0)
-def _measure(
-    metrics: tuple[Metric, ...], outputs: Array, targets: Array, weight: Array, cut: Array
-) -> list[Array]:
+def _measure(arrays: tuple[Array, ...], metrics: tuple[Metric, ...]) -> list[Array]:
+    outputs, targets, weight, cut = arrays
     return [
         metric(outputs - cut if metric.name in DECISION_METRICS else outputs, targets, weight)
         for metric in metrics

@@ -69,7 +69,8 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
     noise = winner.standard_error[winner.best_index]
     if (gain if contest.metrics[0].higher_is_better else -gain) <= noise:
         warn(f"The model's {winner.metric} is not clearly better than the baseline's.")
-    amounts = entries[0].family.automatic and fitted.classes is None and train.y.min() >= 0
+    unbounded = fitted.classes is None and not fitted.model._traits.log_link
+    amounts = entries[0].family.automatic and unbounded and train.y.min() >= 0
     if amounts and (below := int((fitted.predict(train.x) < 0).sum())):
         warn(
             f"{problem.target!r} is never negative, but the model predicts it below zero for "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -26,6 +27,8 @@ from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import resolve_dtype
 
 Theta = Float[np.ndarray, "*lanes width"]
+
+_compiling = threading.Lock()  # or each fold's thread would compile the same steps
 
 
 class Table(NamedTuple):
@@ -174,7 +177,8 @@ def _transform(
     pipeline = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), Pipeline(*steps, Estimator()))
     arguments = (pipeline, padded, np.uint32(seed))
     with resources.scope(dtype, 0):
-        program = compiled(_features, arguments)
+        with _compiling:
+            program = compiled(_features, arguments, quickly=True)
         remedy = "Use fewer rows or features."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
         features, params, status = fetch(program.run(arguments), resources.stop)

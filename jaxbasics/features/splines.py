@@ -62,8 +62,11 @@ class SplineFeatures(Step):
             inside = jnp.clip(chosen, params.knots[None, :, 0], params.knots[None, :, -1])
             chosen = jnp.where(params.bends.any((1, 2))[None], inside, chosen)
         bends = jax.vmap(self._bends, (0, 1), 1)(params, chosen)
-        lines = x.at[:, index].set((chosen - params.offset[None]) / params.scale[None])
-        return jnp.concatenate([lines, bends.reshape(len(x), -1)], axis=1)
+        lines = (chosen - params.offset[None]) / params.scale[None]
+        source = np.arange(x.shape[1])  # a gather puts the lines in place faster than a scatter
+        source[index] = x.shape[1] + np.arange(len(index))
+        in_place = jnp.concatenate([x, lines], axis=1)[:, source]
+        return jnp.concatenate([in_place, bends.reshape(len(x), -1)], axis=1)
 
     def _sources(self, features: int) -> list[int]:
         """The input column of each output."""

@@ -149,6 +149,7 @@ class Linear(Estimator):
             and self._is_plain,
             log_link=self._loss.link == "log",
             grid_needs_x=False,
+            compiles_quickly=True,
         )
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:

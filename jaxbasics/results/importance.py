@@ -97,7 +97,7 @@ def measure_importance(
     for batch in varied_outputs(fitted, x, changes, len(plan)):
         with precision_scope(fitted.dtype):
             arguments = tuple(np.asarray(a, fitted.dtype) for a in (batch - cut, targets, weight))
-            found.append(fetch(compiled(_scores, arguments, chosen).run(arguments)))
+            found.append(fetch(compiled(_scores, arguments, chosen, quickly=True).run(arguments)))
     score, *shuffled = np.concatenate(found)[: len(plan)].tolist()
     if not np.isfinite(score):
         raise ValueError(f"{chosen.name} is undefined on these rows. Give more, or another metric.")

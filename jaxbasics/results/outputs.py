@@ -103,13 +103,14 @@ def _blocks(fitted: Learned, function: Pure, x: np.ndarray, rows: int) -> Iterat
         block = block if len(block) == size else block.take(np.arange(size), 0, mode="clip")
         return model, params, block.astype(fitted.dtype, copy=False)
 
+    quickly = fitted.model._traits.compiles_quickly
     with precision_scope(fitted.dtype):
         params = jax.device_put(fitted.params)
         size = _power_of_two(min(rows, BLOCK_CELLS // math.prod(x.shape[1:])))
-        program = compiled(_call, arguments(0, size), function)
+        program = compiled(_call, arguments(0, size), function, quickly=quickly)
         if program.memory > BLOCK_BYTES:
             size = min(size, _power_of_two(max(size * BLOCK_BYTES // program.memory // 2, 256)))
-            program = compiled(_call, arguments(0, size), function)
+            program = compiled(_call, arguments(0, size), function, quickly=quickly)
     for start in range(0, len(x), size):
         with precision_scope(fitted.dtype):  # never held across a yield
             block = np.asarray(program.run(arguments(start, size)))
