@@ -60,7 +60,7 @@ def race(distance, rows=20_000, features=50):
         Peer(f"NearestNeighbors {dtype}", lambda _, dtype=dtype: search(dtype))
         for dtype in ("float64", "float32")
     ]
-    return Race(ours, [*peers, Peer("faiss", lambda _: search("float32", by_faiss))], error)
+    return Race(ours, [Peer("faiss", lambda _: search("float32", by_faiss)), *peers], error)
 
 
 RACES = {
