@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def readable_size(count: int) -> str:
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """An array on a 64-byte boundary, which JAX on a CPU uses in place instead of copying."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)

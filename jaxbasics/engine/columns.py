@@ -54,7 +54,9 @@ class Columns(NamedTuple):
             block = _centred(x[index[span]], self.origin)
             if self.fill is not None:
                 np.copyto(block, self.fill - self.origin, where=np.isnan(block))
-            tile = np.empty((len(block), x.shape[1] + 1), dtype)
+            # By columns, with a stride that is no power of two: both make the products faster.
+            tile = np.empty((x.shape[1] + 1, len(block) + 16 * (len(block) >= 256)), dtype)
+            tile = tile[:, : len(block)].T
             np.multiply(block, self.multiplier, out=tile[:, :-1])
             tile[:, -1] = self.intercept
             return tile

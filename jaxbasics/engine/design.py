@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from jaxbasics.engine.resources import Resources
+from jaxbasics.engine.resources import Resources, scratch
 
 Theta = Float[np.ndarray, "*lanes width"]
 PerRow = Float[np.ndarray, "*lanes rows"]
@@ -45,20 +45,20 @@ class Design:
         return self.shape[1]
 
     def visit(self, theta: Theta, visitor: Visitor) -> list[Any]:
-        """On a device, the logits have extra lanes and rows."""
+        """The logits last only for the visit. On a device, they have extra lanes and rows."""
         lanes = self._lanes(theta)
-        return list(self._map(lambda index, tile: visitor(index, _product(lanes, tile.T))))
+        return list(self._map(lambda index, tile: visitor(index, self._logits(lanes, tile))))
 
     def gradient(self, theta: Theta, slopes: Visitor) -> Theta:
         """One product each way, for all lanes, while the tile is in the cache."""
         lanes = self._lanes(theta)
-        parts = self._map(lambda i, tile: _product(slopes(i, _product(lanes, tile.T)), tile))
+        parts = self._map(lambda i, tile: _product(slopes(i, self._logits(lanes, tile)), tile))
         return self.resources.total(parts)[: len(theta)]
 
     def times(self, theta: Theta) -> PerRow:
         if len(self.spans) == 1 and not self.on_device:
             return _product(theta.astype(self.dtype, copy=False), self._tile(0).T)
-        logits = self.visit(theta.reshape(-1, self.width), lambda _, tile: np.asarray(tile))
+        logits = self.visit(theta.reshape(-1, self.width), lambda _, tile: np.array(tile))
         joined = np.concatenate(logits, -1)[: theta.size // self.width, : self.shape[0]]
         return joined.reshape(*theta.shape[:-1], -1)
 
@@ -69,12 +69,40 @@ class Design:
         return self._sum(lambda values, tile: _product(values, tile * tile), values)
 
     def gram(self, values: Float[np.ndarray, " rows"]) -> Float[np.ndarray, "width width"]:
-        """xᵀ · diag(values) · x. With one factor on both sides, BLAS does half of the work."""
-        if (values < 0).any():
-            return self._sum(lambda values, tile: (tile.T * values[None]) @ tile, values)
-        if (values == 1).all():
-            return self._sum(lambda _, tile: tile.T @ tile, values)
-        return self._sum(lambda root, tile: (a := tile * root[:, None]).T @ a, np.sqrt(values))
+        """xᵀ · diag(values) · x."""
+        signed, plain = (values < 0).any(), (values == 1).all()
+
+        def of_tile(values: Any, tile: Any) -> Any:
+            if not self.on_device and 2 * np.count_nonzero(values) < len(values):
+                tile, values = tile[values != 0], values[values != 0]
+            if signed:
+                return (tile.T * values[None]) @ tile
+            rooted = tile if plain else tile * values[:, None] ** 0.5
+            return rooted.T @ rooted  # with one factor on both sides, BLAS does half of the work
+
+        return self._sum(of_tile, values)
+
+    def stays_within(
+        self, step: Theta, limit: Float[np.ndarray, " lanes"]
+    ) -> Bool[np.ndarray, " lanes"]:
+        """Whether no row's logit moves further. For most lanes a norm shows that at once."""
+        largest = self.resources.largest
+        within = self.resources.agreed(
+            np.linalg.norm(step, axis=-1).max(1) * self._longest_row <= limit
+        )
+        if not within.all():
+            moves = self.visit(step[~within], lambda _, z: np.asarray(abs(z).max((1, 2))))
+            within[~within] = largest(moves)[: (~within).sum()] <= limit[~within]
+        return within
+
+    @functools.cached_property
+    def _longest_row(self) -> float:
+        squares = self._map(
+            lambda _, tile: np.asarray(
+                tile.__array_namespace__().einsum("ij,ij->i", tile, tile).max()
+            )
+        )
+        return self.resources.largest(squares) ** 0.5
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Dense rows, on the host."""
@@ -87,7 +115,7 @@ class Design:
         """A few columns. How many keeps changing, so they stay on the host."""
         if len(index) == self.width:
             return self
-        return self._derived(lambda block: block.take(index, 1), len(index), small=True)
+        return self._derived(lambda block: block.T[index].T, len(index), small=True)
 
     def rotated(self, basis: Float[np.ndarray, "width size"]) -> "Design":
         return self._derived(lambda block: block @ basis, basis.shape[1], small=False)
@@ -128,6 +156,13 @@ class Design:
 
         return self.resources.total(self._map(one))
 
+    def _logits(self, lanes: Theta, tile: Any) -> Any:
+        if self.on_device:
+            return _product(lanes, tile.T)
+        flat = lanes.reshape(-1, self.width)
+        room = scratch((len(flat), self.tile_rows), self.dtype)[:, : len(tile)]  # as a pass pads
+        return np.matmul(flat, tile.T, out=room).reshape(*lanes.shape[:-1], -1)
+
     def _lanes(self, theta: Theta) -> Theta:
         theta = theta.astype(self.dtype, copy=False)
         if not self.on_device or len(theta) == 1:
@@ -154,6 +189,11 @@ class SparseDesign(Design):
     @functools.cached_property
     def _transposed(self) -> sparse.csr_array:
         return self.x.T.tocsr()
+
+    @functools.cached_property
+    def _longest_row(self) -> float:
+        entries = self.resources.largest([self.x.power(2).sum(1).max()]) ** 0.5
+        return entries + np.linalg.norm(self.shift) + 1
 
     def visit(self, theta: Theta, visitor: Visitor) -> list[Any]:
         logits = self.times(theta)

@@ -115,10 +115,14 @@ def in_row_space(fold: Fold) -> Fold:
     if features <= rows or fold.train.is_sparse or fold.train.resources.is_shared:
         return fold
     x = np.concatenate([block[:, :-1] for _, block in fold.train.design(np.float64).blocks()])
-    if not np.isfinite(x).all():
+    if not np.isfinite(np.vdot(x, x)):
         return fold
-    span, values, _ = np.linalg.svd(x.T, full_matrices=False)
-    span = span[:, values > rows * np.finfo(float).eps * values[0]]
+    squares, turn = np.linalg.eigh(x @ x.T)
+    if squares[0] > 1e-5 * squares[-1]:
+        span = x.T @ (turn / np.sqrt(squares))
+    else:  # slower, but it keeps the digits that squaring loses
+        span, values, _ = np.linalg.svd(x.T, full_matrices=False)
+        span = span[:, values > rows * np.finfo(float).eps * values[0]]
     basis = np.zeros((features + 1, span.shape[1] + 1))
     basis[:-1, :-1], basis[-1, -1] = span, 1
 

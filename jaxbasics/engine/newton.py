@@ -12,7 +12,7 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.engine import passes
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.passes import Passes
-from jaxbasics.engine.smooth import block_grams
+from jaxbasics.engine.whitening import block_grams
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.separation import separates, worst_and_best_margin
 from jaxbasics.solvers.active_set import DENSE, Quadratic
@@ -34,6 +34,29 @@ class Derivatives(NamedTuple):
     stiffness: Cells
 
 
+class RunningGram:
+    """A Hessian along a path. Only rows whose curvature has changed by a tenth are summed again."""
+
+    def __init__(self, design: Design) -> None:
+        self.design, self.rows = design, np.zeros(design.shape[0])
+        self.gram, self.peak = np.zeros((design.width, design.width)), np.zeros(design.width)
+
+    def __call__(self, rows: Float[np.ndarray, " rows"]) -> Matrix:
+        stale = ~(abs(rows - self.rows) <= 0.1 * abs(rows))
+        if updates := self.design.resources.agreed(stale.mean() < 0.4):
+            self.gram += self.design.gram(np.where(stale, rows - self.rows, 0))
+            self.rows[stale] = rows[stale]
+            self.peak = np.maximum(self.peak, self.gram.diagonal())
+        # Taking away a row that once outweighed the others would leave only its rounding.
+        if not (
+            updates
+            and self.design.resources.agreed((self.gram.diagonal() >= 1e-3 * self.peak).all())
+        ):
+            self.gram, self.rows = self.design.gram(rows), rows.copy()
+            self.peak = self.gram.diagonal().copy()
+        return self.gram.copy()
+
+
 @dataclasses.dataclass
 class Objective:
     """A point holds the `chosen` entries of theta, and the others are zero."""
@@ -44,6 +67,8 @@ class Objective:
     chosen: Bool[np.ndarray, "outputs width"]
     l2: Vector
     l1: Vector | None
+    held_out: Design | None = None
+    running_gram: RunningGram | None = None
     eps: float = float(np.finfo(float).eps)
     _seen: tuple[Derivatives, ...] = ()
 
@@ -81,17 +106,18 @@ class Objective:
 
         def times(v: Vector) -> Vector:
             move = design.times(self.theta(v))
-            return design.pull(self._bend(here, move[None])[0] + extra * move)[chosen] + ridge * v
+            return design.pull(self._bend(here, move) + extra * move)[chosen] + ridge * v
 
         precondition = self._block_inverse(abs(here.curvature) + extra, ridge)
         return Quadratic(point, slope, times, diagonal + (diagonal == 0), self.l1, precondition)
 
     def movement(self, point: Vector, trial: Vector) -> float:
         here, resources = self.at(point), self.design.resources
-        move = self.design.times(self.theta(trial - point))
-        if self.loss.ignores_shift(len(move)):
-            move -= move.mean(0)
-        furthest = resources.largest([abs(move).max()]) if resources.is_shared else abs(move).max()
+        step = self.theta(trial - point)
+        if self.loss.ignores_shift(len(step)):
+            step -= step.mean(0)
+        designs = (self.design,) if self.held_out is None else (self.design, self.held_out)
+        furthest = resources.largest(abs(design.times(step)).max() for design in designs)
         if self.loss.link != "identity":
             return furthest
         pull, stiffness = resources.total([[abs(here.slope).sum(), here.stiffness.sum()]])
@@ -118,19 +144,16 @@ class Objective:
         outputs = len(self.chosen)
         return len(self.l2) <= DENSE and (outputs == 1 or outputs**2 * rows <= MOST_CELLS)
 
-    def _bend(
-        self, here: Derivatives, moves: Float[np.ndarray, "moves outputs rows"]
-    ) -> np.ndarray:
-        if len(here.logits) == 1:
-            return here.curvature * moves
-        both = np.concatenate([np.broadcast_to(here.logits, moves.shape), moves], 1)
-        return self.passes.over(passes.bends, both)[0]
+    def _bend(self, here: Derivatives, move: Cells) -> Cells:
+        if len(move) == 1:
+            return here.curvature * move
+        return self.passes.over(passes.bends, np.concatenate([here.logits, move])[None])[0][0]
 
     def _hessian(self, here: Derivatives, extra: Cells) -> Matrix:
         if len(extra) == 1:
-            return self.design.gram((here.curvature + extra)[0])
-        units = np.broadcast_to(np.eye(len(extra))[..., None], (len(extra), *extra.shape))
-        rows, (output, column) = self._bend(here, units) + units * extra, self.chosen.nonzero()
+            return (self.running_gram or self.design.gram)((here.curvature + extra)[0])
+        rows = self.passes.over(passes.hessians, here.logits[None])[0][0]
+        rows, (output, column) = rows + np.eye(len(extra))[..., None] * extra, self.chosen.nonzero()
         ends = output.searchsorted(np.arange(len(extra) + 1))
 
         def upper(span: slice, block: np.ndarray) -> Matrix:
@@ -170,6 +193,7 @@ class Objective:
             move = design.times(self.theta(direction))
             return design.resources.largest([worst_and_best_margin(np, self.loss, move, y, weight)])
 
+        self.running_gram = None
         hessian = self._hessian(self.at(point), np.zeros(y.shape)) if self._is_small else None
         sizes = np.broadcast_to(design.diagonal(weight), self.chosen.shape)[self.chosen]
         return bool(separates(np, point, free, hessian, sizes, margins))

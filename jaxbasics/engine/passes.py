@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxbasics.data.memory import aligned_empty
-from jaxbasics.engine.resources import Resources
+from jaxbasics.engine.resources import Resources, scratch
 from jaxbasics.linear.loss import Cells, Loss
 from jaxbasics.runtime.compiler import compiled
 
@@ -27,9 +27,12 @@ def slopes(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
     return (_weighted(loss.slope(logits, y), weight),)
 
 
-def curvatures(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells, Cells]:
-    """The second derivatives, and the sizes of the first."""
-    return _weighted(loss.curvature(logits, y), weight), abs(*slopes(loss, logits, y, weight))
+def values(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
+    return (_weighted(loss.rows(logits, y)[None], weight),)
+
+
+def curvatures(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
+    return (_weighted(loss.curvature(logits, y), weight),)
 
 
 def derivatives(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array, ...]:
@@ -43,12 +46,15 @@ def bends(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple
     return (_weighted(loss.bend(logits, y, move), weight),)
 
 
-def loss_changes(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
-    """Each row's loss, what a move would add to it, and what the logits' rounding might."""
-    logits, move = jnp.split(logits_and_move, 2)
-    slope, rounding = loss.slope(logits, y), 4 * jnp.finfo(logits.dtype).eps * logits
-    each = [abs(loss.rows(logits, y)), (slope * move).sum(0), abs(slope * rounding).sum(0)]
-    return (_weighted(jnp.stack(each), weight),)
+def hessians(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array]:
+    """(outputs, outputs, rows), for a loss that couples them."""
+
+    def column(unit: Array) -> Cells:
+        return _weighted(
+            loss.bend(logits, y, jnp.broadcast_to(unit[:, None], logits.shape)), weight
+        )
+
+    return (jax.vmap(column)(jnp.eye(len(logits), dtype=logits.dtype)),)
 
 
 class Passes:
@@ -67,11 +73,12 @@ class Passes:
         """`settings` is each function's first argument. `lanes` is the most that will be run."""
         self.y, self.weight, self.dtype = y, weight, np.dtype(dtype)
         self.tile_rows, self.resources = tile_rows, resources
-        self.settings = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), settings)
-        fits = [n for n in (256, 32, 8) if n * y.shape[1] * tile_rows <= BLOCK_CELLS]
+        leaves, self.tree = jax.tree.flatten(settings)
+        self.leaves = [np.asarray(leaf, dtype) for leaf in leaves]
+        room = BLOCK_CELLS // (tile_rows * max(y.shape[1], 4))
         wanted = 1 if lanes == 1 else 32 if lanes <= 256 else 256
-        large = resources.on_accelerator(dtype)
-        self.lanes = wanted if large else next((n for n in fits if n <= wanted), 1)
+        fits = (size for size in (256, 32, 16, 4) if size <= min(room, wanted))
+        self.lanes = wanted if resources.on_accelerator(dtype) else next(fits, 1)
         self._tiles: dict[int, Any] = {}
         self._programs: dict[Any, Callable] = {}
 
@@ -90,12 +97,11 @@ class Passes:
         """On one tile. The results are on the host if the logits are."""
         (count, _, rows), size = logits.shape, self.lanes
         copies = None if len(self.y) == 1 else np.resize(copy, count + -count % size)  # type: ignore[arg-type]
-        blocks = []
+        blocks, padded = [], self._padded(logits)
         with self.resources.scope(self.dtype, index):
             for start in range(0, count, size):
-                lanes = slice(start, start + size)
-                own = None if copies is None else copies[lanes].astype(np.int32)
-                arguments = (self.settings, self._padded(logits[lanes]), own, *self._tile(index))
+                own = None if copies is None else copies[start : start + size].astype(np.int32)
+                arguments = (self.leaves, padded[start : start + size], own, *self._tile(index))
                 blocks.append(self._program(function, index, arguments)(arguments))
         xp = np if isinstance(logits, np.ndarray) else jnp
         return [
@@ -106,28 +112,40 @@ class Passes:
     def _program(self, function: Callable, index: int, arguments: tuple) -> Callable:
         key = (function, index % max(len(self.resources.devices), 1))
         if key not in self._programs:
-            self._programs[key] = compiled(_over_lanes, arguments, function).run
+            self._programs[key] = compiled(
+                _over_lanes, arguments, function, self.tree, serial=True
+            ).run
         return self._programs[key]
 
     def _padded(self, logits: Any) -> Any:
         (count, outputs, rows), size = logits.shape, self.tile_rows
+        shape = (count + -count % self.lanes, outputs, size)
         if not isinstance(logits, np.ndarray):
-            return jnp.pad(logits, ((0, self.lanes - count), (0, 0), (0, 0)))
-        block = aligned_empty((self.lanes, outputs, size), self.dtype)
+            return jnp.pad(logits, ((0, shape[0] - count), (0, 0), (0, 0)))
+        block = scratch(shape, self.dtype)
         block[:count, :, :rows], block[:count, :, rows:], block[count:] = logits, 0, 0
         return block
 
     def _tile(self, index: int) -> tuple[Array, Array]:
         if index not in self._tiles:
-            rows = np.arange(index * self.tile_rows, (index + 1) * self.tile_rows)
-            weight = self.weight.take(rows, mode="clip") * (rows < len(self.weight))
-            parts = (self.y.take(rows, axis=-1, mode="clip"), weight)
-            self._tiles[index] = jax.device_put([part.astype(self.dtype) for part in parts])
+            span = slice(index * self.tile_rows, (index + 1) * self.tile_rows)
+            y, weight = (
+                aligned_empty((*self.y.shape[:2], self.tile_rows), self.dtype),
+                np.zeros(self.tile_rows, self.dtype),
+            )
+            count = len(self.weight[span])
+            y[..., :count], y[..., count:], weight[:count] = (
+                self.y[..., span],
+                self.y[..., -1:],
+                self.weight[span],
+            )
+            self._tiles[index] = jax.device_put((y, weight))
         return self._tiles[index]
 
 
-def _over_lanes(arguments: tuple, function: Callable) -> Any:
-    settings, logits, copy, y, weight = arguments
+def _over_lanes(arguments: tuple, function: Callable, tree: Any) -> Any:
+    leaves, logits, copy, y, weight = arguments
+    settings = tree.unflatten(leaves)
     if copy is None:  # what depends on the targets alone is then computed once
         return jax.vmap(lambda lane: function(settings, lane, y[0], weight))(logits)
     return jax.vmap(lambda lane, own: function(settings, lane, own, weight))(logits, y[copy])

@@ -2,14 +2,17 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbasics.data.memory import aligned_empty
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.solvers.driver import HOST, Driver
@@ -17,6 +20,8 @@ from jaxbasics.solvers.driver import HOST, Driver
 TILE_ROWS = (256, 1024, 4096)
 ACCELERATOR_TILE_ROWS = (1024, 8192, 65536)
 TILE_CELLS = 2**21
+SCRATCH_BYTES = 2**23
+_thread = threading.local()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +41,10 @@ class Resources:
         """One of a few sizes, so that the number of rows is in no program."""
         large = jax.default_backend() != "cpu"
         sizes = ACCELERATOR_TILE_ROWS if large else TILE_ROWS
-        allowed = [size for size in sizes if size * columns <= TILE_CELLS << 5 * large] or sizes[:1]
-        return next((size for size in allowed if size >= rows), allowed[-1])
+        most = min(TILE_CELLS << 5 * large, self.memory // 16)
+        allowed = [size for size in sizes if size * columns <= most] or sizes[:1]
+        # Padding a small tile costs less than a second call.
+        return next((n for n in allowed if rows <= n * (1 + (n > sizes[0]))), allowed[-1])
 
     def over_tiles(self, function: Callable[[int], Any], tiles: int) -> Iterable[Any]:
         def one(index: int) -> Any:
@@ -48,16 +55,16 @@ class Resources:
 
         return (self.each if tiles > 1 else map)(one, range(tiles))
 
-    @contextlib.contextmanager
-    def scope(self, dtype: np.dtype, tile: int) -> Iterator[None]:
+    def scope(self, dtype: np.dtype, tile: int) -> Any:
         """Where JAX works on this tile, and in what precision."""
-        with contextlib.ExitStack() as scopes:
-            if self.devices:
-                scopes.enter_context(jax.default_device(self.devices[tile % len(self.devices)]))
-            scopes.enter_context(precision_scope(dtype))
-            if self.on_accelerator(dtype):
-                scopes.enter_context(jax.default_matmul_precision("highest"))
-            yield
+        if not self.devices and jax.default_backend() == "cpu":
+            return jax.enable_x64(dtype == np.float64)
+        scopes = contextlib.ExitStack()
+        if self.devices:
+            scopes.enter_context(jax.default_device(self.devices[tile % len(self.devices)]))
+        scopes.enter_context(precision_scope(dtype))
+        scopes.enter_context(jax.default_matmul_precision("highest"))
+        return scopes
 
     def total(self, parts: Iterable[Any]) -> Any:
         """The sum over this host's tiles, and over the hosts that have rows of their own."""
@@ -68,7 +75,8 @@ class Resources:
         return self.placement.pool(total.astype(float)).sum(0) if self.is_shared else total
 
     def largest(self, parts: Iterable[Any]) -> Any:
-        return self.placement.pool(np.max(list(parts), axis=0).astype(float)).max(0)
+        most = functools.reduce(np.maximum, parts)
+        return self.placement.pool(np.asarray(most, float)).max(0) if self.is_shared else most
 
     def agreed(self, decision: Any) -> Any:
         """The first host's. Processors round differently, yet all must make the same passes."""
@@ -86,3 +94,13 @@ class Resources:
             while_loop=lambda test, *rest: HOST.while_loop(lambda s: self.agreed(test(s)), *rest),
             cond=lambda condition, *sides: HOST.cond(self.agreed(condition), *sides),
         )
+
+
+def scratch(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """This thread's buffer. JAX reads it in place, and fresh memory would cost more than a pass."""
+    size = math.prod(shape) * dtype.itemsize
+    if size > SCRATCH_BYTES:
+        return aligned_empty(shape, dtype)
+    if len(getattr(_thread, "buffer", ())) < size:
+        _thread.buffer = aligned_empty((size,), np.uint8)
+    return _thread.buffer[:size].view(dtype).reshape(shape)

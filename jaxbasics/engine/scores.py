@@ -32,7 +32,7 @@ class Scorer:
 def held_out_logits(
     part: Part, solved: Solved
 ) -> Float[np.ndarray, "candidates copies outputs rows"]:
-    design = part.design(np.float64)
+    design = part.design(solved.theta.dtype)
     return (design if solved.basis is None else design.rotated(solved.basis)).times(solved.theta)
 
 
@@ -42,13 +42,19 @@ def score(
     """The outputs are scored as this many `copies`: all as one, or each on its own."""
     resources, count = part.resources, len(solved.theta)
     y, weight, size = part.y.reshape(copies, -1, len(part.weight)), part.weight, part.tile_rows
+    size = min(size, resources.tile_rows(len(weight), 2048))  # padding would cost logarithms
     by_tile = all(map(is_mean_of_rows, scorer.metrics))
     if not by_tile:
         y, weight = _from_all_hosts(part, y, "edge"), _from_all_hosts(part, weight, "constant")
         size = 1 << max(len(weight) - 1, 255).bit_length()
-    size = min(size, resources.tile_rows(len(weight), y.shape[1])) if by_tile else size
     passes = Passes(
-        (), y, weight, resolve_dtype(None, np.float64), size, resources, max(count * copies, 2)
+        (),
+        y,
+        weight,
+        np.float32 if solved.theta.dtype == np.float32 else resolve_dtype(None, np.float64),
+        size,
+        resources,
+        max(count * copies, 2),
     )
     masses = np.add.reduceat(weight, np.arange(0, len(weight), size))
 

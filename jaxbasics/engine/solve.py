@@ -36,7 +36,7 @@ class Accuracy(NamedTuple):
 
 
 FIT = Accuracy(1e-7, None, 0, 1e-10)
-SEARCH = Accuracy(1e-5, 4e-4, 3e-3, 1e-8)
+SEARCH = Accuracy(1e-5, 4e-4, 3e-2, 1e-8)
 FLOAT64_SEARCH = Accuracy(1e-7, 1e-5, 1e-4, 1e-9, np.float64)
 
 
@@ -45,6 +45,7 @@ class Request(NamedTuple):
     penalties: Penalties  # strongest first
     accuracy: Accuracy
     max_steps: int | None
+    held_out: Part | None = None
 
     def take(self, candidates: Any, copies: Any = slice(None)) -> "Request":
         return self._replace(penalties=self.penalties.take(candidates, copies))
@@ -61,7 +62,7 @@ def solve(
     )
     groups = -(-count // max(resources.memory // (8 * each), 1))
     for members in np.array_split(np.arange(count), groups):
-        own = request.take(members)
+        own = request.take(members)._replace(held_out=fold.test)
         if quick is None:
             yield members, _exact(train, own, None if starts is None else starts[members])
             continue
@@ -86,7 +87,7 @@ def solve(
 
 def _quick_solver(fold: Fold, request: Request) -> tuple[Quick | None, int]:
     """The solver, and how many float64 thetas it holds for each candidate."""
-    (loss, penalties, accuracy, max_steps), (copies, outputs, _) = request, fold.train.y.shape
+    (loss, penalties, accuracy, max_steps, _), (copies, outputs, _) = request, fold.train.y.shape
     part = fold.stand_ins[0] if fold.stand_ins else fold.train
     shared_pattern = penalties.l2.shape[2] == 1 or len(penalties.l2) == 1
     if loss.form == "kinked" or (max_steps or 100) < 100:
@@ -152,7 +153,7 @@ def _each_copy(part: Part, request: Request, solver: Callable, starts: Starts) -
 
 
 def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved:
-    (loss, penalties, accuracy, max_steps), design = request, part.design(np.float64)
+    (loss, penalties, accuracy, max_steps, held_out), design = request, part.design(np.float64)
     if not (present := _present(part, loss)).all():
         return _with_absent_outputs(part, request, present)
     if loss.form == "kinked":
@@ -169,7 +170,7 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
             if not cost.objective(start.ravel()) < cost.objective(first.ravel()):
                 start[...] = np.nan
     solved = solve_in_turn(
-        Newton(part, loss, passes, max_steps, accuracy.newton), penalties, first, starts
+        Newton(part, loss, passes, max_steps, accuracy.newton, held_out), penalties, first, starts
     )
     if loss.ignores_shift(len(first)):
         shift = solved.theta.mean(2, keepdims=True)
@@ -180,7 +181,7 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
 
 
 def _kinked(part: Part, request: Request) -> Solved:
-    design, (loss, penalties, accuracy, max_steps) = part.design(np.float64), request
+    design, (loss, penalties, accuracy, max_steps, _) = part.design(np.float64), request
     gram = design.gram if _has_gram(part, design.width) else None
     kink, lean = loss.kink(part.y[0, 0].astype(float))
     # A quantile is found by its distance from the rows, so measure from among them.

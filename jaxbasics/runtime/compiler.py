@@ -21,6 +21,11 @@ MAPS = Path("/proc/self/maps")
 # Those fusions are turned off, and plain products still go to the same library.
 SAFE_ON_0_10_2 = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 OPTIONS: dict[str, Any] = SAFE_ON_0_10_2 if jax.lib.__version__ == "0.10.2" else {}
+OLDER_GENERATOR: tuple = (("xla_cpu_use_fusion_emitters", False),)
+SERIAL: tuple = (
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+    ("xla_cpu_prefer_vector_width", 512),
+)
 
 
 class Program(NamedTuple):
@@ -28,15 +33,19 @@ class Program(NamedTuple):
     memory: int  # the bytes that one call allocates on each device
 
 
-def compiled(function: Callable, arguments: Any, *static: Any, quickly: bool = False) -> Program:
+def compiled(
+    function: Callable, arguments: Any, *static: Any, quickly: bool = False, serial: bool = False
+) -> Program:
     """`function(arguments, *static)` for any arguments of these shapes, dtypes and shardings.
 
     If they span several hosts, the result is copied to all, so that each can read it.
     `quickly` takes XLA's older CPU code generator: half the time to compile, but slower scatters.
+    A `serial` program is elementwise and small, and the caller's threads divide the work.
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
-    return _compile(function, tree, shapes, static, quickly, trace_context())
+    wanted = (OLDER_GENERATOR if quickly or serial else ()) + (SERIAL if serial else ())
+    return _compile(function, tree, shapes, static, wanted, trace_context())
 
 
 def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
@@ -52,7 +61,7 @@ def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
 
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _compile(
-    function: Callable, tree: Any, shapes: tuple, static: tuple, quickly: bool, context: Any
+    function: Callable, tree: Any, shapes: tuple, static: tuple, wanted: tuple, context: Any
 ) -> Program:
     # JAX itself keeps whatever ran outside these programs, for every shape that it has seen.
     if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
@@ -64,7 +73,7 @@ def _compile(
     disposable = functools.wraps(function)(lambda arguments: function(arguments, *static))
     try:
         lowered = jax.jit(disposable, out_shardings=everywhere).lower(arguments)
-        run = lowered.compile(OPTIONS | (_older_generator() if quickly else {}))
+        run = lowered.compile(OPTIONS | _accepted(wanted))
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -77,14 +86,13 @@ def _compile(
 
 
 @functools.cache
-def _older_generator() -> dict[str, Any]:
-    """The compiler's option for it, unless this version of XLA has dropped that."""
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
+def _accepted(wanted: tuple) -> dict[str, Any]:
+    """These options, less any that this version of XLA has dropped."""
     try:
-        jax.jit(lambda: None).lower().compile(options)
+        _ = wanted and jax.jit(lambda: None).lower().compile(dict(wanted))
     except jax.errors.JaxRuntimeError:
-        return {}
-    return options
+        return _accepted(wanted[1:])
+    return dict(wanted)
 
 
 def _spread(leaf: Any) -> NamedSharding | None:

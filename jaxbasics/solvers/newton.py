@@ -1,7 +1,8 @@
 """Damped proximal Newton: any smooth cost, convex or not, plus an L1 penalty.
 
 Each step minimises the cost's quadratic model with the penalty kept exact. A step counts only if
-the true objective falls; otherwise the model is stiffened, as in Levenberg and Marquardt's method.
+the true objective falls. Otherwise it is shortened; and where that fails, or the cost curves
+downward, the model is stiffened, as in Levenberg and Marquardt's method.
 
 A small gain does not show that the optimum is near: one outlying row can hold the curvature high
 while its logit creeps outward, a unit a step. So the test is that a step moves no row's logit.
@@ -13,6 +14,7 @@ from jaxbasics.solvers.active_set import Quadratic, minimise_quadratic
 from jaxbasics.solvers.driver import Driver, Scalar, Vector
 
 MAX_STEPS = 300
+SHORTEST = 1e-5  # share of a step that the line search tries
 
 
 class Problem(Protocol):
@@ -56,18 +58,24 @@ def newton(
         rounding = eps**1.15 * size + 100 * eps**2 * (model.diagonal @ point**2)
         still = problem.movement(point, end.point) <= tolerance  # any NaN fails every test
 
-        def judged() -> tuple[Scalar, Scalar]:
-            gained = value - problem.objective(end.point)
+        def shortened(search: tuple) -> tuple:
+            length = search[0] / 4
+            trial = driver.cond(length == 1, lambda: end.point, lambda: point + length * move)
+            gained = value - problem.objective(trial)
             # Near the end, rounding hides the gain.
             hidden = (abs(promised) <= eps**0.7 * size + rounding) & (gained >= -(eps**0.5) * size)
-            accepted = hidden | ((promised > 0) & (gained >= 0.01 * promised))
-            return accepted, hidden & (abs(promised) <= rounding)
+            return length, trial, hidden | ((promised > 0) & (gained >= 0.01 * length * promised))
 
-        accepted, settled = driver.cond(still, lambda: (still, still), judged)
+        def searching(search: tuple) -> Any:
+            return ~search[2] & (search[0] > SHORTEST) & ((search[0] > 1) | (promised > 0))
+
+        move, first = end.point - point, (xp.asarray(4, start.dtype), end.point, still)
+        length, trial, accepted = driver.while_loop(searching, shortened, first)
+        settled = still | (accepted & (length == 1) & (abs(promised) <= rounding))
         eased = xp.where(settled, least, xp.maximum(damping / 5, least))
         stiffened = xp.where(damping > least, 8 * damping, 0.02)
         return Descent(
-            driver.cond(accepted, lambda: end.point, lambda: point),
+            driver.cond(accepted, lambda: trial, lambda: point),
             state.steps + 1,
             settled & solved & (damping <= least),
             xp.where(accepted, eased, stiffened),

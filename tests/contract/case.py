@@ -32,6 +32,7 @@ class Case:
         noisy = (signal - signal.mean(0)) / signal.std(0) + rng.normal(size=signal.shape)
         if self.model.task == "classification":
             return x, (noisy[:, 0] > 0).astype(int) if self.outputs == 1 else noisy.argmax(1)
+        noisy = np.exp(noisy / 2) if self.model._traits.log_link else noisy
         return x, noisy.squeeze() if self.model.task == "regression" else None
 
     def core_data(self):
