@@ -3,7 +3,10 @@
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
 from jaxbasics.data.tables import from_frame
@@ -50,3 +53,22 @@ def test_a_rare_category_does_not_take_a_cluster(cli, write):
     file = write(pl.DataFrame({"spend": spend, "region": ["east"] * 58 + ["north", "west"]}))
     labels = cli.json("cluster", file, "--k", "2,4")["labels"]
     assert labels in (group.tolist(), (1 - group).tolist())
+
+
+def test_many_categories_stay_sparse_and_give_the_dense_answer(cli, write):
+    rng = np.random.default_rng(0)
+    shop, size = np.arange(750) % 250, rng.normal(1e4, 1, 750)
+    y = shop % 7 + size + rng.normal(size=750)
+    size[::9] = np.nan
+    frame = pl.DataFrame({"shop": [f"s{each}" for each in shop], "size": size})
+    file, flags = write(frame.with_columns(y=y)), ["--target", "y", "--grid", "l2=1,10"]
+    answer = cli.json("sweep", file, *flags, "--test-size", 0, "--max-memory", "1MB")
+
+    model = jb.Pipeline(jb.Imputer(), jb.StandardScaler(), jb.LinearRegression(**answer["best"]))
+    fitted = jb.fit(model, frame, y)
+    x = fitted.schema.encode(from_frame(frame)).x
+    theirs = make_pipeline(SimpleImputer(), StandardScaler(), Ridge(answer["best"]["l2"]))
+    np.testing.assert_allclose(fitted.predict(frame), theirs.fit(x, y).predict(x), atol=1e-3)
+    folds = [(a > 0, b > 0) for a, b in zip(*jb.splits.kfold(750, 5), strict=True)]
+    errors = [np.mean((theirs.fit(x[a], y[a]).predict(x[b]) - y[b]) ** 2) for a, b in folds]
+    assert answer["cv_score"] == pytest.approx(np.mean(errors), rel=1e-3)
