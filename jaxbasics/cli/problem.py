@@ -14,6 +14,7 @@ from jaxbasics.cli.weights import check_rate_models, read_weight
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
+from jaxbasics.data.tables.dates import calendar_kind
 from jaxbasics.data.tables.levels import match_levels
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.data.tables.units import read_unit
@@ -91,6 +92,8 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     train, _, test = everything.split(options.test_size, options.seed)
     text, linear = columns(table, options.text), all_linear(options)
     auto = "auto" in split_commas(options.model)
+    if auto and options.time is not None and _holds_dates(table, options.time, everything.times):
+        del reserved[table.find(options.time)]  # its seasons and weekdays are known in advance
     settings = {"text": text, "training": train, "sparse": linear, "dates": auto, "blanks": auto}
     schema = learn_schema(table, options, reserved, name, **settings)
     if target.task == "regression" and (unit := read_unit(table, name)):
@@ -143,6 +146,11 @@ def _read_rows(
     return rows, reserved
 
 
+def _holds_dates(table: tables.Table, name: str, times: Any) -> bool:
+    written = table.glance(table.find(name), 200)
+    return times.dtype.kind == "M" and (not written or calendar_kind(written) == "dates")
+
+
 def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Target]:
     if options.target is None and options.example is None:
         raise ValueError(
@@ -158,6 +166,8 @@ def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Targe
             raise ValueError("--exposure is for counts and amounts, not for classes.")
         task = "regression"  # even if no row has more than one event
     target = tables.read_target(table, name, task=task, missing=options.missing or ())
+    if options.exposure is not None:
+        target = dataclasses.replace(target, reason="a rate")
     for note in target.notes:
         warn(note)
     return name, target

@@ -9,7 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
-from jaxbasics.data.tables import from_frame
+from jaxbasics.cli.options import Sweep
+from jaxbasics.cli.problem import read_problem
+from jaxbasics.data.tables import from_frame, read_table
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +74,17 @@ def test_many_categories_stay_sparse_and_give_the_dense_answer(cli, write):
     folds = [(a > 0, b > 0) for a, b in zip(*jb.splits.kfold(750, 5), strict=True)]
     errors = [np.mean((theirs.fit(x[a], y[a]).predict(x[b]) - y[b]) ** 2) for a, b in folds]
     assert answer["cv_score"] == pytest.approx(np.mean(errors), rel=1e-3)
+
+
+def test_only_auto_learns_from_dates_and_blanks(write):
+    days = np.datetime64("2023-01-01") + np.arange(400)
+    frame = pl.DataFrame({"day": days, "price": [1.5, 2.5, 4, None] * 100, "y": np.arange(400) % 7})
+    table = read_table(write(frame))
+
+    def features(**flags):
+        return read_problem(table, Sweep(target="y", test_size=0, **flags)).schema.feature_names
+
+    assert features() == features(time="day") == ["price"]
+    found = features(model=["auto"])
+    assert {"day trend", "day season sin 1", "day weekday=Monday", "price is blank"} < set(found)
+    assert features(model=["auto"], time="day") == found

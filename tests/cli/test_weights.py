@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy import optimize
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
@@ -35,6 +36,28 @@ def test_weights_count_in_training_and_in_every_score(cli, customers, write, tmp
     assert "count alike" in unweighted["warnings"][0]
 
 
+@pytest.mark.parametrize(("model", "power"), [([], 1), (["--model", "tweedie"], 1.5)])
+def test_an_exposure_is_an_offset_of_its_logarithm(cli, write, tmp_path, model, power):
+    rng = np.random.default_rng(0)
+    x, years = np.c_[np.ones(200), rng.normal(size=200)], rng.uniform(0.1, 9, 200)
+    y = rng.poisson(years * np.exp(x @ [-1, 0.5]))
+    frame = pl.DataFrame({"age": x[:, 1], "years": years, "claims": y})
+    flags = ["--target", "claims", "--exposure", "years", "--grid", "l2=0", "--test-size", 0]
+    cli("sweep", write(frame), *flags, *model, "--out", out := tmp_path / "out")
+
+    def mean(coef):
+        return np.exp(x @ coef + np.log(years))
+
+    root = optimize.root(lambda coef: x.T @ ((y - mean(coef)) * mean(coef) ** (1 - power)), [-1, 0])
+    expected, fitted = mean(root.x), jb.load(out / "model.safetensors")
+    np.testing.assert_allclose(cli.csv("predict", out, write(frame))["prediction"], expected, 1e-4)
+    np.testing.assert_allclose(fitted.predict(frame), expected, 1e-4)
+    total = 200 * metrics.mean_tweedie_deviance(y, expected, power=power)
+    deviance = pytest.approx(total / (years ** (2 - power)).sum(), 1e-4)
+    assert cli.json("evaluate", out, write(frame))["score"] == deviance
+    assert fitted.importance(frame, y).score == deviance
+
+
 @pytest.mark.parametrize(
     ("flags", "cell", "message"),
     [
@@ -42,6 +65,7 @@ def test_weights_count_in_training_and_in_every_score(cli, customers, write, tmp
         (["--weight", "n"], None, "no value in line 5"),
         (["--exposure", "n"], 0, "needs its exposure, above zero"),
         (["--exposure", "n", "--model", "linear"], 1, "needs a log link"),
+        (["--exposure", "n", "--model", "poisson,gamma"], 1, "one power"),
         (["--exposure", "n", "--weight", "N"], 1, "already weights"),
     ],
 )
