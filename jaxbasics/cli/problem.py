@@ -72,7 +72,7 @@ class Problem:
         def convert(rows: Sample) -> Sample:
             assert rows.exposure is not None
             y, weight = as_rates(families[0].model, rows.y, rows.weight, rows.exposure)
-            return dataclasses.replace(rows, y=y, weight=weight, exposure=None)
+            return dataclasses.replace(rows, y=y, weight=weight)
 
         if self.train.exposure is None:
             return self

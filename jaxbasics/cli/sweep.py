@@ -14,7 +14,7 @@ from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Problem, read_problem
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.table import count
-from jaxbasics.results.exposure import quantity
+from jaxbasics.results.exposure import corrected_facts, quantity
 from jaxbasics.results.overview import setting_columns
 
 FILES = (output.MODEL, output.SCORES, output.REPORT)
@@ -63,6 +63,9 @@ def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings
             shared = all(message in entry.result.warnings for entry in entries)
             warn(message if shared else f"{family.name}: {message}")
     winner, fitted = entries[0].result, contest.fit(entries[0])
+    if train.exposure is not None:
+        facts = corrected_facts(fitted, train.weight, train.exposure)
+        fitted = dataclasses.replace(fitted, facts=facts)
 
     baseline = contest.baseline(fitted, train, winner.folds)
     gain = winner.best_score - baseline[winner.metric].mean

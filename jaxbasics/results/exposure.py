@@ -13,6 +13,7 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.families import GammaRegression, PoissonRegression, TweedieRegression
+from jaxbasics.linear.shortcuts import linear_step
 from jaxbasics.storage.learned import Learned
 
 Values = Float[np.ndarray, " rows"]
@@ -51,3 +52,20 @@ def as_rates(
     power = variance_power(model)
     assert power is not None
     return y / exposure, weight * exposure ** (2 - power)
+
+
+def corrected_facts(fitted: Learned, weight: Values, exposure: Values) -> dict[str, np.ndarray]:
+    """A fit takes its weights for counts of rows, but a long exposure is still one observation."""
+    if "dispersion" not in fitted.facts:
+        return fitted.facts
+    factors = as_rates(fitted.model, exposure, np.ones_like(weight), exposure)[1]
+    assumed = fitted.facts["degrees_of_freedom"]
+    freedom = assumed - weight.sum() + (weight / factors).sum()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = assumed / freedom
+        scale = np.sqrt(ratio) if linear_step(fitted.model)._loss.has_dispersion else 1
+    return fitted.facts | {
+        "degrees_of_freedom": np.asarray(freedom),
+        "dispersion": np.asarray(fitted.facts["dispersion"] * ratio),
+        "standard_error": fitted.facts["standard_error"] * scale,
+    }

@@ -56,6 +56,11 @@ def test_an_exposure_is_an_offset_of_its_logarithm(cli, write, tmp_path, model, 
     deviance = pytest.approx(total / (years ** (2 - power)).sum(), 1e-4)
     assert cli.json("evaluate", out, write(frame))["score"] == deviance
     assert fitted.importance(frame, y).score == deviance
+    dispersion = ((y - expected) ** 2 / expected**power).sum() / 198
+    assert fitted.summary().dispersion == pytest.approx(dispersion, 1e-4)
+    variance = np.linalg.inv(x.T * expected ** (2 - power) @ x)[1, 1] * (dispersion if model else 1)
+    spread = np.cov(x[:, 1], aweights=years ** (2 - power), ddof=0)
+    assert fitted.summary().standard_error[1] == pytest.approx(np.sqrt(variance * spread), 1e-4)
 
 
 @pytest.mark.parametrize(
