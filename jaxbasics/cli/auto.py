@@ -1,7 +1,7 @@
 """What `--model auto` tries: the linear model, with curves, products and a log link."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,8 +20,7 @@ Table = Float[np.ndarray, "rows features"]
 SKEWED = 0.5  # where statisticians begin to call a distribution moderately skewed
 FEWEST_KNOTS, MOST_KNOTS = 3, 12
 MOST_FACTORS = 8
-MOST_FEATURES = 2000  # each fold gets a dense matrix of its own, which is slow beyond this
-MOST_CELLS = 10**8
+MOST_FEATURES, MOST_CELLS = 2000, 5 * 10**7  # each fold gets a dense matrix of its own
 PENALTIES = np.logspace(-3, 4, 22)
 
 WORDS = {
@@ -54,7 +53,7 @@ def with_variants(families: list[Family], sample: Sample, schema: Schema) -> lis
 def dense_if_small(problem: Problem) -> Problem:
     """Curves and products need dense rows."""
     x = problem.train.x
-    if not sparse.issparse(x) or x.shape[1] > MOST_FEATURES or np.prod(x.shape) > MOST_CELLS:
+    if not sparse.issparse(x) or _spare_features(x) < 0:
         return problem
     train, test = (dataclasses.replace(s, x=s.x.toarray()) for s in (problem.train, problem.test))
     return dataclasses.replace(problem, train=train, test=test)
@@ -79,8 +78,8 @@ def _is_skewed_amount(sample: Sample) -> bool:
     return bool(y.min() >= 0 and third > SKEWED * variance**1.5)
 
 
-def _recipes(x: Table, schema: Schema) -> list[Recipe]:
-    if sparse.issparse(x) or x.shape[1] > MOST_FEATURES:
+def _recipes(x: Any, schema: Schema) -> list[Recipe]:
+    if sparse.issparse(x) or _spare_features(x) < 0:
         return []
     # Dummies keep their 0 and 1, so that the penalty draws a rare category toward the rest.
     scaler = jb.StandardScaler(skip_binary=True, skip=schema.word_spans)
@@ -98,12 +97,16 @@ def _curves(x: Table, schema: Schema, most_knots: int) -> list[Estimator]:
     """Splines for the numbers and the dates' trends, if each bend can have two rows."""
     amounts = [s.features.start for s in spans(schema, x.shape[1]) if s.kind in ("number", "date")]
     values = {j: len(np.unique(x[~np.isnan(x[:, j]), j])) for j in amounts}
-    room = min(len(x) // 2, MOST_FEATURES - x.shape[1])
+    room = min(len(x) // 2, _spare_features(x))
     for knots in range(most_knots, FEWEST_KNOTS - 1, -1):
         columns = tuple(j for j in amounts if values[j] > knots)
         if 0 < knots * len(columns) <= room:
             return [jb.SplineFeatures(knots=knots, columns=columns, extrapolation="constant")]
     return []
+
+
+def _spare_features(x: Any) -> int:
+    return min(MOST_FEATURES, MOST_CELLS // x.shape[0]) - x.shape[1]
 
 
 def _enrich(plain: Family, recipe: Recipe, sample: Sample) -> Family:

@@ -78,6 +78,8 @@ class Findings:
         beaten = others and sign * (others[0].result.best_score - winner.result.best_score) > 0
         if beaten and winner.family.model._traits.log_link:
             words += f"; {others[0].family.name} is a little closer, but predicts below zero"
+        if not any("+" in entry.family.name for entry in self.entries):
+            words += "; this table is too large, or too simple, for curves and products"
         return {"Winner": words}
 
     def _metric_json(self, name: str) -> dict[str, float | None]:
