@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbasics.cli import auto, scores
-from jaxbasics.cli.families import Family
+from jaxbasics.cli.families import Family, in_units_of
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import Sample
 from jaxbasics.cli.values import parse_size
@@ -88,7 +88,8 @@ class Contest:
         return _positive_first([entries[i] for i in beaten_by.argsort(kind="stable")], sample)
 
     def entrants(self, sample: Sample) -> list[Family]:
-        return auto.with_variants(self.families, sample, self.schema)
+        families = [in_units_of(family, sample.y) for family in self.families]
+        return auto.with_variants(families, sample, self.schema)
 
     def fit(self, winner: Entry) -> Fitted:
         if isinstance(threshold := self._threshold, str):

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+import numpy as np
+
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep, split_commas
 from jaxbasics.cli.values import parse_grid, parse_values
@@ -67,6 +69,15 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
             + " ".join(f"{family.name} has {_setting_names(family)}." for family in families)
         )
     return families
+
+
+def in_units_of(family: Family, y: np.ndarray) -> Family:
+    """Unless given, Huber's delta is half the target's mean deviation from its median."""
+    if family.name != "huber" or "delta" in family.fixed | family.grid:
+        return family
+    delta = {"delta": float(f"{np.abs(y - np.median(y)).mean() / 2 or 1:.2g}")}
+    model = family.model.replace(**delta)
+    return dataclasses.replace(family, model=model, fixed=family.fixed | delta)
 
 
 def all_linear(options: Sweep) -> bool:

@@ -3,8 +3,9 @@
 All minimise (1/m) Σ weightᵢ · lossᵢ  +  l2/(2m) · Σ coef²  +  l1/m · Σ |coef|.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxbasics import losses
@@ -25,6 +26,17 @@ class Family(Elastic):
 
     def _held_out_loss(self, params: LinearParams, rows: Rows) -> Float[Array, " rows"]:
         return self._loss.rows(as_cells(self.apply(params, rows.x)), as_cells(rows.y))
+
+    def _default_grid(self, train: Rows) -> dict[str, Any]:
+        """l2 pulls against the loss's curvature, which here depends on the target's units."""
+        grid, loss = super()._default_grid(train), self._loss
+        y = np.asarray(train.y, float)[np.asarray(train.weight) > 0]
+        if loss.link == "log":
+            curvature = (np.abs(y).mean() or 1) ** (2 - float(loss.variance_power))
+        else:
+            spread = np.abs(y - np.median(y)).mean() or 1
+            curvature = 1 / spread if loss.form == "kinked" else min(1, loss.setting / spread)
+        return {"l2": grid["l2"] * 10 ** np.round(np.log10(curvature))} if "l2" in grid else grid
 
     def _advice(self, status: Status) -> str:
         if status == Status.DEGENERATE:

@@ -1,6 +1,7 @@
 """One HTML file, with its styles and pictures inside it and no script."""
 
 import base64
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -55,6 +56,7 @@ def write_page(
         trim_blocks=True,
     )
     environment.filters["image"] = _image
+    environment.filters["breakable"] = _breakable
     page = environment.get_template("page.html").render(
         source=Path(source).name,
         summary=summary,
@@ -64,6 +66,11 @@ def write_page(
         explanation=explanation,
     )
     write_atomically(path, page.encode("utf-8", "replace"))
+
+
+def _breakable(escaped: str) -> str:
+    """On a phone, a name such as linear+curves+products must be able to wrap."""
+    return re.sub(r"(?<=[a-z]{2})\+", "<wbr>+", escaped)
 
 
 def _image(figure: Figure) -> str:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 AVERAGED_ROWS = 500
 POINTS = 25  # of a curve; also the most levels of a category, which are then its commonest
+DATE_POINTS = 120  # enough to show the seasons of several years
 TAIL = 0.01  # a curve leaves out this share of the rows at each end
 PLOTTED = 12
 
@@ -111,11 +112,12 @@ def _grid(span: Span, cells: Any) -> tuple[list[Any], Float[np.ndarray, "values 
     cells = cells.toarray() if sparse.issparse(cells) else cells
     cells = cells[~np.isnan(cells[:, 0])]
     values, first = np.unique(cells[:, 0], return_index=True)
-    if len(values) > POINTS:
+    points = DATE_POINTS if span.kind == "date" else POINTS
+    if len(values) > points:
         # Half of the points follow the rows, and half are even, so that no stretch is skipped.
-        common = np.quantile(cells[:, 0], np.linspace(TAIL, 1 - TAIL, POINTS // 2 + 1))
+        common = np.quantile(cells[:, 0], np.linspace(TAIL, 1 - TAIL, points // 2 + 1))
         low, high = common[[0, -1]] if np.ptp(common) else values[[0, -1]]
-        wanted = np.r_[common, np.linspace(low, high, POINTS // 2 + 1)]
+        wanted = np.r_[common, np.linspace(low, high, points // 2 + 1)]
         first = first[np.unique(np.searchsorted(values, wanted))]
     return cells[first, 0].tolist(), cells[first]
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
 from jaxbasics.cli import auto
-from jaxbasics.cli.families import read_families
+from jaxbasics.cli.families import in_units_of, read_families
 from jaxbasics.cli.judging import choose_metrics
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
@@ -91,15 +91,21 @@ def test_families_share_one_metric(models, first):
     assert choose_metrics(options, families)[0].name == first
 
 
+@pytest.mark.parametrize(("grid", "delta"), [(None, 500), (["delta=7"], 7)])
+def test_hubers_delta_follows_the_target_unless_given(grid, delta):
+    (family,) = read_families(Sweep(model=["huber"], grid=grid), "regression", "", Schema(()))
+    assert in_units_of(family, np.array([0.0, 1000, 3000])).model.delta == delta
+
+
 def test_a_quantile_sets_the_metric_and_the_baseline(cli, write):
-    flags = ["--model", "quantile", "--grid", "quantile=0.9", "--grid", "l2=0.001"]
+    flags = ["--model", "quantile", "--grid", "quantile=0.9"]
     answer = cli.json("sweep", write(PRICES), "--target", "price", *flags)
     train, _, test = jb.splits.train_test(200, validation=0)
     y = PRICES["price"].to_numpy()
     guess = np.full(40, np.quantile(y[train], 0.9, method="inverted_cdf"))
     expected = metrics.mean_pinball_loss(y[test], guess, alpha=0.9)
     assert answer["scores"]["pinball"]["test_baseline"] == pytest.approx(expected)
-    assert answer["test_score"] < expected
+    assert answer["test_score"] < 0.7 * expected  # a grid blind to the units would flatten the line
 
 
 @pytest.mark.parametrize(
