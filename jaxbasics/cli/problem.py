@@ -20,6 +20,8 @@ from jaxbasics.data.tables.table import count, listing
 from jaxbasics.data.tables.units import read_unit
 from jaxbasics.results.exposure import as_rates
 
+SLOW_FEATURES = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
@@ -99,6 +101,7 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     if target.task == "regression" and (unit := read_unit(table, name)):
         schema = dataclasses.replace(schema, units=(schema.units or {}) | {name: unit})
     schema = dataclasses.replace(schema, exposure=options.exposure and table.find(options.exposure))
+    _note_slow_models(table, options, schema)
     x = training_matrix(schema, table, options, linear=linear)
     everything = dataclasses.replace(everything, x=x)
     problem = Problem(
@@ -144,6 +147,17 @@ def _read_rows(
         times=None if options.time is None else tables.read_times(table, options.time),
     )
     return rows, reserved
+
+
+def _note_slow_models(table: tables.Table, options: Sweep, schema: tables.Schema) -> None:
+    """A loss with a kink is solved by an interior-point method, which scales badly with width."""
+    features = len(schema.feature_names)
+    for name, smooth in {"svm": "logistic", "quantile": "huber"}.items():
+        if schema.is_sparse and features > SLOW_FEATURES and name in split_commas(options.model):
+            table.note(
+                f"With {features:,} features, a sweep of {name} can take hours. "
+                f"--model {smooth} is far quicker."
+            )
 
 
 def _holds_dates(table: tables.Table, name: str, times: Any) -> bool:
