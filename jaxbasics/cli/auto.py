@@ -9,7 +9,8 @@ from scipy import sparse
 
 import jaxbasics as jb
 from jaxbasics.cli.families import Family, pipeline
-from jaxbasics.cli.problem import Problem, Sample
+from jaxbasics.cli.problem import Problem
+from jaxbasics.cli.sample import Sample
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.spans import spans
 from jaxbasics.data.tables import Schema

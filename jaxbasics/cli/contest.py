@@ -10,7 +10,7 @@ import numpy as np
 from jaxbasics.cli import auto, scores
 from jaxbasics.cli.families import Family, in_units_of
 from jaxbasics.cli.options import Sweep
-from jaxbasics.cli.problem import Sample
+from jaxbasics.cli.sample import Sample
 from jaxbasics.cli.values import parse_size
 from jaxbasics.core.crossval import Folds
 from jaxbasics.data.dataset import Dataset, read_dataset

@@ -4,14 +4,12 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
 
-from jaxbasics import splits
 from jaxbasics.cli.families import Family, all_linear
 from jaxbasics.cli.options import Sweep, split_commas
-from jaxbasics.cli.reading import Matrix, columns, learn_schema, training_matrix
+from jaxbasics.cli.reading import columns, learn_schema, training_matrix
+from jaxbasics.cli.sample import Sample
 from jaxbasics.cli.weights import check_rate_models, read_weight
-from jaxbasics.core.crossval import Folds
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables.dates import calendar_kind
@@ -21,41 +19,6 @@ from jaxbasics.data.tables.units import read_unit
 from jaxbasics.results.exposure import as_rates
 
 SLOW_FEATURES = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class Sample:
-    """Some rows, with whatever says how they may be divided."""
-
-    x: Matrix
-    y: Shaped[np.ndarray, " rows"]
-    task: str
-    weight: Float[np.ndarray, " rows"]
-    exposure: Float[np.ndarray, " rows"] | None = None
-    groups: Shaped[np.ndarray, " rows"] | None = None
-    times: Shaped[np.ndarray, " rows"] | None = None
-
-    def take(self, rows: np.ndarray) -> "Sample":
-        arrays = {name: v[rows] for name, v in vars(self).items() if hasattr(v, "shape")}
-        return dataclasses.replace(self, **arrays)
-
-    def folds(self, number: int, seed: int) -> Folds:
-        if self.times is not None:
-            return splits.forward(self.times, number)
-        if self.groups is not None:
-            return splits.grouped(self.groups, number, seed=seed)
-        if self.task == "classification":
-            return splits.stratified(self.y, number, seed=seed)
-        return splits.kfold(len(self.y), number, seed=seed)
-
-    def split(self, share: float, seed: int) -> splits.Split:
-        stratify = self.task == "classification" and self.groups is None and self.times is None
-        keys = {
-            "stratify": self.y if stratify else None,
-            "groups": self.groups,
-            "times": self.times,
-        }
-        return splits.train_test(len(self.y), test=share, validation=0, seed=seed, **keys)
 
 
 @dataclasses.dataclass(frozen=True)
