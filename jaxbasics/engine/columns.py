@@ -50,18 +50,21 @@ class Columns(NamedTuple):
             rest = (self.origin - self.median) * self.multiplier
             return SparseDesign(rows, rest, self.intercept, tile_rows, resources)
 
+        shape = (len(index), x.shape[1] + 1)
+        kept = shape[0] * shape[1] * np.dtype(dtype).itemsize <= resources.memory
+
         def read(span: slice) -> np.ndarray:
             block = _centred(x[index[span]], self.origin)
             if self.fill is not None:
                 np.copyto(block, self.fill - self.origin, where=np.isnan(block))
-            # By columns, with a stride that is no power of two: both make the products faster.
-            tile = np.empty((x.shape[1] + 1, len(block) + 16 * (len(block) >= 256)), dtype)
-            tile = tile[:, : len(block)].T
+            tile = np.empty((len(block), shape[1]), dtype)
+            if kept:  # by columns, with a stride that is no power of two, products are faster
+                tile = np.empty((shape[1], len(block) + 16), dtype)[:, : len(block)].T
             np.multiply(block, self.multiplier, out=tile[:, :-1])
             tile[:, -1] = self.intercept
             return tile
 
-        return Design(read, (len(index), x.shape[1] + 1), dtype, tile_rows, resources)
+        return Design(read, shape, dtype, tile_rows, resources)
 
 
 def learn_columns(

@@ -182,7 +182,14 @@ class SparseDesign(Design):
         resources: Resources,
     ) -> None:
         shape = (x.shape[0], x.shape[1] + 1)
-        super().__init__(self._dense, shape, x.dtype, tile_rows, resources, small=True)
+        super().__init__(
+            functools.partial(_densified, x, shift, ones),
+            shape,
+            x.dtype,
+            tile_rows,
+            resources,
+            small=True,
+        )
         self.x, self.shift, self.ones = x, shift.astype(x.dtype), ones
         self._room = 0
 
@@ -232,10 +239,6 @@ class SparseDesign(Design):
         x = self._transposed[index[:-1]].T.tocsr()
         return SparseDesign(x, self.shift[index[:-1]], self.ones, self.tile_rows, self.resources)
 
-    def _dense(self, span: slice) -> np.ndarray:
-        dense = self.x[span].toarray() - self.shift
-        return np.pad(dense, ((0, 0), (0, 1)), constant_values=self.ones)
-
     def _pull(self, transposed: sparse.csr_array, shift: np.ndarray, values: PerRow) -> Theta:
         flat = values.reshape(-1, self.shape[0]).astype(self.dtype, copy=False)
         pulled, sums = np.empty((len(flat), self.width), self.dtype), flat.sum(1)
@@ -243,6 +246,10 @@ class SparseDesign(Design):
         pulled[:, :-1] += (transposed @ np.ascontiguousarray(flat.T)).T
         pulled[:, -1] = self.ones * sums
         return self.resources.total([pulled]).reshape(*values.shape[:-1], -1)
+
+
+def _densified(x: sparse.csr_array, shift: np.ndarray, ones: bool, span: slice) -> np.ndarray:
+    return np.pad(x[span].toarray() - shift, ((0, 0), (0, 1)), constant_values=ones)
 
 
 def _product(lanes: Any, matrix: Any) -> Any:

@@ -132,10 +132,11 @@ class Objective:
         for seen in self._seen:
             if seen.point is point:
                 return seen
+        self._seen = self._seen[:1]
         logits = self.design.times(self.theta(point))
         values, *rest = (each[0] for each in self.passes.over(passes.derivatives, logits[None]))
         found = Derivatives(point, logits, self.design.resources.total([values.sum()])[()], *rest)
-        self._seen = (found, *self._seen[:1])
+        self._seen = (found, *self._seen)
         return found
 
     @property

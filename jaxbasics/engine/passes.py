@@ -87,11 +87,25 @@ class Passes:
         size, rows = self.tile_rows, logits.shape[-1]
         if rows <= size:
             return self.call(function, 0, logits, copy)
-        tiles = self.resources.over_tiles(
-            lambda i: self.call(function, i, logits[..., i * size : (i + 1) * size], copy),
-            -(-rows // size),
-        )
-        return [np.concatenate(parts, -1) for parts in zip(*tiles, strict=True)]
+
+        def of_tile(index: int) -> Any:
+            return self.call(function, index, logits[..., index * size : (index + 1) * size], copy)
+
+        # The first tile shows which results have a value for each row, and which one for the tile.
+        first, tiles = of_tile(0), -(-rows // size)
+        joined = [
+            np.empty((*a.shape[:-1], rows if a.shape[-1] == size else tiles), a.dtype)
+            for a in first
+        ]
+
+        def fill(index: int) -> None:
+            for whole, part, like in zip(
+                joined, of_tile(index) if index else first, first, strict=True
+            ):
+                whole[..., index * like.shape[-1] : (index + 1) * like.shape[-1]] = part
+
+        list(self.resources.over_tiles(fill, tiles))
+        return joined
 
     def call(self, function: Callable, index: int, logits: Any, copy: Copies | None = None) -> Any:
         """On one tile. The results are on the host if the logits are."""

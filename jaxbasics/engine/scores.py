@@ -42,7 +42,8 @@ def score(
     """The outputs are scored as this many `copies`: all as one, or each on its own."""
     resources, count = part.resources, len(solved.theta)
     y, weight, size = part.y.reshape(copies, -1, len(part.weight)), part.weight, part.tile_rows
-    size = min(size, resources.tile_rows(len(weight), 2048))  # padding would cost logarithms
+    # Padding costs logarithms, so the tiles are smaller than those of a gradient.
+    size = min(size, resources.tile_rows(len(weight), 2048 if count * copies < 1000 else 8192))
     by_tile = all(map(is_mean_of_rows, scorer.metrics))
     if not by_tile:
         y, weight = _from_all_hosts(part, y, "edge"), _from_all_hosts(part, weight, "constant")

@@ -11,8 +11,10 @@ from jaxtyping import Float
 
 from jaxbasics.core.estimator import Status
 from jaxbasics.engine import ridge
+from jaxbasics.engine.design import Design
 from jaxbasics.engine.fold import Fold, Part
 from jaxbasics.engine.newton import Objective
+from jaxbasics.engine.passes import Passes
 from jaxbasics.engine.path import Lasso, Newton, solve_in_turn
 from jaxbasics.engine.penalties import UNSURE, Penalties, Solved
 from jaxbasics.engine.smooth import SmoothPath
@@ -160,15 +162,8 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
         return _kinked(part, request)
 
     first, passes = _first_theta(part, loss, design.width)[0], part.passes(loss, np.float64)
-    if starts is not None:  # a start from elsewhere must be better than none
-        every, columns = np.ones(first.shape, bool), np.tile(np.arange(design.width), len(first))
-        starts = np.array(starts, float)
-        for index, start in enumerate(starts):
-            cost = Objective(
-                design, passes, loss, every, *penalties.of(index, design.width, columns)
-            )
-            if not cost.objective(start.ravel()) < cost.objective(first.ravel()):
-                start[...] = np.nan
+    if starts is not None:
+        starts = _better_than(first, starts, request, design, passes)
     solved = solve_in_turn(
         Newton(part, loss, passes, max_steps, accuracy.newton, held_out), penalties, first, starts
     )
@@ -178,6 +173,20 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
             shift[..., :-1] *= penalties.l1[:, :, None] == 0
         solved.theta[...] -= shift
     return solved
+
+
+def _better_than(
+    first: np.ndarray, starts: np.ndarray, request: Request, design: Design, passes: Passes
+) -> np.ndarray:
+    """The starts, with NaN for any that is worse than having none."""
+    every, columns = np.ones(first.shape, bool), np.tile(np.arange(design.width), len(first))
+    starts = np.array(starts, float)
+    for index, start in enumerate(starts):
+        penalties = request.penalties.of(index, design.width, columns)
+        cost = Objective(design, passes, request.loss, every, *penalties).objective
+        if not cost(start.ravel()) < cost(first.ravel()):
+            start[...] = np.nan
+    return starts
 
 
 def _kinked(part: Part, request: Request) -> Solved:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxbasics.core.estimator import Params
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened, ravel
+from jaxbasics.runtime.compiler import outermost_jit
 
 Entries = Float[np.ndarray, " checked"]
 
@@ -88,8 +89,8 @@ def check(
         evaluate: Callable[[Any], Any] = flat
         if gradient is None:
             try:
-                claimed = np.asarray(jax.jit(jax.grad(Flat.__call__, 1))(flat, vector))
-                evaluate = jax.tree_util.Partial(jax.jit(Flat.__call__), flat)
+                claimed = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(flat, vector))
+                evaluate = jax.tree_util.Partial(outermost_jit(Flat.__call__), flat)
             except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
                 claimed = _eager_gradient(flat, vector)  # it branches on a value
         else:

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from jaxbasics.core.estimator import Params
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened
+from jaxbasics.runtime.compiler import outermost_jit
 
 MAX_DENSE = 10_000  # parameters: the matrix then takes 800 MB
 MIN_LANCZOS = 50  # with fewer parameters, the whole matrix costs no more
@@ -85,13 +86,13 @@ def dense_hessian(flat: Flat, vector: Vector) -> Float[np.ndarray, "size size"]:
     return (matrix + matrix.T) / 2
 
 
-@jax.jit
+@outermost_jit
 def _product(flat: Flat, vector: Array, direction: Array) -> Array:
     """Hessian · direction: the gradient's derivative along that direction."""
     return jax.jvp(jax.grad(flat), (vector,), (direction,))[1]
 
 
-@jax.jit
+@outermost_jit
 def _columns(flat: Flat, vector: Array) -> Array:
     # A few at a time: all at once would hold every row's activations for every parameter.
     identity = jax.numpy.eye(len(vector), dtype=vector.dtype)

@@ -18,6 +18,7 @@ from jaxbasics.gradients.curvature import dense_hessian
 from jaxbasics.gradients.flat import Flat, flattened, widen
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.runtime.compiler import outermost_jit
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.search.linear import LinearWork
 from jaxbasics.search.single import fit_dataset
@@ -84,7 +85,7 @@ def influence(
     return -train.weight * slope
 
 
-@jax.jit
+@outermost_jit
 def _weight_gradient(model: Estimator, train: Rows, test: Rows, seed: Array) -> Array:
     def test_loss(weight: Array) -> Array:
         params, _ = model.solve(train.x, train.y, weight=weight, key=jax.random.key(seed))
@@ -105,7 +106,7 @@ def _influence_at(loss: Loss, params: Params, train: Any, test: Any, l2: float) 
         _count_rows(on_test.data)
         curvature = rows * dense_hessian(flat, vector) + l2 * np.eye(len(vector))
         gradients = np.asarray(_row_gradients(flat, vector))
-        target = np.asarray(jax.jit(jax.grad(Flat.__call__, 1))(on_test, vector))
+        target = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(on_test, vector))
 
     # Scaled to a unit diagonal, so that the parameters' units do not decide what counts as flat.
     scale = np.abs(np.diag(curvature)) ** 0.5 + (np.diag(curvature) == 0)
@@ -120,7 +121,7 @@ def _influence_at(loss: Loss, params: Params, train: Any, test: Any, l2: float) 
     return gradients @ (basis @ (target @ basis / values[values > noise]))
 
 
-@jax.jit
+@outermost_jit
 def _row_gradients(flat: Flat, vector: Array) -> Float[Array, "rows size"]:
     def loss(vector: Array, row: Any) -> Array:
         batch = jax.tree.map(lambda part: part[None], row)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxbasics.core.estimator import Params
 from jaxbasics.data.checks import check_setting
 from jaxbasics.gradients.flat import Cost, Flat, flattened, full_precision
+from jaxbasics.runtime.compiler import outermost_jit
 from jaxbasics.solvers.descent import GradientDescent
 
 GRID = 80  # points along each side of the contour plot
@@ -90,13 +91,13 @@ def descent_path(
     return DescentPath(points, costs, flat)
 
 
-@jax.jit
+@outermost_jit
 def _descend(solver: GradientDescent, flat: Flat, start: Array) -> tuple[Array, Array]:
     one_more = solver.replace(steps=solver.steps + 1)  # each state is recorded before its step
     return one_more._descend(flat, start, keep=lambda point: point)[1]
 
 
-@jax.jit
+@outermost_jit
 def _surface(
     flat: Flat, grid: Float[Array, "v u 2"], origin: Array, axes: Float[Array, "2 size"]
 ) -> Float[Array, "v u"]:

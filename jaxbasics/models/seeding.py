@@ -43,7 +43,13 @@ def seed_rows(
     padding = (0, _side(len(x)) ** 2 - len(x))  # once, rather than in every draw
     x, weight = jnp.pad(x, (padding, (0, 0))), jnp.pad(weight, padding)
     far = jnp.full(len(x), jnp.finfo(x.dtype).max / len(x), x.dtype)
-    lots = jax.random.uniform(key, (k, restarts, TRIALS if spread else 1), jnp.float32)
+
+    def lots_of(number: Array, key: PRNGKeyArray) -> Float[Array, " trials"]:
+        trials = TRIALS if spread else 1
+        return jax.random.uniform(jax.random.fold_in(key, number), (trials,), jnp.float32)
+
+    each = jax.vmap(jax.vmap(lots_of, (None, 0)), (0, None))
+    lots = each(np.arange(k, dtype=np.uint32), jax.random.split(key, restarts))
     return jax.vmap(lambda lots: jax.lax.scan(add_seed, far, (np.arange(k) == 0, lots))[1], 1)(lots)
 
 

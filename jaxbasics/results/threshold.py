@@ -1,5 +1,6 @@
 """Predictions for held-out rows, and the decision threshold that scores best on them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.data.checks import warn
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import decide, log_odds
+from jaxbasics.runtime.compiler import outermost_jit
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.grid import Candidate
 from jaxbasics.search.search import Search
@@ -98,6 +100,6 @@ def check_metric_of_decisions(metric: Metric) -> None:
         )
 
 
-@jax.jit(static_argnums=0)
+@partial(outermost_jit, static_argnums=0)
 def _score_cells(metric: Metric, cells: Float[jax.Array, "thresholds 4"]) -> jax.Array:
     return jax.vmap(lambda weight: metric(CELL_LOGITS, CELL_TARGETS, weight))(cells)

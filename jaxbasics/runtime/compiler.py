@@ -21,6 +21,7 @@ MAPS = Path("/proc/self/maps")
 # Those fusions are turned off, and plain products still go to the same library.
 SAFE_ON_0_10_2 = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 OPTIONS: dict[str, Any] = SAFE_ON_0_10_2 if jax.lib.__version__ == "0.10.2" else {}
+outermost_jit: Any = functools.partial(jax.jit, compiler_options=OPTIONS or None)
 OLDER_GENERATOR: tuple = (("xla_cpu_use_fusion_emitters", False),)
 SERIAL: tuple = (
     ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),

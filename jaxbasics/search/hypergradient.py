@@ -18,7 +18,7 @@ from jaxbasics.features.batching import score_alone
 from jaxbasics.linear.shortcuts import linear_step, on_engine
 from jaxbasics.metrics import Metric
 from jaxbasics.numerics.arrays import Rows
-from jaxbasics.runtime.compiler import fetch
+from jaxbasics.runtime.compiler import fetch, outermost_jit
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.runtime.threads import parallel_map
 from jaxbasics.search.linear_fits import score_slopes
@@ -92,7 +92,7 @@ class Landscape:
             return [first, *each(one_fold, train[1:], test[1:])]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(outermost_jit, static_argnums=(0, 1))
 def _fold(
     path: str,
     metric: Metric,
@@ -123,4 +123,4 @@ def has_slope(metric: Metric, y: Float[np.ndarray, "rows ..."]) -> bool:
         .uniform(-1 if metric.task != "regression" else 0.1, 1, y.shape)
         .astype(np.float32)
     )
-    return bool(jnp.any(jax.jit(jax.grad(metric.__call__))(outputs, y.astype(np.float32))))
+    return bool(jnp.any(outermost_jit(jax.grad(metric.__call__))(outputs, y.astype(np.float32))))

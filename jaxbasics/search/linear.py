@@ -33,7 +33,7 @@ from jaxbasics.runtime.threads import cores, one_blas_thread, parallel_map
 from jaxbasics.search.grid import Batch
 from jaxbasics.search.program import Metrics
 
-USUAL_MEMORY = 2**29  # for one design's tiles, or an eighth of X if that is more
+USUAL_MEMORY = 2**29  # for one design's tiles, and again for the lanes
 KEPT_BYTES = 2**26
 THREADED_CELLS = 2**16  # below this, threads only wait for each other
 
@@ -126,9 +126,11 @@ class LinearWork:
         allowed = int(from_all_hosts(read_max_memory(self.max_memory)).min())
         least = 8 * x.shape[1] * (16 if sparse.issparse(x) else min(x.shape[0], 256))
         require_memory(least, allowed, "One fit", "is allowed by max_memory", "Raise max_memory.")
-        generous = self.max_memory is not None or jax.default_backend() != "cpu"
-        memory = allowed // 4 if generous else min(allowed // 4, max(USUAL_MEMORY, x.size))
-        memory = int(from_all_hosts(memory // (1 + (x.size > 2**26 and not generous))).min())
+        memory = allowed // 4
+        if self.max_memory is None and jax.default_backend() == "cpu":
+            # Only a table that is too large to copy is this large, and then its tiles stream.
+            memory = min(memory, USUAL_MEMORY if x.size < 2**26 else USUAL_MEMORY // 6)
+        memory = int(from_all_hosts(memory).min())
 
         rows_divided, several = self.placement.divides_rows, len(devices) > 1
         tall = x.shape[0] >= 2**15 * cores() and not sparse.issparse(x)
