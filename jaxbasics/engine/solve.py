@@ -13,13 +13,13 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.engine import ridge
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.fold import Fold, Part
+from jaxbasics.engine.kinked import solve_kinked
 from jaxbasics.engine.newton import Objective
 from jaxbasics.engine.passes import Passes
 from jaxbasics.engine.path import Lasso, Newton, solve_in_turn
 from jaxbasics.engine.penalties import UNSURE, Penalties, Solved
 from jaxbasics.engine.smooth import SmoothPath
 from jaxbasics.linear.loss import ABSENT, Loss
-from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
 
 Starts = Float[np.ndarray, "candidates copies outputs width"] | None
 Quick = Callable[[np.ndarray], Solved]
@@ -159,7 +159,7 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
     if not (present := _present(part, loss)).all():
         return _with_absent_outputs(part, request, present)
     if loss.form == "kinked":
-        return _kinked(part, request)
+        return solve_kinked(part, loss, penalties, accuracy.duality_gap, max_steps)
 
     first, passes = _first_theta(part, loss, design.width)[0], part.passes(loss, np.float64)
     if starts is not None:
@@ -187,28 +187,6 @@ def _better_than(
         if not cost(start.ravel()) < cost(first.ravel()):
             start[...] = np.nan
     return starts
-
-
-def _kinked(part: Part, request: Request) -> Solved:
-    design, (loss, penalties, accuracy, max_steps, _) = part.design(np.float64), request
-    gram = design.gram if _has_gram(part, design.width) else None
-    kink, lean = loss.kink(part.y[0, 0].astype(float))
-    # A quantile is found by its distance from the rows, so measure from among them.
-    origin = np.median(kink) if loss.link == "identity" and part.intercept else 0
-    found = []
-    for index in range(len(penalties.l2)):
-        l2, l1 = penalties.of(index, design.width, np.arange(design.width))
-        problem = Kinked(
-            design.times, design.pull, gram, design.diagonal, kink - origin, lean, part.weight, l2
-        )
-        found.append(
-            minimise_kinked(part.resources.driver, problem, l1, accuracy.duality_gap, max_steps)
-        )
-    theta, steps, converged = (np.array(each)[:, None] for each in zip(*found, strict=True))
-    theta[..., -1] += origin
-    return Solved(
-        theta[:, :, None], np.where(converged, Status.CONVERGED, Status.STEP_LIMIT), steps
-    )
 
 
 def _with_absent_outputs(part: Part, request: Request, present: np.ndarray) -> Solved:

@@ -15,6 +15,7 @@ from jaxbasics.solvers.active_set import DENSE, Quadratic
 from jaxbasics.solvers.driver import TRACED, Vector
 from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
 from jaxbasics.solvers.least_squares import least_squares, rank_noise
+from jaxbasics.solvers.multipliers import minimise_by_multipliers
 from jaxbasics.solvers.newton import newton, padded_diagonal
 
 Theta = Float[Array, "outputs terms"]  # the solvers' view: one matrix, the intercept last
@@ -90,7 +91,7 @@ def optimum(problem: Problem, max_steps: int | None, plain: bool) -> tuple[Theta
     form = problem.loss.form if plain else "smooth"
     with jax.default_matmul_precision("highest"):
         if form == "kinked":
-            return _interior_point(problem, max_steps)
+            return _kinked(problem, max_steps)
         if form == "quadratic" and problem.l1 is None and not is_sparse(problem.x):
             return _least_squares(problem), Info()
         start = jnp.zeros_like(problem.l2)
@@ -141,7 +142,7 @@ def _least_squares(problem: Problem) -> Theta:
     return jnp.c_[jax.lax.map(lambda each: solve(*each), (problem.l2[:, :-1], y.T)), mean]
 
 
-def _interior_point(problem: Problem, max_steps: int | None) -> tuple[Theta, Info]:
+def _kinked(problem: Problem, max_steps: int | None) -> tuple[Theta, Info]:
     x, weight, ones = problem.x, problem.weight, float(problem.intercept)
 
     def gram(values: Array) -> Array:
@@ -153,14 +154,15 @@ def _interior_point(problem: Problem, max_steps: int | None) -> tuple[Theta, Inf
         kinked = Kinked(
             lambda theta: x @ theta[:-1] + ones * theta[-1],
             lambda values: jnp.append(values @ x, ones * values.sum()),
-            None if is_sparse(x) else gram,
+            gram,
             lambda values: column_squares(x, values[None], problem.intercept)[0],
             *problem.loss.kink(y),
             weight,
             l2,
         )
         tolerance = GAP_TOLERANCE[y.dtype.name]
-        theta, steps, converged = minimise_kinked(TRACED, kinked, l1, tolerance, max_steps)
+        minimise = minimise_by_multipliers if is_sparse(x) else minimise_kinked
+        theta, steps, converged = minimise(TRACED, kinked, l1, tolerance, max_steps)
         if problem.loss.link != "logit" or not problem.intercept:
             return theta, steps, converged
         # With rows on one side only, every intercept beyond the margin is as good.

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
 from jaxbasics.solvers.driver import Driver, Matrix, Scalar, Vector
 
 PerRow = Float[Any, " rows"]
@@ -28,7 +27,7 @@ class Kinked(NamedTuple):
 
     logits: Callable[[Vector], PerRow]  # x · theta
     pull: Callable[[PerRow], Vector]  # its transpose
-    gram: Callable[[PerRow], Matrix] | None  # xᵀ · diag(values) · x, unless that is too large
+    gram: Callable[[PerRow], Matrix]  # xᵀ · diag(values) · x
     diagonal: Callable[[PerRow], Vector]  # of the same
     kink: PerRow
     lean: PerRow
@@ -52,7 +51,7 @@ def minimise_kinked(
     spread = xp.where(spread > 0, spread, 1)
     sizes = xp.sqrt(problem.diagonal(problem.weight) * mass)
     problem = _with_l1(xp, problem, l1, sizes / mass)
-    logits, pull, _, _, kink, lean, weight, l2 = problem
+    logits, pull, gram, _, kink, lean, weight, l2 = problem
     counted, sign = (weight > 0)[None], xp.asarray([[1], [-1]], l2.dtype)
 
     def gap(p: _Point) -> Scalar:
@@ -71,13 +70,14 @@ def minimise_kinked(
     def step(state: tuple[_Point, Scalar, Scalar]) -> tuple[_Point, Scalar, Scalar]:
         p, count, _ = state
         stiffness = 1 / (p.slack / p.dual).sum(0)
-        solve = _inverse_hessian(driver, problem, weight * stiffness)
+        hessian = gram(weight * stiffness) + xp.diag(l2)
+        hessian = hessian + xp.diag(64 * eps * xp.diag(hessian) + (xp.diag(hessian) == 0))
 
         def newton(wanted: Pair) -> _Point:
             """The move that changes each product by this much, and balances the forces on theta."""
             push = (sign * wanted / p.dual).sum(0)
             force = pull(weight * (p.dual[0] - lean + stiffness * push)) - l2 * p.theta
-            theta = solve(force)
+            theta = driver.solve(hessian, force, None)
             dual = sign * (stiffness * (push - logits(theta)))[None]
             slack = (wanted - p.slack * dual) / p.dual
             return _Point(theta, xp.where(counted, slack, 0), xp.where(counted, dual, 0))
@@ -106,20 +106,6 @@ def minimise_kinked(
     return xp.where(zero, 0, end.theta), steps, converged
 
 
-def _inverse_hessian(driver: Driver, problem: Kinked, values: PerRow) -> Callable[[Vector], Vector]:
-    xp, gram = driver.xp, problem.gram and problem.gram(values)
-    diagonal = (problem.diagonal(values) if gram is None else xp.diag(gram)) + problem.l2
-    extra = problem.l2 + 64 * xp.finfo(diagonal.dtype).eps * diagonal + (diagonal == 0)
-    if gram is not None:
-        return lambda force: driver.solve(gram + xp.diag(extra), force, None)
-
-    def times(v: Vector) -> Vector:
-        return problem.pull(values * problem.logits(v)) + extra * v
-
-    scale = diagonal + (diagonal == 0)
-    return lambda force: conjugate_gradients(driver, times, lambda r: r / scale, force, 1e-14)[0]
-
-
 def _with_l1(xp: Any, problem: Kinked, l1: Vector | None, unit: Vector) -> Kinked:
     """An L1 penalty is one more row for each coefficient, with its kink at zero."""
     if l1 is None:
@@ -128,7 +114,7 @@ def _with_l1(xp: Any, problem: Kinked, l1: Vector | None, unit: Vector) -> Kinke
     return Kinked(
         lambda theta: xp.concatenate([problem.logits(theta), unit * theta]),
         lambda values: problem.pull(values[:rows]) + unit * values[rows:],
-        gram and (lambda values: gram(values[:rows]) + xp.diag(unit**2 * values[rows:])),
+        lambda values: gram(values[:rows]) + xp.diag(unit**2 * values[rows:]),
         lambda values: problem.diagonal(values[:rows]) + unit**2 * values[rows:],
         xp.concatenate([problem.kink, xp.zeros_like(l1)]),
         xp.concatenate([problem.lean, xp.full_like(l1, 0.5)]),
