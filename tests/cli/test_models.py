@@ -121,3 +121,13 @@ def test_a_quantile_sets_the_metric_and_the_baseline(cli, write):
 def test_a_mistake_gets_one_message(cli, write, first, flags, words):
     frame = PRICES.with_columns(PRICES["price"].clone().scatter(0, first))
     assert re.search(words, cli.error("sweep", write(frame), "--target", "price", *flags.split()))
+
+
+def test_a_close_log_link_replaces_a_line_that_predicts_below_zero(cli, write):
+    rng = np.random.default_rng(0)
+    rooms = rng.choice([0, 1, 2], 200, p=[0.05, 0.45, 0.5])
+    frame = pl.DataFrame({"rooms": rooms, "price": rng.gamma(0.3, np.array([0.1, 5, 15])[rooms])})
+    flags = ["--target", "price", "--model", "auto", "--grid", "l2=0.001", "--test-size", "0"]
+    first, second = cli.json("sweep", write(frame), *flags)["models"]
+    assert (first["model"], second["model"]) == ("poisson", "linear")
+    assert 0 < first["cv_score"] - second["cv_score"] < second["cv_standard_error"]
