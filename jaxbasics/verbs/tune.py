@@ -17,7 +17,8 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting, Settings
 from jaxbasics.data.checks import warn
 from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset, watched
-from jaxbasics.features.pipeline import Pipeline
+from jaxbasics.features.pipeline import Pipeline, steps_of
+from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.search.folds import missing_classes, read_folds
@@ -240,6 +241,10 @@ def _read_share(share: Any, model: Estimator, dataset: Dataset) -> tuple[Member,
                 + (f" It lacks {absent}." if schema else "")
             )
         share = [share[column.name] for column in columns for _ in column.feature_names]
+    if np.shape(share) == dataset.x.shape[1:]:  # a column's bends take its label
+        for step in steps_of(model):
+            if isinstance(step, SplineFeatures):
+                share = np.asarray(share)[step._sources(len(share))]
     if np.shape(share) != (features,):
         given = f"has {len(share)} labels" if np.ndim(share) == 1 else f"is {share!r}"
         raise ValueError(
@@ -255,5 +260,5 @@ def _count_features(model: Estimator, dataset: Dataset) -> int:
     if isinstance(model, Pipeline) and len(model.steps) > 1:
         steps = Pipeline(*model.steps[:-1])
         shape = jax.ShapeDtypeStruct(x.shape, np.float32)
-        x = jax.eval_shape(lambda x: steps.apply(steps.solve(x)[0], x), shape)
+        x = jax.eval_shape(lambda x, y: steps.apply(steps.solve(x, y)[0], x), shape, dataset.y)
     return x.shape[-1]

@@ -87,6 +87,16 @@ def test_l2_moves_from_the_curve_to_the_least_squares_line():
     assert_allclose(design @ table["coefficient"].to_numpy(), loose.predict(x))
 
 
+def test_tune_smooths_a_straight_column_more_than_a_wavy_one():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 3, (ROWS, 2))
+    y = np.sin(3 * x[:, 0]) + x[:, 1] + 0.2 * rng.normal(size=ROWS)
+    model = jb.Pipeline(jb.SplineFeatures(8), jb.LinearRegression())
+    tuned = jb.tune(model, "l2", x, y, share=["wavy", "straight"], steps=8)
+    l2 = dict(zip(tuned.labels, tuned.path[-1], strict=True))
+    assert l2["straight"] > 10 * l2["wavy"]
+
+
 def test_columns_must_be_positions():
     with pytest.raises(ValueError, match="positions from 0 to 1"):
         jb.SplineFeatures(columns=["age"]).solve(np.ones((9, 2)))
