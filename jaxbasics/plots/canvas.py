@@ -138,11 +138,11 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], *, outside: bool = Fals
         text.set_text(literal(label))
 
 
-def name_ticks(axis: Any, labels: Sequence[Any], most: int = 20) -> None:
-    """Label the positions 0, 1, 2, ..., or evenly spaced ones if there are many."""
+def name_ticks(axis: Any, labels: Sequence[Any], most: int = 20, room: int = 36) -> None:
+    """Label the positions 0, 1, 2, ..., or evenly spaced ones. Beyond `room` letters they slant."""
     places = range(0, len(labels), -(-len(labels) // most))
     texts = [literal(labels[place], 20) for place in places]
-    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 36
+    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > room
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(places, texts, **slant)
 

@@ -48,7 +48,7 @@ def effect(
         ax.set_xticks(range(len(values)), names, rotation=90, size="x-small")
         ax.grid(axis="x", color="#eeeeee")
     elif levels:
-        canvas.name_ticks(ax.xaxis, values)
+        canvas.name_ticks(ax.xaxis, values, room=22)
     else:
         ax.locator_params(axis="x", nbins=3)
     ax.margins(x=0.5 / len(values) + 0.03)
