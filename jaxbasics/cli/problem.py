@@ -113,12 +113,12 @@ def _read_rows(
 
 
 def _note_slow_models(table: tables.Table, options: Sweep, schema: tables.Schema) -> None:
-    """A loss with a kink is solved by an interior-point method, which scales badly with width."""
+    """Under a loss with a kink, the candidates share no work."""
     features = len(schema.feature_names)
     for name, smooth in {"svm": "logistic", "quantile": "huber"}.items():
         if schema.is_sparse and features > SLOW_FEATURES and name in split_commas(options.model):
             table.note(
-                f"With {features:,} features, a sweep of {name} can take hours. "
+                f"With {features:,} features, a sweep of {name} can take minutes. "
                 f"--model {smooth} is far quicker."
             )
 

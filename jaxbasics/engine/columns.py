@@ -11,8 +11,9 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxbasics.core.estimator import Params
-from jaxbasics.engine.design import Design, SparseDesign
+from jaxbasics.engine.design import Design
 from jaxbasics.engine.resources import Resources
+from jaxbasics.engine.sparse_design import SparseDesign
 from jaxbasics.features.imputer import Filling, Imputer
 from jaxbasics.features.scalers import Scaling, StandardScaler
 from jaxbasics.runtime.precision import typical_row

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float
 from jaxbasics.engine.fold import Fold
 from jaxbasics.engine.newton import Objective
 from jaxbasics.engine.passes import Passes
+from jaxbasics.engine.requests import Request
 from jaxbasics.engine.scores import Scorer
-from jaxbasics.engine.solve import Request
 from jaxbasics.linear.loss import Cells
 from jaxbasics.runtime.precision import resolve_dtype
 

@@ -1,14 +1,40 @@
 """A model's candidates, as requests to the engine's solvers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxbasics.core.estimator import Estimator
-from jaxbasics.engine.fold import Table
+from jaxbasics.engine.fold import Part, Table
 from jaxbasics.engine.penalties import Penalties
-from jaxbasics.engine.solve import Accuracy, Request
+from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.shortcuts import linear_step
+
+
+class Accuracy(NamedTuple):
+    """Each solver's tolerance, in its own terms."""
+
+    gram: float
+    held_out: float | None  # None rules L-BFGS out
+    newton: float
+    duality_gap: float
+    dtype: type = np.float32  # of L-BFGS
+
+
+FIT = Accuracy(1e-7, None, 0, 1e-10)
+SEARCH = Accuracy(1e-5, 4e-4, 3e-2, 1e-8)
+FLOAT64_SEARCH = Accuracy(1e-7, 1e-5, 1e-4, 1e-9, np.float64)
+
+
+class Request(NamedTuple):
+    loss: Loss
+    penalties: Penalties  # strongest first
+    accuracy: Accuracy
+    max_steps: int | None
+    held_out: Part | None = None
+
+    def take(self, candidates: Any, copies: Any = slice(None)) -> "Request":
+        return self._replace(penalties=self.penalties.take(candidates, copies))
 
 
 def requests(

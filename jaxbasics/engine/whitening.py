@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasics.engine import passes
-from jaxbasics.engine.design import Design, SparseDesign
+from jaxbasics.engine.design import Design
 from jaxbasics.engine.passes import Passes
 from jaxbasics.engine.resources import Resources
 from jaxbasics.engine.ridge import gram_noise
+from jaxbasics.engine.sparse_design import SparseDesign
 from jaxbasics.linear.loss import Loss
 from jaxbasics.solvers.curvature import Curvature, factorise
 

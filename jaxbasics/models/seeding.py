@@ -49,7 +49,7 @@ def seed_rows(
         return jax.random.uniform(jax.random.fold_in(key, number), (trials,), jnp.float32)
 
     each = jax.vmap(jax.vmap(lots_of, (None, 0)), (0, None))
-    lots = each(np.arange(k, dtype=np.uint32), jax.random.split(key, restarts))
+    lots = each(jnp.arange(k, dtype=jnp.uint32), jax.random.split(key, restarts))
     return jax.vmap(lambda lots: jax.lax.scan(add_seed, far, (np.arange(k) == 0, lots))[1], 1)(lots)
 
 

@@ -1,10 +1,8 @@
 """A sweep or a fit of a linear model, handed to the engine a fold at a time."""
 
-import contextlib
 import dataclasses
 import hashlib
 import math
-import threading
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -15,27 +13,23 @@ from scipy import sparse
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
-from jaxbasics.data.memory import require_memory
 from jaxbasics.engine import moments
+from jaxbasics.engine.division import divided_work
 from jaxbasics.engine.fold import Fold, Table, in_row_space, prepare
 from jaxbasics.engine.penalties import Solved
-from jaxbasics.engine.requests import requests
+from jaxbasics.engine.requests import FLOAT64_SEARCH, SEARCH, Request, requests
 from jaxbasics.engine.resources import Resources
 from jaxbasics.engine.scores import Scorer, held_out_logits, score
-from jaxbasics.engine.solve import FLOAT64_SEARCH, SEARCH, Request, solve
+from jaxbasics.engine.solve import solve
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.scalers import StandardScaler
 from jaxbasics.linear.shortcuts import linear_step
-from jaxbasics.runtime.memory import read_max_memory
 from jaxbasics.runtime.placement import Placement, from_all_hosts
 from jaxbasics.runtime.precision import resolve_dtype
-from jaxbasics.runtime.threads import cores, one_blas_thread, parallel_map
 from jaxbasics.search.grid import Batch
 from jaxbasics.search.program import Metrics
 
-USUAL_MEMORY = 2**29  # for one design's tiles, and again for the lanes
 KEPT_BYTES = 2**26
-THREADED_CELLS = 2**16  # below this, threads only wait for each other
 
 
 @dataclasses.dataclass
@@ -117,39 +111,10 @@ class LinearWork:
         one_penalty = last._l1 is None and np.shape(last.l2)[-1:] in ((), (1,))
         return in_row_space(fold) if one_penalty else fold
 
-    @contextlib.contextmanager
-    def threads(
-        self, model: Estimator, jobs: int
-    ) -> Iterator[tuple[Callable, Callable[[int], Resources]]]:
-        """A `map` over folds, and each one's resources. Tall tables divide their tiles instead."""
-        x, devices, stop = self.data.x, tuple(jax.local_devices()), threading.Event()
-        allowed = int(from_all_hosts(read_max_memory(self.max_memory)).min())
-        least = 8 * x.shape[1] * (16 if sparse.issparse(x) else min(x.shape[0], 256))
-        require_memory(least, allowed, "One fit", "is allowed by max_memory", "Raise max_memory.")
-        memory = allowed // 4
-        if self.max_memory is None and jax.default_backend() == "cpu":
-            # Only a table that is too large to copy is this large, and then its tiles stream.
-            memory = min(memory, USUAL_MEMORY if x.size < 2**26 else USUAL_MEMORY // 6)
-        memory = int(from_all_hosts(memory).min())
-
-        rows_divided, several = self.placement.divides_rows, len(devices) > 1
-        tall = x.shape[0] >= 2**15 * cores() and not sparse.issparse(x)
-        by_tile = rows_divided or jobs == 1 or (tall and not several)
-        cells = x.size * math.prod(self.data.outputs) * (1 + 3 * (len(steps_of(model)) > 2))
-        workers = len(devices) if several else 1 if cells < THREADED_CELLS else cores()
-        workers = workers if by_tile else min(workers, jobs)
-        with one_blas_thread(), parallel_map(workers, on_own_devices=True) as each:
-
-            def resources_for(job: int) -> Resources:
-                own = devices if rows_divided else (devices[job % len(devices)],) * several
-                if by_tile:
-                    return Resources(memory, self.placement, own, each, stop)
-                return Resources(memory // workers, self.placement, own, map, stop)
-
-            try:
-                yield map if by_tile else each, resources_for
-            finally:
-                stop.set()  # after Ctrl-C, the other threads must end too
+    def threads(self, model: Estimator, jobs: int) -> Any:
+        # A step that must be applied to the rows makes even a small table worth a thread.
+        heavy = math.prod(self.data.outputs) * (4 if len(steps_of(model)) > 2 else 1)
+        return divided_work(self.data.x, heavy, jobs, self.max_memory, self.placement)
 
     def _moments(
         self, model: Estimator, table: Table, folds: Folds, each: Callable, resources_for: Callable

@@ -13,8 +13,8 @@ from jaxbasics.engine.hypergradient import ScoreAndSlopes, score_and_slope
 from jaxbasics.engine.inference import inference_facts
 from jaxbasics.engine.passes import derivatives
 from jaxbasics.engine.penalties import Solved
-from jaxbasics.engine.requests import requests
-from jaxbasics.engine.solve import FIT, solve
+from jaxbasics.engine.requests import FIT, requests
+from jaxbasics.engine.solve import solve
 from jaxbasics.features.pipeline import Pipeline, steps_of
 from jaxbasics.linear.logistic import LogisticRegression
 from jaxbasics.linear.model import LinearParams

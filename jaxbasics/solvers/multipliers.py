@@ -54,24 +54,24 @@ class _Smoothed(NamedTuple):
 
 
 def minimise_by_multipliers(
-    driver: Driver, rows: Kinked, l1: Vector | None, tolerance: float, max_steps: int | None
+    driver: Driver, problem: Kinked, l1: Vector | None, tolerance: float, max_steps: int | None
 ) -> tuple[Vector, Scalar, Scalar]:
     """theta, the number of rounds, and whether the duality gap fell within `tolerance`."""
-    xp, mass = driver.xp, rows.weight.sum()
-    eps, sizes = float(xp.finfo(rows.l2.dtype).eps), rows.diagonal(rows.weight)
-    spread = abs(rows.kink) @ rows.weight / mass
+    xp, mass = driver.xp, problem.weight.sum()
+    eps, sizes = float(xp.finfo(problem.l2.dtype).eps), problem.diagonal(problem.weight)
+    spread = abs(problem.kink) @ problem.weight / mass
     spread = xp.where(spread > 0, spread, 1)
-    tether = (1e-3 * sizes + (sizes == 0)) * (rows.l2 == 0) / spread
+    tether = (1e-3 * sizes + (sizes == 0)) * (problem.l2 == 0) / spread
 
     def step(state: tuple) -> tuple:
         anchor, multiplier, band, count, _ = state
-        smoothed = _Smoothed(xp, rows, l1, multiplier, band, anchor, tether * band / spread, eps)
+        smoothed = _Smoothed(xp, problem, l1, multiplier, band, anchor, tether * band / spread, eps)
         end = newton(driver, smoothed, anchor, 50, tolerance**0.33)
-        gap = rows.logits(end.point) - rows.kink
-        loss, multiplier = gap * (rows.lean - (gap < 0)), smoothed.slope(gap)
-        error = rows.weight @ (loss - multiplier * gap)
+        gap = problem.logits(end.point) - problem.kink
+        loss, multiplier = gap * (problem.lean - (gap < 0)), smoothed.slope(gap)
+        error = problem.weight @ (loss - multiplier * gap)
         error = error + smoothed.tether @ abs((end.point - anchor) * end.point)
-        cost = rows.weight @ loss + smoothed.penalty(end.point) + eps**0.5 * spread * mass
+        cost = problem.weight @ loss + smoothed.penalty(end.point) + eps**0.5 * spread * mass
         narrower = xp.where(end.converged, xp.maximum(band / 3, 1e-3 * spread), band)
         return (
             end.point,
@@ -82,8 +82,8 @@ def minimise_by_multipliers(
         )
 
     start = (
-        xp.zeros_like(rows.l2),
-        xp.zeros_like(rows.kink),
+        xp.zeros_like(problem.l2),
+        xp.zeros_like(problem.kink),
         spread,
         xp.int32(0),
         xp.asarray(False),

@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn import linear_model, model_selection
 
 import jaxbasics as jb
-from jaxbasics.engine import kinked, passes, resources, smooth, solve, whitening
+from jaxbasics.engine import exact, kinked, passes, resources, smooth, whitening
 from jaxbasics.sklearn import adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -44,7 +44,7 @@ def swept(case, x=X, **options):
 def test_sparse_equals_dense(case, wide, monkeypatch):
     dense = swept(case)
     if wide:  # as if no Gram matrix could be held
-        monkeypatch.setitem(solve.WIDEST_GRAM, True, 0)
+        monkeypatch.setitem(exact.WIDEST_GRAM, True, 0)
         for module in (kinked, smooth, whitening):
             monkeypatch.setattr(module, "has_gram", lambda design: False)
         monkeypatch.setattr("jaxbasics.engine.newton.DENSE", 0)

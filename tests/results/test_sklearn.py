@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -15,17 +13,11 @@ from jaxbasics.sklearn import adapt
 rng = np.random.default_rng(0)
 Y = np.resize(["no", "no", "yes"], 60)
 X = rng.normal(size=(60, 2)) + (Y == "yes")[:, None]
-slow = pytest.mark.skipif(not os.environ.get("JAXBASICS_SLOW"), reason="set JAXBASICS_SLOW=1")
 
 
 @pytest.mark.filterwarnings("ignore::jaxbasics.FitWarning")
 @pytest.mark.parametrize(
-    "name",
-    [
-        "LinearRegression",
-        pytest.param("LogisticRegression", marks=slow),
-        pytest.param("LinearSVM", marks=slow),
-    ],
+    "name", ["LinearRegression", "LogisticRegression", "LinearSVM", "PoissonRegression"]
 )
 def test_check_estimator(name):
     results = check_estimator(adapt(getattr(jb, name)()), on_fail=None, on_skip=None)
