@@ -19,7 +19,12 @@ def read_features(model: Estimator, X: Any) -> Any:
 
     It is dense or a CSR array. A linear model reads a large or mapped X where it lies.
     """
-    if sparse.issparse(X) and X.ndim == 2 and X.dtype.kind in "biuf" and all(X.shape):
+    if sparse.issparse(X):
+        if X.ndim != 2 or not all(X.shape) or X.dtype.kind not in "biuf":
+            raise ValueError(
+                f"X is sparse, of shape {X.shape} and dtype {X.dtype}. Give real numbers in at "
+                "least one row and one column; for a single row, write X[[row]]."
+            )
         check_sparse(model, X)
         x = sparse.csr_array(X, dtype=np.float32 if X.dtype == np.float32 else float, copy=True)
         x.sum_duplicates()
@@ -67,7 +72,7 @@ def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
 
 def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
     if hasattr(values, "toarray"):
-        raise ValueError(f"{name} cannot be sparse in this form. Pass {name}.toarray().")
+        raise ValueError(f"{name} cannot be sparse. Pass {name}.toarray().")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
     try:

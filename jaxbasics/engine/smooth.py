@@ -114,7 +114,7 @@ class SmoothPath:
         # The step's direction is rough, so rows must not count on cancelling exactly.
         error = abs(net) + np.sqrt(squares) + 0.1 * gross
         short = self.design.stays_within(step, LONGEST_MOVE * white.unit)
-        return self.resources.agreed(short & (error <= self.tolerance * loss) & np.isfinite(loss))
+        return self.resources.agreed(short & (error < self.tolerance * loss) & np.isfinite(loss))
 
     def _interpolated(self, position: np.ndarray, count: int, start: Thetas) -> Thetas:
         """The optimum is smooth in log l2, so a polynomial at Chebyshev's points follows it."""

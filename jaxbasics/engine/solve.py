@@ -20,6 +20,7 @@ from jaxbasics.engine.fold import Fold
 from jaxbasics.engine.penalties import UNSURE, Solved
 from jaxbasics.engine.requests import FIT, FLOAT64_SEARCH, Request
 from jaxbasics.engine.smooth import SmoothPath
+from jaxbasics.runtime.precision import needs_float64
 
 Quick = Callable[[np.ndarray], Solved]
 
@@ -80,11 +81,13 @@ def _quick_solver(fold: Fold, request: Request) -> tuple[Quick | None, int]:
         return None, 2
 
     strengths, pattern = penalties.l2_strengths(fold.width)
+    far = loss.link == "identity" and needs_float64(part.y[:, 0].T)
+    dtype = np.float64 if part.resources.largest([far]) else accuracy.dtype
     lanes, start = len(strengths) * copies, first_theta(part, loss, fold.width)
-    path = SmoothPath(part, fold.test, loss, pattern, accuracy.dtype, lanes, accuracy.held_out)
+    path = SmoothPath(part, fold.test, loss, pattern, dtype, lanes, accuracy.held_out)
 
     def smooth(members: np.ndarray) -> Solved:
-        theta: np.ndarray = np.full((len(members), *start.shape), np.nan, accuracy.dtype)
+        theta: np.ndarray = np.full((len(members), *start.shape), np.nan, dtype)
         sure = np.zeros(theta.shape[:2], bool)
         # Without a penalty there may be no optimum, and only Newton's method looks into that.
         if (penalised := (strengths[members] > 0).all(1) & pattern[:-1].all()).any():

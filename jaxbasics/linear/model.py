@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxbasics.core.estimator import Estimator, Info, Status, Traits, checked_rows, is_overridden
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.linear import implicit
-from jaxbasics.linear.loss import Loss, as_cells
+from jaxbasics.linear.loss import ABSENT, Loss, as_cells
 from jaxbasics.linear.traced import Problem, Theta, optimum
 from jaxbasics.numerics.arrays import Rows, as_float, cast, centre, is_sparse, matmul
 from jaxbasics.solvers.auto import AutoSolver
@@ -98,7 +98,10 @@ class Linear(Estimator):
             rows = rows._replace(x=x)
         theta, info = Linear._optimum(*jax.lax.stop_gradient((self, rows)))
         coef, intercept = self._unpack(self._differentiable(theta, info, rows), rows)
-        return LinearParams(coef, intercept - matmul(coef, mean)), info
+        shift = matmul(coef, mean)
+        if self._loss.ignores_shift(len(theta)):  # the intercepts still sum to zero
+            shift -= shift.mean(where=intercept != ABSENT) * (intercept != ABSENT)
+        return LinearParams(coef, intercept - shift), info
 
     def _optimum(self, rows: Rows) -> tuple[Theta, Info]:
         (count, features), steps = rows.x.shape, self.solver.max_steps  # type: ignore[union-attr]

@@ -45,11 +45,7 @@ def fit_dtype(
 ) -> np.dtype:
     """The type of one fit, which sees the data uncentred: float64 if float32 would lose it."""
     chosen = resolve_dtype(dtype, model._traits.fit_dtype)
-    if (
-        dtype is None
-        and chosen == np.float32
-        and pool(_needs_float64(x) or _needs_float64(y)).any()
-    ):
+    if dtype is None and chosen == np.float32 and pool(needs_float64(x) or needs_float64(y)).any():
         return np.dtype(np.float64)
     return chosen
 
@@ -73,13 +69,13 @@ def search_features(
     centred = all(model._traits.ignores_origin for model in models)
     # These pass over NaN.
     low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
-    if dtype is None and (_too_extreme(low, high, centred) or pool(_needs_float64(y)).any()):
+    if dtype is None and (_too_extreme(low, high, centred) or pool(needs_float64(y)).any()):
         chosen = np.dtype(np.float64)
     origin = typical_row(pool(typical_row(x).astype(float))) if centred else 0
     return np.subtract(x, np.nan_to_num(origin), out=aligned_empty(x.shape, chosen))
 
 
-def _needs_float64(values: Any) -> bool:
+def needs_float64(values: Any) -> bool:
     """Judged on a sample's middle, so that a stray zero cannot hide the others' offset."""
     if not isinstance(values, np.ndarray) or values.dtype == np.float32:
         return False

@@ -40,7 +40,11 @@ class Landscape:
 
     def values(self, position: Vector) -> Vector:
         rule = self.setting.rule
-        return np.clip(np.exp(position), rule.at_least or rule.above or 0, rule.at_most)
+        y, below = self.search.dataset.y, rule.below
+        if self.setting.field.name == "power" and y is not None and not y.all():
+            below = 2  # from there on a target of zero is impossible
+        highest = rule.at_most if below is None else below - 1e-3
+        return np.clip(np.exp(position), rule.at_least or rule.above or 0, highest)
 
     def coarse(self, folds: Folds, positions: Vector) -> Vector:
         """The loss at each of many single values, by a batched sweep."""

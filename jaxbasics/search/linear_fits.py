@@ -17,6 +17,7 @@ from jaxbasics.engine.requests import FIT, requests
 from jaxbasics.engine.solve import solve
 from jaxbasics.features.pipeline import Pipeline, steps_of
 from jaxbasics.linear.logistic import LogisticRegression
+from jaxbasics.linear.loss import ABSENT
 from jaxbasics.linear.model import LinearParams
 from jaxbasics.linear.shortcuts import linear_step
 from jaxbasics.metrics import Metric
@@ -36,7 +37,7 @@ def fit_one(
         solved = _exact_fits(work, fold, model, {}, [key])
         penalised = bool(np.any(last.l2) or np.any(last._l1))
         facts = inference_facts(fold, last._loss, solved.theta[0], penalised) if with_facts else {}
-    own = LinearParams._make(part[0, ...] for part in _unpacked(work, fold, solved))
+    own = LinearParams._make(part[0, ...] for part in _unpacked(work, model, fold, solved))
     params = (*fold.step_params, own) if isinstance(model, Pipeline) else own
     finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(params))
     status = max(solved.status.max(), fold.step_status) if finite else Status.NOT_FINITE
@@ -50,7 +51,7 @@ def fit_path(
     with work.threads(model, 1) as (_, resources_for), np.errstate(all="ignore"):
         fold = work.fold(model, work.table(model), resources_for(0))
         solved = _exact_fits(work, fold, model, swept, keys)
-    return *_unpacked(work, fold, solved), solved.status.max(1)
+    return *_unpacked(work, model, fold, solved), solved.status.max(1)
 
 
 def zeroing_l1(work: LinearWork, model: Estimator) -> tuple[float, int]:
@@ -112,6 +113,12 @@ def _exact_fits(
     return Solved.joined(found, 0).take(np.argsort(order))
 
 
-def _unpacked(work: LinearWork, fold: Fold, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
+def _unpacked(
+    work: LinearWork, model: Estimator, fold: Fold, solved: Solved
+) -> tuple[np.ndarray, np.ndarray]:
     theta = fold.to_params(solved.theta).reshape(len(solved.theta), *work.data.outputs, -1)
-    return theta[..., :-1], theta[..., -1]
+    intercept = theta[..., -1]
+    if linear_step(model)._loss.ignores_shift(solved.theta.shape[2]) and fold.train.intercept:
+        present = solved.theta[:, 0, :, -1] != ABSENT
+        intercept = intercept - present * intercept.mean(1, keepdims=True, where=present)
+    return theta[..., :-1], intercept

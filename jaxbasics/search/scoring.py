@@ -1,5 +1,6 @@
 """From the `metric` argument to metrics, and from scores to a winner."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,9 @@ class Summary(NamedTuple):
     standard_error: Float[np.ndarray, " candidates"]
 
 
-def read_metrics(metric: Any, model: Estimator) -> tuple[Metric, ...]:
+def read_metrics(
+    metric: Any, model: Estimator, candidates: Sequence[Candidate] = ()
+) -> tuple[Metric, ...]:
     """One or several metrics, by name or as objects. The first chooses the winner."""
     if metric is None:
         metric = model._traits.default_metrics or DEFAULT_METRICS[model.task]
@@ -42,17 +45,23 @@ def read_metrics(metric: Any, model: Estimator) -> tuple[Metric, ...]:
                 f"{given!r} is not a metric for {model.task}. Choose from {suitable}, or wrap "
                 "your own function: jb.metrics.Metric(function, higher_is_better=...)."
             )
-        chosen.append(_as_the_model_has_it(found, model))
+        chosen.append(_as_the_model_has_it(found, model, candidates))
     if len({metric.name for metric in chosen}) < len(chosen):
         raise ValueError(f"The metrics {chosen} repeat a name. Give each a name of its own.")
     return tuple(chosen)
 
 
-def _as_the_model_has_it(metric: Metric, model: Estimator) -> Metric:
-    """The model's own power or quantile, and not each candidate's, so that scores compare."""
+def _as_the_model_has_it(
+    metric: Metric, model: Estimator, candidates: Sequence[Candidate]
+) -> Metric:
+    """The power or quantile that all candidates share, or else the model's: one for all."""
     name = {metrics.tweedie_deviance: "power", metrics.pinball: "quantile"}.get(metric, "")
     value = getattr(steps_of(model)[-1], name, None)
-    return metrics.with_option(metric, name, value) if isinstance(value, float) else metric
+    if not isinstance(value, float):
+        return metric
+    own = [next((v for key, v in each.items() if key.endswith(name)), value) for each in candidates]
+    shared = own and all(isinstance(v, int | float) and v == own[0] for v in own)
+    return metrics.with_option(metric, name, float(own[0]) if shared else value)
 
 
 def summarise(scores: Float[np.ndarray, "candidates folds"]) -> Summary:

@@ -86,7 +86,9 @@ class Search:
             check_targets(batch.model, self.dataset.y, batch.swept)
         if np.ptp(from_all_hosts(len(counted))):
             raise ValueError("The hosts have different numbers of folds. Give each the same.")
-        settings = (self.model, candidates, metrics, int(self.seed), self.dtype)
+        # Targets that are scored apart can use no plain sweep's checkpoint.
+        scoring = (metrics, self.copies) if self.copies else metrics
+        settings = (self.model, candidates, scoring, int(self.seed), self.dtype)
         ledger = open_ledger(self.dataset, folds, *settings, self.placement, checkpoint)
 
         def chunks() -> Generator[tuple]:

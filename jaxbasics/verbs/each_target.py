@@ -11,6 +11,7 @@ from jaxbasics.data.checks import trouble
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.metrics import Metric
+from jaxbasics.results.coefficient_path import CoefficientPath
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.search.grid import Candidate
 from jaxbasics.search.leaks import leaks
@@ -37,6 +38,13 @@ class EachTargetResult(SweepResult):
         """The mean of each target's best. Each was chosen on these folds, so it flatters."""
         chosen = self.target_best_index
         return float(self.target_scores[chosen, :, np.arange(len(chosen))].mean())
+
+    def coefficient_path(self, setting: str | None = None) -> CoefficientPath:
+        """With one penalty for all targets at a time."""
+        shared = {
+            field.name: getattr(self, field.name) for field in dataclasses.fields(SweepResult)
+        }
+        return SweepResult(**shared).coefficient_path(setting)
 
     def __repr__(self) -> str:
         candidates, folds, targets = self.target_scores.shape

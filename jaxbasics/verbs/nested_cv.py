@@ -101,8 +101,8 @@ def nested_cv(
     model, dataset = read_dataset(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive
     )
-    metrics = read_metrics(metric, model)
     candidates = expand(default_grid(model, dataset) if grid is None else grid)
+    metrics = read_metrics(metric, model, candidates)
     folds = DEFAULT_FOLDS if folds is None else folds
     outer, moments = read_timed_folds(folds, dataset, model.task, groups, times, seed)
     if moments is None and grow(outer):

@@ -83,7 +83,8 @@ def permutation_test(
     """Is the score better than chance? Repeat the whole search on shuffled targets.
 
     The arguments are as in `sweep`, and the first metric is tested. Targets are shuffled within
-    `groups`, if there are any. The folds stay the same, and stratified ones stay stratified.
+    `groups`, if there are any, and take their weights along. The folds stay the same, and
+    stratified ones stay stratified.
     """
     if not isinstance(permutations, numbers.Integral) or permutations < 1:
         raise ValueError(f"permutations is {permutations!r}. Give a whole number of one or more.")
@@ -97,7 +98,7 @@ def permutation_test(
     candidates = expand(default_grid(model, data) if grid is None else grid, samples, seed)
     folds, metric = (
         read_folds(folds, data, model.task, groups, seed),
-        read_metrics(metric, model)[0],
+        read_metrics(metric, model, candidates)[0],
     )
     search = Search(model, data, seed, dtype, max_memory, False)
     real = run_sweep(search, candidates, folds, (metric,), select)
@@ -170,6 +171,9 @@ def _in_one_batch(
     """Whether the shuffles can share each fold's design, and its factorisations."""
     models = [batch.model for batch in into_batches(search.model, candidates)]
     blind = all(type(step).solve is Step.solve for model in models for step in steps_of(model)[:-1])
+    # A weight may be its target's precision, as an exposure is, and so it must move with it.
+    weight = search.dataset.weight
+    blind = blind and not np.ptp(weight[weight > 0])
     pooled = why_pool(metric, held_out(search.dataset, folds))
     return (
         blind and all(map(on_engine, models)) and search.dataset.class_weight is None and not pooled
@@ -190,7 +194,9 @@ def _alone(
 ) -> Any:
     data, (order,) = search.dataset, some
     codes = None if data.codes is None else data.codes[order]
-    data = dataclasses.replace(data, y=np.asarray(data.y)[order], codes=codes)
+    data = dataclasses.replace(
+        data, y=np.asarray(data.y)[order], weight=data.weight[order], codes=codes
+    )
     shuffled = dataclasses.replace(search, dataset=data, kept=Kept())
     scores, status = shuffled.score(candidates, folds, (metric,))
     return pool_scores(shuffled, candidates, folds, (metric,), scores)[0][None, ..., 0], status

@@ -79,11 +79,12 @@ def sweep(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
     )
     search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
+    candidates = expand(default_grid(model, dataset) if grid is None else grid, samples, seed)
     result = (sweep_each_target if select == "each_target" else run_sweep)(
         search,
-        expand(default_grid(model, dataset) if grid is None else grid, samples, seed),
+        candidates,
         read_folds(folds, dataset, model.task, groups, seed),
-        read_metrics(metric, model),
+        read_metrics(metric, model, candidates),
         select,
         halving,
     )

@@ -51,6 +51,7 @@ def test_sparse_equals_dense(case, wide, monkeypatch):
     result = swept(case, sparse.coo_matrix(X))
     assert_allclose(result.scores, dense.scores, rtol=1e-3)
     assert_allclose(result.fitted.coef, dense.fitted.coef, atol=1e-5)
+    assert_allclose(result.fitted.intercept, dense.fitted.intercept, atol=1e-4)
     expected = dense.fitted.predict(X).astype(float)
     assert_allclose(result.fitted.predict(sparse.csc_array(X)), expected, atol=1e-4)
 

@@ -170,3 +170,20 @@ def test_a_fold_of_zeros_gets_a_status():
             jb.PoissonRegression(), {"l2": [1]}, X, COUNTS * (FOLDS == 0), folds=FOLDS
         )
     assert result.status.tolist() == [["degenerate", "converged", "converged"]]
+
+
+def test_a_target_far_from_zero_scores_as_it_does_near_it():
+    near, far = (jb.sweep(jb.HuberRegression(), {"l2": [1, 30]}, X, COSTS + d) for d in (0, 1e8))
+    assert_allclose(far.scores, near.scores, rtol=1e-3)
+
+
+def test_a_quantile_that_all_candidates_share_scores_them():
+    in_grid = jb.sweep(jb.QuantileRegression(), {"quantile": [0.9], "l2": [1, 9]}, X, COSTS)
+    in_model = jb.sweep(jb.QuantileRegression(quantile=0.9), {"l2": [1, 9]}, X, COSTS)
+    assert_allclose(in_grid.scores, in_model.scores)
+
+
+def test_a_power_is_tuned_below_two_if_there_are_zeros():
+    assert (
+        1 <= jb.tune(jb.TweedieRegression(), "power", X, COUNTS, folds=2, steps=1).best["power"] < 2
+    )

@@ -99,3 +99,23 @@ def test_targets_stay_in_their_groups():
     assert within.null_scores.max() < 5
     with pytest.raises(ValueError, match="same throughout each group"):
         jb.permutation_test(jb.LinearRegression(), {}, x, groups, groups=groups)
+
+
+def test_an_exposure_moves_with_its_rate():
+    found = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        exposure = np.exp(1.5 * rng.normal(size=90))
+        rate, options = rng.poisson(exposure) / exposure, {"permutations": 4, "folds": 2}
+        model = jb.PoissonRegression(l2=1.0)
+        found.append(jb.permutation_test(model, {}, X[:, :3], rate, weight=exposure, **options))
+    assert np.mean([each.p_value for each in found]) > 0.35
+
+
+def test_each_target_has_a_checkpoint_of_its_own(tmp_path):
+    arguments, path = (jb.LinearRegression(), GRID, X, Y), tmp_path / "checkpoint"
+    first, again = (jb.sweep(*arguments, select="each_target", checkpoint=path) for _ in range(2))
+    assert_allclose(again.target_scores, first.target_scores)
+    assert again.coefficient_path().coef.shape == (5, 4, 12)
+    with pytest.raises(ValueError, match="other settings"):
+        jb.sweep(*arguments, checkpoint=path)

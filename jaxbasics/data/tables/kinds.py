@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import statistics
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -87,7 +87,8 @@ class Judge:
         table, sample = self.table, self.table.sample(name)
         if len(sample) < len(table):
             verdict = self._of_levels(name, self.levels(sample, name))
-            if verdict != "category" and 2 * table.columns[name].approx_n_unique() > len(table):
+            distinct: Any = table.columns[name].approx_n_unique
+            if verdict != "category" and 2 * distinct() > len(table):
                 return verdict
         return self._of_levels(name, self.levels(table, name))
 
