@@ -35,7 +35,8 @@ def cv_loss(
     rows = checked_rows(model, x, y, weight)
     if not isinstance(folds, Folds) or jnp.shape(folds.train)[1:] != rows.weight.shape:
         raise ValueError(
-            f"cv_loss takes Folds of shape (folds, {len(rows.x)}), such as jb.splits.kfold gives."
+            f"cv_loss takes Folds of shape (folds, {len(rows.weight)}), such as "
+            "jb.splits.kfold gives."
         )
 
     def held_out_loss(fold: Folds) -> Float[Array, ""]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxbasics import losses
 from jaxbasics.core.settings import Settings
-from jaxbasics.numerics.arrays import Rows, as_rows, class_shares, weighted_mean
+from jaxbasics.numerics.arrays import Rows, as_bcoo, as_rows, class_shares, is_sparse, weighted_mean
 
 Params = Any  # a pytree of arrays
 Swept = dict[str, Array]  # a setting's path, to its value in each candidate
@@ -47,6 +47,7 @@ class Traits(NamedTuple):
 
     input_axes: tuple[str, ...] | None = ("features",)  # after rows; None is any shape
     takes_lengths: bool = False  # X may be (padded, lengths); see `data.inputs`
+    takes_sparse: bool = False  # x may be JAX's BCSR or BCOO
     fills_missing: bool = False  # takes NaN, and keeps the origin where it was
     ignores_origin: bool = False  # a shift of a column changes no output, so a verb may centre it
     fewest_rows: int = 1
@@ -156,7 +157,11 @@ def checked_rows(
 ) -> Rows:
     """The arguments of `solve`, with a classifier's targets held to shares."""
     classifies = model.task == "classification" and y is not None
-    return as_rows(x, class_shares(y) if classifies else y, weight)  # type: ignore[arg-type]
+    y = class_shares(y) if classifies else y  # type: ignore[arg-type]
+    if is_sparse(x) and model._traits.takes_sparse:
+        table = as_bcoo(x)
+        return as_rows(jnp.zeros(table.shape[0], table.dtype), y, weight)._replace(x=table)
+    return as_rows(x, y, weight)
 
 
 def scored_output(model: Estimator, params: Params, x: Array) -> Array:

@@ -10,12 +10,12 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.engine import ridge
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.fold import Part
-from jaxbasics.engine.kinked import solve_kinked
+from jaxbasics.engine.kinked import is_nearly_kinked, solve_kinked
 from jaxbasics.engine.newton import Objective
 from jaxbasics.engine.passes import Passes
 from jaxbasics.engine.path import Lasso, Newton, solve_in_turn
 from jaxbasics.engine.penalties import Solved
-from jaxbasics.engine.requests import Request
+from jaxbasics.engine.requests import FIT, Request
 from jaxbasics.linear.loss import ABSENT, Loss
 
 Starts = Float[np.ndarray, "candidates copies outputs width"] | None
@@ -62,6 +62,8 @@ def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved
         return solve_kinked(part, loss, penalties, accuracy.duality_gap, max_steps)
 
     first, passes = first_theta(part, loss, design.width)[0], part.passes(loss, np.float64)
+    if is_nearly_kinked(part, loss):
+        starts = solve_kinked(part, loss, penalties, FIT.duality_gap, None).theta[:, 0]
     if starts is not None:
         starts = _better_than(first, starts, request, design, passes)
     solved = solve_in_turn(

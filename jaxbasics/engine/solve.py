@@ -17,6 +17,7 @@ from jaxbasics.engine.exact import (
     solve_lasso,
 )
 from jaxbasics.engine.fold import Fold
+from jaxbasics.engine.kinked import is_nearly_kinked
 from jaxbasics.engine.penalties import UNSURE, Solved
 from jaxbasics.engine.requests import FIT, FLOAT64_SEARCH, Request
 from jaxbasics.engine.smooth import SmoothPath
@@ -77,7 +78,7 @@ def _quick_solver(fold: Fold, request: Request) -> tuple[Quick | None, int]:
     several_minima = loss.form == "smooth" and (loss.link == "logit" or outputs > 1)
     if accuracy.held_out is None or fold.test is None or several_minima:
         return None, 2
-    if copies == 1 and not present_outputs(part, loss).all():
+    if is_nearly_kinked(part, loss) or (copies == 1 and not present_outputs(part, loss).all()):
         return None, 2
 
     strengths, pattern = penalties.l2_strengths(fold.width)

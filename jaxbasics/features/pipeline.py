@@ -51,6 +51,7 @@ class Pipeline(Estimator):
         return each[-1]._replace(
             input_axes=each[0].input_axes,
             takes_lengths=each[0].takes_lengths,
+            takes_sparse=each[0].takes_sparse,
             fills_missing=each[0].fills_missing,
             ignores_origin=next((t.ignores_origin for t in each if not t.fills_missing), False),
             fewest_rows=max(traits.fewest_rows for traits in each),

@@ -67,7 +67,9 @@ def max_learning_rate(cost: Cost, params: Params, *data: Any) -> float:
             return _stable_rate(np.linalg.eigvalsh(dense_hessian(flat, vector))[-1])
 
         def product(direction: Vector) -> Vector:
-            return _finite(_product(flat, vector, direction.ravel().astype(vector.dtype)))
+            return _finite(
+                outermost_jit(_product)(flat, vector, direction.ravel().astype(vector.dtype))
+            )
 
         start = np.random.default_rng(0).standard_normal(size)
         if not product(start).any():
@@ -86,7 +88,7 @@ def dense_hessian(flat: Flat, vector: Vector) -> Float[np.ndarray, "size size"]:
     return (matrix + matrix.T) / 2
 
 
-@outermost_jit
+@jax.jit
 def _product(flat: Flat, vector: Array, direction: Array) -> Array:
     """Hessian · direction: the gradient's derivative along that direction."""
     return jax.jvp(jax.grad(flat), (vector,), (direction,))[1]

@@ -43,11 +43,17 @@ class Loss(Settings):
 
     def rows(self, logits: Cells, y: Cells) -> Float[Array, " rows"]:
         extra = () if self.setting is None else (self.setting,)
-        each = self.function(rows_first(logits), rows_first(y), *extra)
+        try:
+            each = self.function(rows_first(logits), rows_first(y), *extra)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise ValueError(
+                "JAX cannot trace the loss. Write it with jax.numpy in place of NumPy or math, "
+                "and jnp.where in place of if."
+            ) from error
         if jnp.shape(each) != y.shape[1:]:
             raise ValueError(
-                f"The loss returned shape {jnp.shape(each)}. Return one value for each of the "
-                f"{y.shape[1]} rows, so that rows can be weighted and held out."
+                f"The loss returned shape {jnp.shape(each)}. Return one value for each row, "
+                "so that rows can be weighted and held out."
             )
         return each.astype(logits.dtype)
 

@@ -13,7 +13,7 @@ from jaxbasics.core.settings import continuous, static
 from jaxbasics.linear import implicit
 from jaxbasics.linear.loss import ABSENT, Loss, as_cells
 from jaxbasics.linear.traced import Problem, Theta, optimum
-from jaxbasics.numerics.arrays import Rows, as_float, cast, centre, is_sparse, matmul
+from jaxbasics.numerics.arrays import Rows, as_bcoo, as_float, cast, centre, is_sparse, matmul
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.solvers.descent import GradientDescent
 from jaxbasics.solvers.implicit import at_optimum
@@ -55,7 +55,7 @@ class Linear(Estimator):
 
     def apply(self, params: LinearParams, x: Table) -> Float[Array, "rows *outputs"]:
         coef = jnp.asarray(params.coef).T
-        product = _as_bcoo(x) @ coef if is_sparse(x) else matmul(as_float(x), coef)
+        product = as_bcoo(x) @ coef if is_sparse(x) else matmul(as_float(x), coef)
         return product + jnp.asarray(params.intercept)[None]
 
     def objective(
@@ -152,6 +152,7 @@ class Linear(Estimator):
             and self._is_plain,
             log_link=self._loss.link == "log",
             grid_needs_x=False,
+            takes_sparse=True,
             compiles_quickly=True,
         )
 
@@ -168,11 +169,7 @@ class Linear(Estimator):
         return super()._advice(status)
 
     def _rows(self, x: Table, y: Array | None, weight: Array | None) -> Rows:
-        if is_sparse(x):
-            x = _as_bcoo(x)
-            rows = checked_rows(self, jnp.zeros(x.shape[0], x.dtype), y, weight)._replace(x=x)
-        else:
-            rows = checked_rows(self, x, y, weight)
+        rows = checked_rows(self, x, y, weight)
         if rows.y is None or rows.x.ndim != 2:
             raise ValueError(f"{type(self).__name__} takes x of shape (rows, features), and y.")
         self._check_shapes(rows.x.shape[1], rows.y.shape[1:])
@@ -211,12 +208,6 @@ class Elastic(Linear):
     """
 
     l1: float | Array | None = continuous(None, at_least=0, simpler="higher")
-
-
-def _as_bcoo(x: Any) -> Any:
-    """Unlike BCSR, this format can be transposed and batched."""
-    x = x.to_bcoo() if hasattr(x, "indptr") else x
-    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
 
 
 def _zeros(rows: Rows) -> Theta:

@@ -45,6 +45,12 @@ def is_sparse(x: Any) -> bool:
     return hasattr(x, "nse")
 
 
+def as_bcoo(x: Any) -> Any:
+    """Unlike BCSR, this format can be transposed and batched."""
+    x = x.to_bcoo() if hasattr(x, "indptr") else x
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
     if is_sparse(x):
         raise ValueError(

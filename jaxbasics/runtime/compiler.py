@@ -74,7 +74,7 @@ def _compile(
     disposable = functools.wraps(function)(lambda arguments: function(arguments, *static))
     try:
         lowered = jax.jit(disposable, out_shardings=everywhere).lower(arguments)
-        run = lowered.compile(OPTIONS | _accepted(wanted))
+        run = _with_options(lowered, wanted)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
@@ -86,14 +86,14 @@ def _compile(
     return Program(run, plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0)
 
 
-@functools.cache
-def _accepted(wanted: tuple) -> dict[str, Any]:
-    """These options, less any that this version of XLA has dropped."""
+def _with_options(lowered: jax.stages.Lowered, wanted: tuple) -> jax.stages.Compiled:
+    """The options only save time, so any that this version of XLA has dropped are left out."""
     try:
-        _ = wanted and jax.jit(lambda: None).lower().compile(dict(wanted))
-    except jax.errors.JaxRuntimeError:
-        return _accepted(wanted[1:])
-    return dict(wanted)
+        return lowered.compile(OPTIONS | dict(wanted))
+    except jax.errors.JaxRuntimeError as error:
+        if not wanted or "RESOURCE_EXHAUSTED" in str(error):
+            raise
+        return _with_options(lowered, wanted[1:])
 
 
 def _spread(leaf: Any) -> NamedSharding | None:

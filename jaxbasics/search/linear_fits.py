@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Info, Params, Status
+from jaxbasics.engine.exact import solve_exactly
 from jaxbasics.engine.fold import Fold
 from jaxbasics.engine.hypergradient import ScoreAndSlopes, score_and_slope
 from jaxbasics.engine.inference import inference_facts
@@ -54,26 +55,29 @@ def fit_path(
     return *_unpacked(work, model, fold, solved), solved.status.max(1)
 
 
-def zeroing_l1(work: LinearWork, model: Estimator) -> tuple[float, int]:
-    """The least l1 that leaves every coefficient zero, and the number of features.
+def zeroing_l1(work: LinearWork, model: Estimator) -> tuple[Any, int]:
+    """The least l1 that leaves every penalised coefficient zero, and the number of features.
 
-    A coefficient stays at zero for as long as the loss's slope there is less than l1.
+    A coefficient stays at zero for as long as the loss's slope there is less than its l1. If the
+    model has an l1 for each feature, the answer is a multiple of those.
     """
-    last = linear_step(model).replace(solver=AutoSolver(), l1=1.0, l2=0.0)
-    last = (
-        LogisticRegression(l1=1.0, intercept=last.intercept) if last._loss.form == "whole" else last
-    )
+    last = linear_step(model)
+    pattern = last._l1 if np.ndim(last._l1) == 1 and np.any(last._l1) else 1.0
+    last = last.replace(solver=AutoSolver(), l1=pattern, l2=0.0)
+    if last._loss.form == "whole":
+        last = LogisticRegression(l1=pattern, l2=0.0, intercept=last.intercept)
     model = Pipeline(*steps_of(model)[:-1], last)
     with work.threads(model, 1) as (_, resources_for), np.errstate(all="ignore"):
         fold = work.fold(model, table := work.table(model), resources_for(0))
-        design, ones = fold.train.design(np.float64), np.array([fold.width - 1])
-        level = fold.train._replace(design=lambda _: design.columns(ones))
-        ((_, request),) = requests(last, {}, table, FIT)
-        bare = fold._replace(train=level, columns=fold.columns._replace(shift=np.empty(0)))
-        theta = np.concatenate([solved.theta for _, solved in solve(bare, request)])[0]
-        logits, passes = level.design(np.float64).times(theta), level.passes(last._loss, np.float64)
+        l1 = np.append(pattern + np.zeros(fold.width - 1), 0)
+        design, free = fold.train.design(np.float64), np.flatnonzero(l1 == 0)
+        small = design.columns(free)
+        part = fold.train._replace(design=lambda _: small)
+        ((_, request),) = requests(last.replace(l1=0.0), {}, table, FIT)
+        logits = small.times(solve_exactly(part, request, None).theta[0])
+        passes = part.passes(last._loss, np.float64)
         slope = design.pull(passes.over(derivatives, logits, np.arange(len(logits)))[1])
-    return float(np.abs(slope[..., :-1]).max()), fold.width - 1
+    return pattern * float(np.max(abs(slope[..., l1 > 0]) / l1[l1 > 0])), fold.width - 1
 
 
 def score_slopes(

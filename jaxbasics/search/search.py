@@ -53,7 +53,9 @@ class Search:
 
     def fit(self, candidate: Candidate) -> Learned:
         self.dataset.check_unchanged()
-        return fit_dataset(self.model.replace(**candidate), self.linear, as_key(candidate))
+        # A resumed sweep has no solutions to start from, yet must give the same fit to the bit.
+        key = as_key(candidate) if self.checkpoint is None else None
+        return fit_dataset(self.model.replace(**candidate), self.linear, key)
 
     def outputs(self, candidate: Candidate, folds: Folds) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each fold, the numbers of its held-out rows and the model's outputs for them."""

@@ -33,6 +33,7 @@ class Kinked(NamedTuple):
     lean: PerRow
     weight: PerRow
     l2: Vector
+    rounding: PerRow | float = 0.0  # the width of a parabola that replaces the kink
 
 
 class _Point(NamedTuple):
@@ -51,14 +52,15 @@ def minimise_kinked(
     spread = xp.where(spread > 0, spread, 1)
     sizes = xp.sqrt(problem.diagonal(problem.weight) * mass)
     problem = _with_l1(xp, problem, l1, sizes / mass)
-    logits, pull, gram, _, kink, lean, weight, l2 = problem
+    logits, pull, gram, _, kink, lean, weight, l2, rounding = problem
     counted, sign = (weight > 0)[None], xp.asarray([[1], [-1]], l2.dtype)
 
     def gap(p: _Point) -> Scalar:
         return (p.slack * p.dual).sum(0) @ weight
 
     def cost(p: _Point) -> Scalar:
-        fit = (lean * p.slack[0] + (1 - lean) * p.slack[1]) @ weight
+        parabola = rounding * (p.dual[0] - lean) ** 2 / 2
+        fit = (lean * p.slack[0] + (1 - lean) * p.slack[1] + parabola) @ weight
         return fit + l2 @ p.theta**2 / 2 + eps**0.5 * spread * mass
 
     def advance(p: _Point, move: _Point, share: float) -> _Point:
@@ -69,7 +71,7 @@ def minimise_kinked(
 
     def step(state: tuple[_Point, Scalar, Scalar]) -> tuple[_Point, Scalar, Scalar]:
         p, count, _ = state
-        stiffness = 1 / (p.slack / p.dual).sum(0)
+        stiffness = 1 / ((p.slack / p.dual).sum(0) + rounding)
         hessian = gram(weight * stiffness) + xp.diag(l2)
         hessian = hessian + xp.diag(64 * eps * xp.diag(hessian) + (xp.diag(hessian) == 0))
 
@@ -120,4 +122,5 @@ def _with_l1(xp: Any, problem: Kinked, l1: Vector | None, unit: Vector) -> Kinke
         xp.concatenate([problem.lean, xp.full_like(l1, 0.5)]),
         xp.concatenate([problem.weight, 2 * l1 / unit]),
         problem.l2,
+        xp.concatenate([problem.rounding + 0 * problem.kink, xp.zeros_like(l1)]),
     )

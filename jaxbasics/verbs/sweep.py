@@ -129,6 +129,11 @@ def run_sweep(
         else "as when its held-out rows are of one class or value. "
         "Use fewer folds or another metric."
     )
+    if name.endswith("_deviance"):
+        cause = (
+            "as when a target is out of its range, or a prediction is not positive or overflows. "
+            "Use a model with a log link, look for outlying rows, or choose another metric."
+        )
     if undefined.all():
         raise ValueError(f"{name} is undefined on every fold, {cause}")
     if undefined.any():
@@ -169,5 +174,6 @@ def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
         check_targets(model, dataset.y)
         top, features = zeroing_l1(LinearWork(dataset), model)
         wide = features >= np.count_nonzero(dataset.training_weight())
-        grid = {key: (top * (1 + 1e-6) or 1) * v ** (0.5 if wide else 1) for key, v in grid.items()}
+        top = top * (1 + 1e-6) if np.any(top) else 1.0
+        return {key: [top * v ** (0.5 if wide else 1) for v in grid[key].tolist()] for key in grid}
     return {key: np.asarray(v).tolist() if hasattr(v, "shape") else v for key, v in grid.items()}

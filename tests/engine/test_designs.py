@@ -169,3 +169,18 @@ def test_a_subclass_is_obeyed():
     rest = linear_model.LinearRegression().fit(x[1::2, 1:], (y - 7 * x[:, 0])[1::2])
     error = rest.predict(x[::2, 1:]) + 7 * x[::2, 0] - y[::2]
     assert result.scores[0, 0] == pytest.approx(np.mean(error**2), rel=1e-4)
+
+
+def test_the_cross_validated_loss_of_a_bcsr_has_the_dense_slope(x64):
+    x, y, folds = X[:100, 1:9], 1.0 * (SIGNAL[:100] > 0), jb.splits.kfold(100, 2)
+    slope = jax.jit(jax.grad(lambda l2, x: jb.cv_loss(jb.LogisticRegression(l2=l2), x, y, folds)))
+    assert_allclose(slope(1.0, BCSR.fromdense(x)), slope(1.0, x), rtol=1e-6)
+
+
+def test_the_default_grid_scales_an_l1_for_each_feature():
+    x, model = X[:, 1:6], jb.LinearRegression(l1=np.array([0, 1, 1, 2, 2.0]))
+    result = jb.sweep(model, None, x, SIGNAL, folds=2)
+    top = result.candidates[0]["l1"]
+    assert np.flatnonzero(jb.fit(model.replace(l1=top), x, SIGNAL).coef).tolist() == [0]
+    assert np.count_nonzero(jb.fit(model.replace(l1=0.999 * top), x, SIGNAL).coef) == 2
+    assert len(result.table()) == 50

@@ -187,3 +187,15 @@ def test_a_power_is_tuned_below_two_if_there_are_zeros():
     assert (
         1 <= jb.tune(jb.TweedieRegression(), "power", X, COUNTS, folds=2, steps=1).best["power"] < 2
     )
+
+
+def test_a_delta_far_below_the_errors_gives_nearly_the_median():
+    result = jb.sweep(jb.HuberRegression(), {"l2": [0, 1e-9]}, X, 1e5 * COSTS, folds=FOLDS)
+    assert (result.status == "converged").all()
+    median = jb.fit(jb.QuantileRegression(), X, 1e5 * COSTS)
+    assert_allclose(result.fitted.coef, median.coef, atol=20)
+
+
+def test_a_loss_in_numpy_is_told_what_to_use():
+    with pytest.raises(ValueError, match=r"jax\.numpy"):
+        jb.fit(jb.LinearRegression(loss=lambda z, y: np.cosh(z - y)), X, COSTS)

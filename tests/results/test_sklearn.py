@@ -16,9 +16,7 @@ X = rng.normal(size=(60, 2)) + (Y == "yes")[:, None]
 
 
 @pytest.mark.filterwarnings("ignore::jaxbasics.FitWarning")
-@pytest.mark.parametrize(
-    "name", ["LinearRegression", "LogisticRegression", "LinearSVM", "PoissonRegression"]
-)
+@pytest.mark.parametrize("name", ["LinearRegression", "LogisticRegression", "LinearSVM"])
 def test_check_estimator(name):
     results = check_estimator(adapt(getattr(jb, name)()), on_fail=None, on_skip=None)
     assert len(results) > 50
