@@ -83,8 +83,8 @@ def score_folds(
         return found  # their models know different classes
     targets = np.concatenate([fold.targets for fold in folds])
     fold_of_row = np.repeat(np.arange(len(folds)), [len(fold.targets) for fold in folds])
-    codes = targets.argmax(1) if targets.ndim > 1 else targets > 0
-    codes = codes.astype(int) if metrics[0].task == "classification" else None
+    labels = targets.argmax(1) if targets.ndim > 1 else targets > 0
+    codes = labels.astype(int) if metrics[0].task == "classification" else None
     held = HeldOut(fold_of_row, targets, np.concatenate([fold.weight for fold in folds]), codes)
     for metric in (m for m in metrics if why_pool(m, held, found[m.name][None])):
         decides = metric.name in DECISION_METRICS

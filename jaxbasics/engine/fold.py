@@ -30,6 +30,8 @@ Theta = Float[np.ndarray, "*lanes width"]
 
 _compiling = threading.Lock()  # or each fold's thread would compile the same steps
 
+MOST_DENSIFIED = 2**20  # cells of a sparse table
+
 
 class Table(NamedTuple):
     """All the rows, with one fold's weights."""
@@ -112,7 +114,8 @@ def prepare(
 def in_row_space(fold: Fold) -> Fold:
     """Rotated into the span of the training rows, where the optimum of one L2 penalty lies."""
     rows, features = len(fold.train.weight), fold.width - 1
-    if features <= rows or fold.train.is_sparse or fold.train.resources.is_shared:
+    too_large = fold.train.is_sparse and rows * features > MOST_DENSIFIED
+    if features <= rows or too_large or fold.train.resources.is_shared:
         return fold
     x = np.concatenate([block[:, :-1] for _, block in fold.train.design(np.float64).blocks()])
     if not np.isfinite(np.vdot(x, x)):

@@ -169,6 +169,9 @@ class Objective:
         return found + np.triu(found, 1).T
 
     def _block_inverse(self, rows: Cells, ridge: Vector) -> Callable[[Vector], Vector] | None:
+        count = self.design.resources.total([self.design.shape[0]])
+        if self.l1 is None and not self.l2.any() and self.design.width > count:
+            return np.copy  # steps stay in the rows' span, and end at the shortest optimum
         if self.l1 is not None or (grams := block_grams(self.design, rows)) is None:
             return None
         extra = np.diag(ridge.reshape(self.chosen.shape).mean(0))

@@ -154,7 +154,9 @@ def _sorts_classes(columns: np.ndarray, target: Indices) -> Bool[np.ndarray, " c
         column = np.nan_to_num(columns[index])
         means = np.bincount(target, column) / np.maximum(sizes, 1)
         tight = np.abs(column - means[target]).mean() < 0.05 * np.abs(column - column.mean()).mean()
-        found[index] = tight or _kinds(column)[1].max() >= sizes[sizes > 0].min() / 2
+        # Or one value marks a class, as a refund of zero would. A pixel does so only nearly.
+        exact = changes[index] < np.count_nonzero(sizes)
+        found[index] = tight or (exact and _kinds(column)[1].max() >= sizes[sizes > 0].min() / 2)
     return found
 
 

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 
 Points = Float[np.ndarray, "lanes size"]
 Column = Float[np.ndarray, "lanes 1"]
-Lanes = Int[np.ndarray, " lanes"]
+Lanes = Int[np.ndarray, " running"]
 Running = Bool[np.ndarray, " lanes"]
 Pair = tuple[Points, Points, Column]  # a step, the change of slope, and one over their product
 

@@ -184,3 +184,12 @@ def test_the_default_grid_scales_an_l1_for_each_feature():
     assert np.flatnonzero(jb.fit(model.replace(l1=top), x, SIGNAL).coef).tolist() == [0]
     assert np.count_nonzero(jb.fit(model.replace(l1=0.999 * top), x, SIGNAL).coef) == 2
     assert len(result.table()) == 50
+
+
+@pytest.mark.parametrize("densified", [0, 2**20])
+def test_a_wide_sparse_fit_without_a_penalty_is_the_shortest(densified, monkeypatch):
+    monkeypatch.setattr("jaxbasics.engine.fold.MOST_DENSIFIED", densified)
+    x = RNG.random((60, 3000)) * (RNG.random((60, 3000)) < 0.01)
+    shortest = np.linalg.lstsq(x - x.mean(0), SIGNAL[:60] - SIGNAL[:60].mean(), rcond=1e-10)[0]
+    fitted = jb.fit(jb.LinearRegression(), sparse.csr_array(x), SIGNAL[:60])
+    assert_allclose(fitted.coef, shortest, atol=1e-3)

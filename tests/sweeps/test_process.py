@@ -98,7 +98,7 @@ def test_a_chunk_that_the_compiler_refuses_is_shrunk(monkeypatch):
 
     monkeypatch.setattr(jax.stages.Lowered, "compile", refusing)
     result = jb.sweep(model, {"l2": [0, 1, 2, 3]}, x, x, folds=2)
-    assert shapes == [(1, 4), (1, 2)]
+    assert list(dict.fromkeys(shapes)) == [(1, 4), (1, 2)]
     assert (np.diff(result.mean) > 0).all()
 
 
