@@ -27,7 +27,8 @@ def divided_work(
     devices, stop = tuple(jax.local_devices()), threading.Event()
     memory, several = _memory(x, max_memory), len(devices) > 1
     memory = int(placement.pool(memory).min())
-    tall = x.shape[0] >= 2**15 * cores() and not sparse.issparse(x)
+    tall = x.shape[0] >= 2**14 * cores() and not sparse.issparse(x)
+    tall = tall and (x.size >= STREAMED_CELLS // 2 or jobs < cores())
     by_tile = placement.divides_rows or jobs == 1 or (tall and not several)
     workers = len(devices) if several else cores() if x.size * work_a_cell >= THREADED_CELLS else 1
     workers = workers if by_tile else min(workers, jobs)

@@ -94,7 +94,9 @@ class Objective:
     def expand(self, point: Vector, damping: float) -> Quadratic:
         here, design, chosen = self.at(point), self.design, self.chosen
         slope, extra = design.pull(here.slope)[chosen] + self.l2 * point, damping * here.stiffness
-        if self._is_small:
+        # Under L2 alone, one block a class preconditions well, and is far cheaper than all pairs.
+        by_blocks = len(chosen) > 1 and self.l1 is None and len(point) > 256 and self.l2.any()
+        if self._is_small and not by_blocks:
             hessian = self._hessian(here, extra)
             diagonal = abs(hessian.diagonal()) + self.l2
             padding = padded_diagonal(HOST, diagonal)
@@ -179,7 +181,8 @@ class Objective:
         centres = self.loss.ignores_shift(len(rows))
 
         def inverse(residual: Vector) -> Vector:
-            each = residual.reshape(len(factors), -1, self.design.width)
+            each = residual.reshape(self.chosen.shape)
+            each = (each - centres * each.mean(0)).reshape(len(factors), -1, self.design.width)
             step = np.concatenate([dpotrs(a, b.T)[0].T for a, b in zip(factors, each, strict=True)])
             return (step - centres * step.mean(0)).ravel()
 

@@ -4,6 +4,7 @@ Each function here sees one lane, which is one candidate with one copy of the ta
 runs a block of lanes. Blocks and tiles are padded to a few sizes, so a few programs serve all.
 """
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +15,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxbasics.data.memory import aligned_empty
 from jaxbasics.engine.resources import Resources, scratch
-from jaxbasics.linear.loss import Cells, Loss
+from jaxbasics.linear.loss import Cells, Loss, stiffness
 from jaxbasics.runtime.compiler import compiled
 
 Weight = Float[Array, " rows"]
 Copies = Int[np.ndarray, " lanes"]
 
 BLOCK_CELLS = 2**18
+_compiling = threading.Lock()
 
 
 def slopes(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
@@ -37,8 +39,8 @@ def curvatures(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cel
 
 def derivatives(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array, ...]:
     """For Newton's method: each row's value, slope, curvature and stiffness."""
-    each = (loss.rows(logits, y)[None], *(f(logits, y) for f in (loss.slope, loss.curvature)))
-    return tuple(_weighted(part, weight) for part in (*each, loss.stiffness(logits, y)))
+    each = (loss.rows(logits, y)[None], loss.slope(logits, y), loss.curvature(logits, y))
+    return tuple(_weighted(part, weight) for part in (*each, stiffness(*each)))
 
 
 def bends(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
@@ -126,9 +128,10 @@ class Passes:
     def _program(self, function: Callable, index: int, arguments: tuple) -> Callable:
         key = (function, index % max(len(self.resources.devices), 1))
         if key not in self._programs:
-            self._programs[key] = compiled(
-                _over_lanes, arguments, function, self.tree, serial=True
-            ).run
+            with _compiling:  # the other folds want the same program
+                self._programs[key] = compiled(
+                    _over_lanes, arguments, function, self.tree, serial=True
+                ).run
         return self._programs[key]
 
     def _padded(self, logits: Any) -> Any:
@@ -160,9 +163,14 @@ class Passes:
 def _over_lanes(arguments: tuple, function: Callable, tree: Any) -> Any:
     leaves, logits, copy, y, weight = arguments
     settings = tree.unflatten(leaves)
+
+    def one(lane: Cells, own: Cells) -> Any:
+        with jax.disable_jit():  # to trace each `jnp` call apart takes longer than compiling
+            return function(settings, lane, own, weight)
+
     if copy is None:  # what depends on the targets alone is then computed once
-        return jax.vmap(lambda lane: function(settings, lane, y[0], weight))(logits)
-    return jax.vmap(lambda lane, own: function(settings, lane, own, weight))(logits, y[copy])
+        return jax.vmap(one, (0, None))(logits, y[0])
+    return jax.vmap(one)(logits, y[copy])
 
 
 def _weighted(values: Cells, weight: Weight) -> Cells:

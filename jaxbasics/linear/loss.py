@@ -81,12 +81,11 @@ class Loss(Settings):
         return self.bend(logits, y, jnp.ones_like(logits))
 
     def stiffness(self, logits: Cells, y: Cells) -> Cells:
-        """A positive curvature to damp with. It is not zero where the loss is a straight line."""
         if self.form == "whole":
             return self.curvature(logits, y)
-        slope, value = self.slope(logits, y), abs(self.rows(logits, y))[None]
-        secant = slope * jnp.where(value > 0, slope / (2 * value), 0)
-        return abs(self.curvature(logits, y)) + secant
+        return stiffness(
+            self.rows(logits, y)[None], self.slope(logits, y), self.curvature(logits, y)
+        )
 
     def ignores_shift(self, outputs: int) -> bool:
         """Whether adding one number to all of a row's logits changes nothing: the softmax."""
@@ -108,6 +107,11 @@ class Loss(Settings):
     def kink(self, y: Float[Any, " rows"]) -> tuple[Float[Any, " rows"], Float[Any, " rows"]]:
         """Where a kinked loss is zero, and its slope to the right of there."""
         return (2 * y - 1, 1 - y) if self.link == "logit" else (y, 1 - self.setting + 0 * y)
+
+
+def stiffness(value: Float[Array, "1 rows"], slope: Cells, curvature: Cells) -> Cells:
+    """A positive curvature to damp with. It is not zero where the loss is a straight line."""
+    return abs(curvature) + slope * jnp.where(value != 0, slope / abs(2 * value), 0)
 
 
 def as_cells(values: Float[Any, "rows ..."]) -> Float[Any, "outputs rows"]:

@@ -13,4 +13,5 @@ def arrays_only(function):
     return beartype(function)
 
 
-install_import_hook([f"jaxbasics.{name}" for name in PURE], f"{__name__}.arrays_only")
+def pytest_configure():
+    install_import_hook([f"jaxbasics.{name}" for name in PURE], f"{__name__}.arrays_only")

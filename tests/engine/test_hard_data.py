@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.datasets import load_digits
 
 import jaxbasics as jb
 from tests.engine.reference import cross_validated_log_loss
@@ -86,3 +88,12 @@ def test_the_pure_softmax_equals_the_verb_on_a_table_of_some_size():
     params, info = jb.LogisticRegression().solve(x, jax.nn.one_hot(y, 4))
     assert info.status == jb.Status.CONVERGED
     assert_allclose(params.coef, jb.fit(jb.LogisticRegression(), x, y).coef, atol=1e-4)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_softmax_too_large_for_its_hessian_meets_the_optimality_conditions(container):
+    x, y = load_digits(return_X_y=True)
+    x, y = np.tile(x[:400], 1 if container is np.asarray else 9) / 16, y[:400]
+    fitted = jb.fit(jb.LogisticRegression(l2=0.3), container(x), y)
+    assert fitted.status == "converged"
+    assert_allclose((np.eye(10)[y] - fitted.predict_proba(x)).T @ x, 0.3 * fitted.coef, atol=1e-7)
