@@ -42,9 +42,9 @@ class DescentPath:
 
         if (size := self.points.shape[1]) < 2:
             raise ValueError("Contours need two parameters or more. Plot `costs` against `points`.")
-        tame = self.costs <= RUNAWAY * max(abs(self.costs[0]), 1)
-        early = (np.arange(len(tame)) <= FEWEST_STEPS) & np.isfinite(self.costs)
-        points = self.points[np.logical_and.accumulate(tame | early)]
+        bounded = self.costs <= RUNAWAY * max(abs(self.costs[0]), 1)
+        early = (np.arange(len(bounded)) <= FEWEST_STEPS) & np.isfinite(self.costs)
+        points = self.points[np.logical_and.accumulate(bounded | early)]
         if size == 2:
             origin, axes, names = np.zeros(2), np.eye(2), [self._flat.name(i) for i in (0, 1)]
         else:
@@ -56,7 +56,7 @@ class DescentPath:
         with full_precision() as dtype:
             plane = (a.astype(dtype) for a in (np.stack(np.meshgrid(u, v), -1), origin, axes))
             surface = np.asarray(_surface(self._flat, *plane))
-        return contours(u, v, surface, path, names, diverges=not tame.all(), ax=ax)
+        return contours(u, v, surface, path, names, diverges=not bounded.all(), ax=ax)
 
     def __repr__(self) -> str:
         first, last = self.costs[[0, -1]]

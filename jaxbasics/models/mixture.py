@@ -69,7 +69,7 @@ class GaussianMixture(Sized):
         return KMeans(k=self.k)._prepare(rows, key)
 
     def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Components, Info]:
-        # A giant in a row of zero weight could overflow, and zero times infinity is NaN.
+        # A huge value in a row of zero weight could overflow, and zero times infinity is NaN.
         x = jnp.where(rows.weight[:, None] > 0, rows.x, rows.x[rows.weight.argmax()][None])
         weight = rows.weight / rows.weight.sum()
         start, seeded = KMeans(k=self.k)._finish(shared, k, rows)

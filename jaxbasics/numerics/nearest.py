@@ -29,6 +29,7 @@ from jaxbasics.numerics.distances import (
 
 EPSILON = float(jnp.finfo(jnp.float32).eps)
 WORD = 32  # rows whose flags share one integer
+FEW_ROWS = 128  # among so few, a shortlist would only make the program larger
 BLOCK_QUERIES = 64  # enough to fill the vector registers, and few enough to stay in the cache
 
 
@@ -54,7 +55,7 @@ def nearest(
     measure = (_rough_l2 if power == 2 else _rough_l1)(frozen.at[dealt].get(mode="clip"), counted)
 
     def shortlist(block: Queries) -> Int[Array, "queries listed"]:
-        if len(x) <= groups:
+        if len(x) <= max(groups, FEW_ROWS):
             return by_differences(block)
         rough = measure(block)
         # At least k rows are as near as the k-th least of the groups' minima.
