@@ -17,7 +17,7 @@ from jaxbasics.data.dataset import Dataset
 from jaxbasics.runtime.placement import Placement, from_all_hosts, json_from_all_hosts
 from jaxbasics.search.grid import Candidate
 from jaxbasics.storage.atomic import write_atomically
-from jaxbasics.storage.fingerprint import alike, digest
+from jaxbasics.storage.fingerprint import alike, digest, digest_of_steps
 
 PENDING = -2
 FORMAT, VERSION = "jaxbasics-checkpoint", 2
@@ -26,13 +26,14 @@ FORMAT, VERSION = "jaxbasics-checkpoint", 2
 class Identity(NamedTuple):
     """All that decides a sweep's scores."""
 
-    digests: dict[str, str]  # of the data, the folds, and the settings but for their real numbers
+    digests: dict[str, str]  # of the data, folds, steps, and settings but for their real numbers
     floats: Float[np.ndarray, " floats"]  # those numbers, whose last bits may differ
     exact_settings: str  # a digest with the numbers in it, which is all that version 1 holds
 
     def differences(self, digests: dict[str, str], floats: np.ndarray | None) -> list[str]:
         own = self.digests | ({"settings": self.exact_settings} if floats is None else {})
-        other = [part for part in own if digests[part] != own[part]]
+        # A part that an earlier release did not record cannot be compared.
+        other = [part for part in own if part in digests and digests[part] != own[part]]
         if floats is not None and "settings" not in other and not alike(self.floats, floats):
             other.append("settings")
         return other
@@ -118,11 +119,13 @@ def open_ledger(
         "data": digest((data.x, data.y, data.weight, data.training_weight())),
         "folds": digest([np.asarray(part, np.float32) for part in folds]),
         "settings": digest(settings, floats=floats),
+        "steps": digest_of_steps(model),
     }
     hosts = json_from_all_hosts([digests, floats])
     if placement.rows_elsewhere:
         digests |= {part: digest([host[part] for host, _ in hosts]) for part in ("data", "folds")}
-        hosts = [(digests | {"settings": host["settings"]}, numbers) for host, numbers in hosts]
+        pooled = {part: digests[part] for part in ("data", "folds")}
+        hosts = [(host | pooled, numbers) for host, numbers in hosts]
     first = Identity(hosts[0][0], np.array(hosts[0][1]), "")  # so that all reach one verdict
     for host in hosts:
         if other := first.differences(*host):
@@ -130,5 +133,5 @@ def open_ledger(
                 f"The hosts were given different {other[0]}. Make the same call on each, "
                 'or pass shard="rows" and an explicit grid if each has rows of its own.'
             )
-    identity = Identity(digests, first.floats, digest(settings))
+    identity = Identity(digests, first.floats, digest(settings, version=1))
     return Ledger(shape, path, identity)

@@ -4,6 +4,7 @@ Installed code counts by its name, so that a checkpoint outlives an upgrade. The
 by its instructions and by every value that they can reach, since it is what gets edited.
 """
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -17,36 +18,55 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Settings
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.scalers import MinMaxScaler, StandardScaler
 from jaxbasics.metrics import Metric
 
 BLOCK_BYTES = 2**24
+# A hash names only the classes that have a setting. These had none when each version of the
+# checkpoint was released, so they stay unnamed in it, whatever settings they gain.
+WITHOUT_SETTINGS = {
+    1: (Imputer, MinMaxScaler, StandardScaler),
+    2: (Imputer, MinMaxScaler),
+}
 
 
-def digest(value: Any, inside: tuple[int, ...] = (), floats: list[float] | None = None) -> str:
-    """`inside` holds the ids of the objects that led here, which is how cycles end.
+def digest(value: Any, floats: list[float] | None = None, version: int = 2) -> str:
+    """The hash, as a checkpoint of this version holds it.
 
     With `floats`, real numbers are left out of the hash and added to that list, for `alike`.
     """
-    if floats is not None and _is_real(value):
-        floats.extend(np.ravel(value).tolist())
-        return f"floats{np.shape(value)}"
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        hashed = hashlib.sha256(f"{value.dtype.str}{value.shape}".encode())
-        for block in np.array_split(np.atleast_1d(value), value.nbytes // BLOCK_BYTES + 1):
-            hashed.update(np.ascontiguousarray(block).ravel().view(np.uint8).data)
-        return hashed.hexdigest()
-    if value is None or isinstance(value, str | bytes | int | float | np.generic):
-        text = repr(value)
-    elif id(value) in inside:
-        text = "cycle"
-    elif isinstance(value, list | tuple):
-        text = ",".join(digest(item, (*inside, id(value)), floats) for item in value)
-    elif isinstance(parts := _parts(value, exact=floats is None), str):
-        text = parts
-    else:
-        return digest(parts, (*inside, id(value)), floats)
-    return hashlib.sha256(text.encode()).hexdigest()
+
+    def hash_of(value: Any, inside: tuple[int, ...]) -> str:
+        """`inside` holds the ids of the objects that led here, which is how cycles end."""
+        if floats is not None and _is_real(value):
+            floats.extend(np.ravel(value).tolist())
+            return f"floats{np.shape(value)}"
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return _hash_array(value)
+        if value is None or isinstance(value, str | bytes | int | float | np.generic):
+            text = repr(value)
+        elif id(value) in inside:
+            text = "cycle"
+        elif isinstance(value, list | tuple):
+            text = ",".join(hash_of(item, (*inside, id(value))) for item in value)
+        elif isinstance(value, Settings):
+            return hash_of(_settings(value, floats is None, version), (*inside, id(value)))
+        elif isinstance(parts := _parts(value), str):
+            text = parts
+        else:
+            return hash_of(parts, (*inside, id(value)))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    return hash_of(value, ())
+
+
+def digest_of_steps(model: Estimator) -> str:
+    """The steps' classes in order, which `digest` does not see in steps without settings."""
+    return digest([type(step).__name__ for step in steps_of(model)])
 
 
 def alike(ours: Any, theirs: Any) -> bool:
@@ -58,6 +78,13 @@ def alike(ours: Any, theirs: Any) -> bool:
     return bool(np.isclose(pair[0], pair[1], rtol=eps, atol=0, equal_nan=True).all())
 
 
+def _hash_array(array: np.ndarray) -> str:
+    hashed = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
+    for block in np.array_split(np.atleast_1d(array), array.nbytes // BLOCK_BYTES + 1):
+        hashed.update(np.ascontiguousarray(block).ravel().view(np.uint8).data)
+    return hashed.hexdigest()
+
+
 def _is_real(value: Any) -> bool:
     """A large array is data that a function holds, rather than a setting."""
     if isinstance(value, np.ndarray | np.generic):
@@ -65,11 +92,9 @@ def _is_real(value: Any) -> bool:
     return isinstance(value, float)
 
 
-def _parts(value: Any, exact: bool) -> Any:
+def _parts(value: Any) -> Any:
     """The simpler values that stand for this one, or its name."""
     match value:
-        case Settings():
-            return _settings(value, exact)
         case Metric():
             return value.function
         case dict():
@@ -104,19 +129,26 @@ def _parts(value: Any, exact: bool) -> Any:
     return re.sub(r"0x[0-9a-f]+", "", repr(value))
 
 
-def _settings(model: Settings, exact: bool) -> tuple:
+def _settings(model: Settings, exact: bool, version: int) -> tuple:
+    """The names of the model's classes, its settings that differ from their defaults, and its code.
+
+    Leaving defaults out lets a later release add a setting and still open the checkpoint.
+    """
+
     def is_default(value: Any, default: Any) -> bool:
         if not exact and isinstance(value, float) and isinstance(default, float):
             return alike(value, default)
         return digest(value) == digest(default)
 
-    # Leaving defaults out lets a later release add a setting and still open the checkpoint.
     changed = {
         s.path: s.value
         for s in model._settings()
         if not isinstance(s.value, Settings) and not is_default(s.value, s.field.default)
     }
-    kinds = [type(model).__name__, *sorted({o for s in model._settings() for o in s.owners})]
+    bare: tuple[Any, ...] = WITHOUT_SETTINGS[version]
+    added_since = {field for kind in bare for field in dataclasses.fields(kind)}
+    owners = {owner for s in model._settings() if s.field not in added_since for owner in s.owners}
+    kinds = [type(model).__name__, *sorted(owners)]
     return kinds, changed, *filter(_is_own, _classes(model))
 
 
