@@ -17,11 +17,11 @@ INTERRUPTED = 130
 
 
 def main() -> None:
-    remember_compilations()
     # Importing and tracing make many objects and little garbage, so looking for it rarely pays.
     gc.set_threshold(200_000, 10, 10)
     try:
-        app(prog_name="jaxbasics")
+        with remember_compilations():
+            app(prog_name="jaxbasics")
     except SystemExit as end:
         if end.code == INTERRUPTED:  # the interpreter would wait for a program that still runs
             sys.stdout.flush()

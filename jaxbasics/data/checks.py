@@ -4,6 +4,7 @@ import numbers
 import os
 import sys
 import warnings
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,14 @@ class FitWarning(UserWarning):
 def warn(message: str) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals["__name__"].startswith(("jaxbasics.", "functools")):
+    while frame.f_back and _is_ours(frame):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))  # code run by `exec` may have no name
+    return module.startswith(("jaxbasics.", "functools"))
 
 
 _forked_after_jax_started = False

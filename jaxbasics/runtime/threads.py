@@ -13,7 +13,8 @@ import jax
 import scipy.linalg  # noqa: F401  (loads the BLAS behind JAX's factorisations, for `_blas` to find)
 import threadpoolctl
 
-_lock = threading.Lock()
+# Re-entrant: the garbage collector may close an abandoned sweep in a thread that holds the lock.
+_lock = threading.RLock()
 _limits: list[Any] = []  # one entry for each use of `one_blas_thread` that has not ended
 
 
@@ -29,12 +30,14 @@ def one_blas_thread() -> Iterator[None]:
     """
     with _lock:
         _limits.append(None if _limits else _blas().limit(limits=1, user_api="blas"))
+        _release_blas()
     try:
         yield
     finally:
         with _lock:
             if (limit := _limits.pop()) is not None:
                 limit.restore_original_limits()
+                _release_blas()
 
 
 @contextlib.contextmanager
@@ -67,6 +70,16 @@ def _interruptible_map(pool: ThreadPoolExecutor, function: Callable, *items: Ite
         return futures.popleft().result()
 
     return (next_result() for _ in range(len(futures)))
+
+
+def _release_blas() -> None:
+    """Let any thread set the limit next.
+
+    threadpoolctl gives OpenBLAS to the first thread that sets its limit, and ignores the others
+    until that one leaves a `with` block. This block changes nothing, and only ends that claim.
+    """
+    with _blas().limit(limits=None):
+        pass
 
 
 @functools.cache

@@ -50,8 +50,16 @@ def test_a_cache_that_others_can_write_to_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
     (tmp_path / "jaxbasics").mkdir()
     (tmp_path / "jaxbasics").chmod(0o777)
-    remember_compilations()
-    assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+    with remember_compilations():
+        assert "JAX_COMPILATION_CACHE_DIR" not in os.environ
+
+
+@posix
+def test_the_caches_variables_end_with_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
+    with remember_compilations():
+        assert os.environ["JAX_COMPILATION_CACHE_DIR"] == str(tmp_path / "jaxbasics")
+    assert list(os.environ) == ["XDG_CACHE_HOME"]
 
 
 def test_an_interrupted_sweep_ends_cleanly_and_resumes(cli, trained, tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from unittest import mock
 
 import jax
@@ -14,7 +14,7 @@ import pytest
 import threadpoolctl
 
 import jaxbasics as jb
-from jaxbasics.data import memory
+from jaxbasics.data import checks, memory
 from jaxbasics.runtime import compiler, threads
 
 FORK = """
@@ -84,6 +84,30 @@ def test_overlapping_sweeps_restore_the_blas_threads():
             second.enter_context(threads.one_blas_thread())
             first.close()
         assert threadpoolctl.threadpool_info() == before
+
+
+def test_blas_gets_its_threads_back_when_another_thread_ends_last():
+    def limits():
+        return {each["num_threads"] for each in blas.info()}
+
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    first, second = threads.one_blas_thread(), threads.one_blas_thread()
+    original = blas.limit(limits=2)
+    try:
+        first.__enter__()
+        with ThreadPoolExecutor(1) as other:
+            other.submit(second.__enter__).result()
+            first.__exit__(None, None, None)
+            during = limits()
+            other.submit(second.__exit__, None, None, None).result()
+        assert (during, limits()) == ({1}, {2})
+    finally:
+        original.restore_original_limits()
+
+
+def test_a_warning_reaches_code_whose_globals_have_no_name():
+    with pytest.warns(jb.FitWarning, match="from exec"):
+        exec("warn('from exec')", {"warn": checks.warn})
 
 
 def test_a_chunk_that_the_compiler_refuses_is_shrunk(monkeypatch):

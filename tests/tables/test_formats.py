@@ -51,6 +51,7 @@ def test_a_time_zone_that_is_an_offset_keeps_the_local_clock(read):
     times = pd.date_range("2024-01-01 09:00", periods=2, tz="-03:30")
     table = read(parquet(pa.table({"at": times})))
     assert read_times(table, "at")[0] == np.datetime64("2024-01-01T09:00")
+    assert "POLARS_IGNORE_TIMEZONE_PARSE_ERROR" not in os.environ
 
 
 @pytest.mark.parametrize("names", [[None], ["sample"], ["site", None]])

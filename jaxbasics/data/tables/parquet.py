@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
+import threading
 
+from jaxbasics.data.environment import default_variables
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.frames import from_frame
 from jaxbasics.data.tables.limits import check_size
 from jaxbasics.data.tables.table import Table
 
+# Polars would panic at a time zone such as +05:30, and has no argument to allow one.
+_ANY_TIME_ZONE = {"POLARS_IGNORE_TIMEZONE_PARSE_ERROR": "1"}
+_reading = threading.Lock()  # or one thread would remove the variable while another needs it
+
 
 def read_parquet(data: bytes, path: str) -> Table:
-    # Polars would panic at a time zone such as +05:30, and has no argument to allow one.
-    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    with _reading, default_variables(_ANY_TIME_ZONE):
+        return _read_or_explain(data, path)
+
+
+def _read_or_explain(data: bytes, path: str) -> Table:
     try:
         try:
             table = _read(data, path)
