@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbasics import splits
 from jaxbasics.core.crossval import Folds
-from jaxbasics.data.checks import check_seed
+from jaxbasics.data.checks import check_seed, warn
 from jaxbasics.data.dataset import Dataset, shared_index
 from jaxbasics.data.memory import require_host_memory
 from jaxbasics.runtime.placement import Placement
@@ -53,6 +53,7 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
         raise ValueError("folds holds arrays. Give a list of pairs, [(train, test)], or jb.Folds.")
     elif np.ndim(folds) == 1 and len(folds) == rows:
         built = splits.from_assignment(folds)
+        _warn_of_other_conventions(np.asarray(folds))
     else:
         raise ValueError(
             f"folds must be a count, an array with the fold of each of the {rows} rows, "
@@ -87,6 +88,20 @@ def missing_classes(
         f"of {absent.any(1).sum()} of {len(absent)} folds, which give them no probability. "
         "Merge or drop the rarest classes."
     ]
+
+
+def _warn_of_other_conventions(fold_of_row: np.ndarray) -> None:
+    """A mask, or PredefinedSplit's -1, usually means rows that are never to be held out."""
+    if fold_of_row.dtype == bool:
+        warn(
+            "folds is a boolean mask, which is read as two folds: the True rows are held out once, "
+            "and the False rows once. To hold out only the True rows, pass folds=[(~mask, mask)]."
+        )
+    elif fold_of_row.dtype.kind in "ifO" and (fold_of_row == -1).any():
+        warn(
+            "The fold number -1 is read as a fold like any other, so its rows are held out once. "
+            "To keep them in training always, pass scikit-learn's PredefinedSplit(folds)."
+        )
 
 
 def _from_pairs(pairs: Any, rows: int) -> Folds:

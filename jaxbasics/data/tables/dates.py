@@ -34,6 +34,7 @@ _ISO = "ISO 8601"
 _FORMATS = (
     *(_ISO, "%Y %m %d", "%Y %m", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y"),
+    "%m %Y",
 )
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %f", " %I:%M %p", " %I:%M:%S %p")
 _REMEDY = "Write the dates as year-month-day, such as 2024-03-31."

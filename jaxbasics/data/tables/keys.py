@@ -14,6 +14,9 @@ from jaxbasics.data.tables.missing import as_markers, missing_levels
 from jaxbasics.data.tables.numbers import numbers_unless_text, parse_numbers, refuse_words
 from jaxbasics.data.tables.table import Table
 
+_MONTH = "(0?[1-9]|1[012])"
+_YEAR = "(19|20)[0-9]{2}"
+
 
 def read_keys(table: Table, name: str) -> Shaped[np.ndarray, " rows"]:
     """Each row's group, as text."""
@@ -31,7 +34,7 @@ def read_times(table: Table, name: str) -> Shaped[np.ndarray, " rows"]:
     if column.dtype.is_temporal() or column.dtype.is_integer():
         _refuse_gaps(table, name, column.is_null().to_numpy(), "a time")
         return (column.to_physical() if column.dtype == pl.Time else column).to_numpy()
-    if (numbers := numbers_unless_text(table, name)) is not None:
+    if not _holds_months(table, name) and (numbers := numbers_unless_text(table, name)) is not None:
         refuse_words(table, name, numbers)
         _refuse_gaps(table, name, np.isnan(numbers.values), "a time")
         return numbers.values.copy()
@@ -56,6 +59,19 @@ def read_amounts(
     allowed = numbers.values >= 0 if zero else numbers.values > 0
     _refuse_gaps(table, name, ~allowed, f"its {what}, {'zero or more' if zero else 'above zero'}")
     return numbers.values.copy()
+
+
+def _holds_months(table: Table, name: str) -> bool:
+    """Whether every cell is like 01.2015 or 2015.1, which as decimals would be out of order."""
+    if table.columns[name].dtype != pl.String:
+        return False
+    cells = table.cells(name)
+    if cells.str.contains(f"^{_MONTH}[.]{_YEAR}$").all():
+        return True
+    # 2015.1 may also be a tenth of a year, but then no cell has two digits after the point.
+    two_digits = cells.str.contains("[.]1[012]$").any() and cells.str.contains("[.][1-9]$").any()
+    padded = cells.str.contains("[.]0").any()  # then 2015.1 is an October that lost its zero
+    return two_digits and not padded and cells.str.contains(f"^{_YEAR}[.]{_MONTH}$").all()
 
 
 def _refuse_gaps(table: Table, name: str, absent: np.ndarray, what: str) -> None:

@@ -1,15 +1,13 @@
 """Ways to divide rows. They are built in NumPy, so a seed means the same on every device."""
 
-import contextlib
 import heapq
-import re
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxbasics.core.crossval import Folds
+from jaxbasics.splits._times import refuse_packed_dates, time_keys
 
 __all__ = ["Split", "forward", "grouped", "kfold", "stratified", "train_test"]
 
@@ -134,29 +132,14 @@ def codes(values: Any) -> Indices:
 def time_ranks(times: Any) -> Indices:
     """Each time's rank among the distinct ones. Text goes by what it means, not by the alphabet."""
     ranks, times = codes(times), np.asarray(times)
+    distinct = times[np.unique(ranks, return_index=True)[1]]
     if not len(times) or not isinstance(times[0], str | bytes):
+        refuse_packed_dates(np.array(distinct.tolist()) if times.dtype == object else distinct)
         return ranks
-    texts = times[np.unique(ranks, return_index=True)[1]].tolist()
-    keys = _time_keys([(t.decode() if isinstance(t, bytes) else t).strip() for t in texts])
+    texts = distinct.tolist()
+    keys = time_keys([(t.decode() if isinstance(t, bytes) else t).strip() for t in texts])
     rank_of = {key: rank for rank, key in enumerate(sorted(set(keys)))}
     return np.array([rank_of[key] for key in keys])[ranks]
-
-
-def _time_keys(texts: list[str]) -> list[Any]:
-    with contextlib.suppress(ValueError):
-        moments = map(datetime.fromisoformat, texts)
-        return [moment.replace(tzinfo=moment.tzinfo or UTC) for moment in moments]
-    # Otherwise all must be worded alike around one counter (week 9), or a year first (2024Q1).
-    numbers = [re.findall("[0-9]+", text) for text in texts]
-    alike = len({re.sub("[0-9]+", "0", text) for text in texts}) == 1
-    if alike and all(
-        len(run[0]) == 4 or (len(run) == 1 and len(run[0]) < 8) if run else False for run in numbers
-    ):
-        return [tuple(map(int, run)) for run in numbers]
-    raise ValueError(
-        f"The times are text such as {texts[0]!r}, whose order is not certain. Give numbers or "
-        "dates, as from pandas.to_datetime(times, format=...), or write them as 2024-03-31."
-    )
 
 
 def _shuffled_by_class(labels: Any, seed: int) -> Indices:
