@@ -17,7 +17,7 @@ from jaxbasics.data.checks import warn
 from jaxbasics.data.memory import require_memory
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.examples import example_path
-from jaxbasics.linear.shortcuts import takes_sparse
+from jaxbasics.results.outputs import encode_for
 
 Matrix = Any  # (rows, features), as a NumPy array or a SciPy CSR array
 LARGE_BYTES = 50_000_000
@@ -114,7 +114,7 @@ def open_for_model(options: Applying) -> tuple[jb.Fitted, tables.Schema, tables.
 
 
 def encode(schema: tables.Schema, table: tables.Table, model: Estimator) -> tables.Encoded:
-    encoded = schema.encode(table, sparse=schema.is_sparse and takes_sparse(model))
+    encoded = encode_for(model, schema, table)
     _warn_all(table.notes)
     _warn_all(
         f"Column {name!r} has categories that training never saw in "

@@ -35,8 +35,8 @@ def read_rows(fitted: Learned, X: Any) -> Any:
             "them. Use the pure function: fitted.model.apply(fitted.params, x)."
         )
     if fitted.schema is not None and tables.is_frame(X):
-        keep_sparse = fitted.schema.is_sparse and takes_sparse(fitted.model)
-        encoded = fitted.schema.encode(table := tables.from_frame(X), sparse=keep_sparse)
+        table = tables.from_frame(X)
+        encoded = encode_for(fitted.model, fitted.schema, table)
         for note in table.notes:
             warn(note)
         for column, counts in encoded.unseen.items():
@@ -58,6 +58,12 @@ def read_rows(fitted: Learned, X: Any) -> Any:
         )
     check_features(fitted.model, x, fitted.schema and fitted.schema.feature_names)
     return x
+
+
+def encode_for(model: Estimator, schema: tables.Schema, table: tables.Table) -> tables.Encoded:
+    """New rows, encoded for a fitted model. To a density, far values are the very question."""
+    keep_sparse = schema.is_sparse and takes_sparse(model)
+    return schema.encode(table, sparse=keep_sparse, check_range=model.task != "density")
 
 
 def outputs(

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -34,3 +35,10 @@ def test_sparse_rows_give_the_dense_outputs(fitted, monkeypatch):
     monkeypatch.setattr(outputs, "BLOCK_BYTES", 50_000)
     x = X * (X > 0)
     assert_allclose(outputs.outputs(fitted, sparse.csr_array(x)), fitted.decision_function(x))
+
+
+def test_predict_names_a_column_far_outside_its_range_but_a_density_does_not():
+    frame, far = pl.DataFrame({"age": [20.0, 50, 80]}), pl.DataFrame({"age": [540.0]})
+    with pytest.warns(jb.FitWarning, match="'age' has '540.0' in row 0, far outside"):
+        jb.fit(jb.LinearRegression(), frame, [1, 2, 3]).predict(far)
+    assert jb.fit(jb.KernelDensity(), frame).is_anomaly(far)

@@ -133,3 +133,63 @@ def test_thousands_of_categories_never_make_a_dense_block():
     assert peak < 50e6  # of 800 MB
     with pytest.raises(ValueError, match="dense matrix of 8 GB.*'name' has 5,000.*linear model"):
         schema.encode(table.take(np.arange(200_000) % 20_000))
+
+
+def test_text_without_spaces_gives_scikit_learns_character_pairs():
+    texts = ["这个手机很好", "快递很差很差", "コーヒーが好き", "อาหารอร่อยมาก"]
+    schema = reloaded(infer_schema(table := table_of(msg=texts), text=["msg"]))
+    theirs = TfidfVectorizer(analyzer="char", ngram_range=(2, 2)).fit(texts)
+    assert list(schema.columns[0].levels) == theirs.get_feature_names_out().tolist()
+    assert_allclose(schema.encode(table).x, theirs.transform(texts).toarray())
+
+
+def test_pairs_stop_at_other_scripts_and_words_that_are_cut_stay_whole():
+    def words(*texts):
+        return set(infer_schema(table_of(msg=texts), text=["msg"]).columns[0].levels)
+
+    assert words("新款iPhone真的很不错，好", None) == {
+        *["新款", "iphone", "真的", "的很", "很不", "不错", "好"]
+    }
+    assert words("这个 计算机 很 好") == {"这个", "计算机", "很", "好"}
+
+
+def test_a_saved_vocabulary_of_whole_phrases_keeps_its_meaning():
+    column = {"name": "msg", "kind": "text", "levels": ["手机", "手机很好"], "idf": [1.0, 1.0]}
+    saved = {"version": 2, "columns": [column], "dropped": {}, "missing": [], "decimal": None}
+    assert Schema.from_json(saved).encode(table_of(msg=["手机很好"])).x.tolist() == [[0, 1]]
+
+
+def test_free_text_without_spaces_is_offered_its_flag(read):
+    text = "n,note\n" + "".join(f"{row % 3},这个手机真的很不错{row}\n" for row in range(12))
+    assert infer_schema(read(text)).dropped == {"note": "free text"}
+
+
+def test_values_far_outside_the_training_range_are_named():
+    def notes(**columns):
+        schema.encode(table := table_of(**columns), check_range=True)
+        return table.notes
+
+    training = table_of(age=[20, None, 80, 9000], at=["2020-01-01", "2021-01-01"] * 2, flat=1.0)
+    schema = reloaded(infer_schema(training, training=np.arange(3), dates=True))
+    assert not notes(age=[0, 150, None], at="2022-06-01", flat=7.0)
+    age, at = notes(age=[30, 540, -999], at="1970-01-01", flat=1.0)
+    assert "'age' has '540' in row 1, far outside its training range (20 to 80)" in age
+    assert "2 such rows" in age
+    assert "(years 2020.0 to 2021.0)" in at
+    schema = infer_schema(table_of(height=[150, 200]))
+    assert notes(height=[1.8]) and not notes(height=[60])
+
+
+@pytest.mark.parametrize(
+    ("column", "reference"),
+    [
+        (pd.Categorical(["low", "none", "high"], ["unused", "none", "low", "high"], True), "none"),
+        (pd.Categorical([1, 5, None], [5, 1]), "5"),
+        (pd.Categorical([True, False, True], [True, False]), "True"),
+        (["low", "none", "low"], None),
+    ],
+)
+def test_a_categorical_type_names_the_reference_and_moves_no_feature(column, reference):
+    (found,) = reloaded(infer_schema(table_of(dose=column))).columns
+    assert found.reference == reference
+    assert list(found.levels) == sorted(found.levels)

@@ -38,8 +38,7 @@ def spanned_parts(times: Times) -> tuple[str, ...]:
 
 
 def date_blocks(times: Times, parts: tuple[str, ...]) -> Iterator[Block]:
-    days, missing = _days(times), np.isnat(times)
-    years = 1970 + days / _YEAR_DAYS
+    years, missing = in_years(times), np.isnat(times)
     for part in parts:
         if part == "trend":
             yield years
@@ -49,6 +48,10 @@ def date_blocks(times: Times, parts: tuple[str, ...]) -> Iterator[Block]:
         else:
             codes = _weekdays(times) if part == "weekday" else _hours(times)
             yield OneHot(np.where(missing, -1, codes), len(PART_NAMES[part]))
+
+
+def in_years(times: Times) -> Float[np.ndarray, " rows"]:
+    return 1970 + _days(times) / _YEAR_DAYS
 
 
 def _days(times: Times) -> Float[np.ndarray, " rows"]:

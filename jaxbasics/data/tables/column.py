@@ -8,6 +8,8 @@ from typing import Any, Literal, get_args
 from jaxbasics.data.tables.calendar import PART_NAMES
 
 Kind = Literal["number", "category", "date", "text"]
+# Saved as a kind of its own, so that a release that would read it as words refuses it instead.
+_PAIRS_KIND = "text in pairs"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +20,11 @@ class Column:
     blank: bool = False  # whether a last feature is 1 where the cell is missing
     idf: tuple[float, ...] = ()  # each word's inverse document frequency
     date_format: str | None = None  # settles 01/02/2024 in a later table
+    pairs: bool = False  # whether scripts without spaces are cut into pairs of characters
+    # The first level of a categorical type. Like `extent`, it changes no feature.
+    reference: str | None = dataclasses.field(default=None, compare=False)
+    # The least and greatest training value; of a date, its trend.
+    extent: tuple[float, float] | None = dataclasses.field(default=None, compare=False)
 
     @property
     def feature_names(self) -> list[str]:
@@ -30,14 +37,30 @@ class Column:
         return [self.name + ending for ending in endings + [" is blank"] * self.blank]
 
     def to_json(self) -> dict[str, Any]:
-        extras = {"blank": self.blank, "idf": list(self.idf), "date_format": self.date_format}
+        extras = {
+            "blank": self.blank,
+            "idf": list(self.idf),
+            "date_format": self.date_format,
+            "reference": self.reference,
+            "extent": self.extent and list(self.extent),
+        }
         given = {key: value for key, value in extras.items() if value}
-        return {"name": self.name, "kind": self.kind, "levels": list(self.levels), **given}
+        kind = _PAIRS_KIND if self.pairs else self.kind
+        return {"name": self.name, "kind": kind, "levels": list(self.levels), **given}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Column:
-        if data["kind"] not in get_args(Kind):
+        pairs = data["kind"] == _PAIRS_KIND
+        if not pairs and data["kind"] not in get_args(Kind):
             raise KeyError(data["kind"])
-        idf, date_format = tuple(data.get("idf", ())), data.get("date_format")
-        levels, blank = tuple(data["levels"]), data.get("blank", False)
-        return cls(data["name"], data["kind"], levels, blank, idf, date_format)
+        return cls(
+            name=data["name"],
+            kind="text" if pairs else data["kind"],
+            levels=tuple(data["levels"]),
+            blank=data.get("blank", False),
+            idf=tuple(data.get("idf", ())),
+            date_format=data.get("date_format"),
+            pairs=pairs,
+            reference=data.get("reference"),
+            extent=tuple(data["extent"]) if "extent" in data else None,
+        )

@@ -89,4 +89,11 @@ def _to_polars(column: Any) -> pl.Series:
     if dtype.is_integer():
         return pl.Series(values, dtype=pl.UInt64 if dtype.is_unsigned_integer() else pl.Int64)
     text = pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
-    return text.cast(pl.Categorical) if dtype in (nw.Categorical, nw.Enum) else text
+    if dtype not in (nw.Categorical, nw.Enum):
+        return text
+    if not column.implementation.is_pandas_like():  # Arrow lists levels as they happen to occur
+        return text.cast(pl.Categorical)
+    declared = map(str, column.cat.get_categories().to_list())
+    # A gap turns whole numbers into floats, so a cell may be spelled unlike its category.
+    levels = dict.fromkeys([*declared, *text.drop_nulls().unique(maintain_order=True)])
+    return text.cast(pl.Enum(list(levels)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import shlex
 from collections import defaultdict
@@ -11,11 +10,12 @@ from collections.abc import Iterable
 import numpy as np
 from jaxtyping import Int
 
-from jaxbasics.data.tables.calendar import spanned_parts
+from jaxbasics.data.tables.calendar import in_years, spanned_parts
 from jaxbasics.data.tables.column import Column
 from jaxbasics.data.tables.dates import read_dates
+from jaxbasics.data.tables.extent import extent_of
 from jaxbasics.data.tables.kinds import Judge
-from jaxbasics.data.tables.levels import Levels, case_notes, in_order
+from jaxbasics.data.tables.levels import Levels, case_notes, first_declared, in_order
 from jaxbasics.data.tables.limits import MAX_LEVELS, MAX_SPARSE_LEVELS
 from jaxbasics.data.tables.missing import as_markers, find_sentinel, sentinel_note
 from jaxbasics.data.tables.numbers import parse_numbers
@@ -65,8 +65,9 @@ def infer_schema(
             return column if column.levels else "no words"
         verdict = judge.declared(name) if name in declared else judge(name)
         if verdict == "number":
-            gaps = blanks and np.isnan(parse_numbers(table, name, judge.markers).values[rows]).any()
-            return Column(name, "number", blank=bool(gaps))
+            values = parse_numbers(table, name, judge.markers).values[rows]
+            gaps = bool(blanks and np.isnan(values).any())
+            return Column(name, "number", blank=gaps, extent=extent_of(values))
         if verdict == "category":
             return _learn_categories(table, name, judge.levels(table, name), rows, blanks)
         if verdict == "dates" and dates and name not in table.aside:
@@ -100,7 +101,8 @@ def _learn_categories(table: Table, name: str, levels: Levels, rows: Rows, blank
     for note in case_notes(name, levels.values):
         table.note(note)
     # Beside a single category, a blank is already told apart.
-    return Column(name, "category", known, bool(blanks and len(known) > 1 and seen.codes.min() < 0))
+    gaps = bool(blanks and len(known) > 1 and seen.codes.min() < 0)
+    return Column(name, "category", known, gaps, reference=first_declared(table, name, known))
 
 
 def _learn_date(
@@ -111,9 +113,11 @@ def _learn_date(
     except ValueError as error:
         table.note(f"{error} Until then it is set aside.")
         return "dates"
-    column = Column(name, "date", spanned_parts(times[rows]), date_format=date_format)
+    if not (parts := spanned_parts(times[rows])):
+        return "constant"
     gaps = bool(blanks and np.isnat(times[rows]).any())
-    return dataclasses.replace(column, blank=gaps) if column.levels else "constant"
+    extent = extent_of(in_years(times[rows]))
+    return Column(name, "date", parts, gaps, date_format=date_format, extent=extent)
 
 
 def _offer_words(table: Table, dropped: dict[str, str]) -> str:

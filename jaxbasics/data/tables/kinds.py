@@ -16,8 +16,11 @@ from jaxbasics.data.tables.missing import missing_levels
 from jaxbasics.data.tables.numbers import numbers_unless_text, refuse_words
 from jaxbasics.data.tables.table import Table
 from jaxbasics.data.tables.units import note_amounts_as_text
+from jaxbasics.data.tables.words import lacks_spaces
 
 Verdict = Literal["number", "category"] | str  # or the reason to set the column aside
+_PROSE_WORDS = 3
+_PROSE_LETTERS = 8  # without spaces; a Chinese or Japanese name is shorter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,9 +108,15 @@ class Judge:
         # A category is only of use if it recurs.
         unique = distinct == present and (present >= 10 or is_id_name(name))
         if unique or distinct > max(20, present / 2):
-            if statistics.median(len(value.split()) for value in sample) >= 3:
+            if _is_prose(sample):
                 return "free text"
             return "an id" if unique else "like an id: few values recur"
         if distinct > self.max_levels:
             return f"more than {self.max_levels:,} categories"
         return "category"
+
+
+def _is_prose(values: list[str]) -> bool:
+    if statistics.median(len(value.split()) for value in values) >= _PROSE_WORDS:
+        return True
+    return statistics.median(map(len, values)) >= _PROSE_LETTERS and lacks_spaces(pl.Series(values))

@@ -82,6 +82,15 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
     )
 
 
+def first_declared(table: Table, name: str, known: Sequence[str]) -> str | None:
+    """The first of these levels in the order of the column's type, if that type has one."""
+    dtype = table.columns[name].dtype
+    if not isinstance(dtype, pl.Enum):
+        return None
+    matches = match_levels(dtype.categories, known)
+    return next((known[match] for match in matches if match >= 0), None)
+
+
 def case_notes(name: str, values: Iterable[str]) -> tuple[str, ...]:
     """Values that differ only in case stay apart, as Aa and AA must, but they may be a slip."""
     spellings: dict[str, list[str]] = {}

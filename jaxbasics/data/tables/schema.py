@@ -13,6 +13,7 @@ from jaxbasics.data.memory import require_host_memory
 from jaxbasics.data.tables.calendar import date_blocks
 from jaxbasics.data.tables.column import Column
 from jaxbasics.data.tables.dates import read_dates
+from jaxbasics.data.tables.extent import note_far_values
 from jaxbasics.data.tables.keys import read_amounts
 from jaxbasics.data.tables.levels import match_levels, read_levels
 from jaxbasics.data.tables.limits import check_size
@@ -73,8 +74,11 @@ class Schema:
         most = max((len(column.levels) for column in self.columns), default=0)
         return bool(self.word_spans) or most >= max(_SPARSE_FROM, 4 * len(self.columns))
 
-    def encode(self, table: Table, *, sparse: bool = False) -> Encoded:
-        """The table's matrix, with columns matched by name and read by their training types."""
+    def encode(self, table: Table, *, sparse: bool = False, check_range: bool = False) -> Encoded:
+        """The table's matrix, with columns matched by name and read by their training types.
+
+        With `check_range`, values far outside their training range are added to `table.notes`.
+        """
         names = self._find(table)
         if not sparse:
             self.check_dense(table)
@@ -86,6 +90,8 @@ class Schema:
             blocks += cells.blocks + [cells.blank] * column.blank
             if cells.unseen:
                 unseen[column.name] = cells.unseen
+            if check_range and isinstance(number_or_trend := cells.blocks[0], np.ndarray):
+                note_far_values(table, name, column, number_or_trend)
             # A few gaps are usual, but a whole column of them is a faulty export.
             if len(table) > 1 and cells.blank.all():
                 table.note(f"Column {name!r} has no value in any row, though the model uses it.")
