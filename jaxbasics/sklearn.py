@@ -1,6 +1,7 @@
 """Any jaxbasics estimator as a scikit-learn one. This module needs `jaxbasics[sklearn]`."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ try:
     from sklearn import base
     from sklearn.utils.metaestimators import available_if
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_is_fitted, validate_data
+    from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 except ImportError as error:
     raise ImportError(
         "jaxbasics.sklearn needs scikit-learn 1.6 or later: pip install 'jaxbasics[sklearn]'"
@@ -18,11 +19,21 @@ except ImportError as error:
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import check_model
 from jaxbasics.data.dataset import ClassWeight
-from jaxbasics.features.pipeline import steps_of
+from jaxbasics.data.tables import Column, Schema
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.pipeline import Pipeline, fitted_steps, steps_of
+from jaxbasics.features.polynomial import PolynomialFeatures
+from jaxbasics.features.scalers import Scaler
+from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.shortcuts import takes_sparse
+from jaxbasics.models.kernel_density import KernelDensity
+from jaxbasics.results.coefficients import feature_names
+from jaxbasics.results.fitted import Fitted
 from jaxbasics.verbs.fit import fit
 
 __all__ = ["adapt"]
+
+NAMING_STEPS = (Scaler, Imputer, PolynomialFeatures, SplineFeatures)  # name outputs after inputs
 
 
 def adapt(model: Estimator, **options: Any) -> "Adapter":
@@ -49,7 +60,8 @@ class Adapter(base.BaseEstimator):
         self.dtype = dtype
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        return self._fit(validate_data(self, X, **self._accepted()), None, sample_weight)
+        x = validate_data(self, X, **self._accepted_to_fit())
+        return self._fit(x, None, sample_weight)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         params = super().get_params(deep=False)
@@ -74,7 +86,9 @@ class Adapter(base.BaseEstimator):
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_") and "fitted_" in vars(self):
-            return getattr(self.fitted_, name.removesuffix("_"))
+            value = getattr(self.fitted_, name.removesuffix("_"))
+            if value is not None or name != "classes_":  # scikit-learn knows a classifier by it
+                return value
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -89,7 +103,7 @@ class Adapter(base.BaseEstimator):
     def _fit(self, x: np.ndarray, y: Any, weight: Any, **options: Any) -> Self:
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
-            seed = (seed or np.random.RandomState()).randint(2**31 - 1)
+            seed = check_random_state(seed).randint(2**31 - 1)
         self.fitted_ = fit(self.model, x, y, weight=weight, seed=seed, dtype=self.dtype, **options)
         return self
 
@@ -106,6 +120,9 @@ class Adapter(base.BaseEstimator):
             "ensure_all_finite": "allow-nan" if self.model._traits.fills_missing else True,
         }
 
+    def _accepted_to_fit(self) -> dict[str, Any]:
+        return self._accepted() | {"ensure_min_samples": self.model._traits.fewest_rows}
+
 
 def _method(name: str, offered: Callable[[Any], bool] = lambda self: True) -> Any:
     def method(self: Adapter, X: Any) -> np.ndarray:
@@ -117,7 +134,8 @@ def _method(name: str, offered: Callable[[Any], bool] = lambda self: True) -> An
 
 class Regressor(base.MultiOutputMixin, base.RegressorMixin, Adapter):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **self._accepted())
+        accepted = self._accepted_to_fit()
+        x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **accepted)
         return self._fit(x, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
@@ -141,9 +159,16 @@ class Classifier(base.ClassifierMixin, Adapter):
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
-        x, y = validate_data(self, X, y, **self._accepted())
+        x, y = validate_data(self, X, y, **self._accepted_to_fit())
         check_classification_targets(y)
-        return self._fit(x, y, sample_weight, class_weight=self.class_weight)
+        return self._fit(x, y, sample_weight, class_weight=self._weights_of(np.unique(y).tolist()))
+
+    def _weights_of(self, classes: list[Any]) -> ClassWeight:
+        """A fold may lack a class. As in scikit-learn, that is no slip if all others are named."""
+        weights = self.class_weight
+        if isinstance(weights, Mapping) and all(label in weights for label in classes):
+            return {label: weights[label] for label in classes}
+        return weights
 
     predict = _method("predict")
     predict_proba = _method("predict_proba", lambda self: self.model._traits.has_probabilities)
@@ -152,6 +177,16 @@ class Classifier(base.ClassifierMixin, Adapter):
 
 class Clusterer(base.ClusterMixin, Adapter):
     predict = _method("predict")
+
+
+def _has_components(adapter: Adapter) -> bool:
+    return not isinstance(steps_of(adapter.model)[-1], KernelDensity)
+
+
+def _has_inverse(adapter: Adapter) -> bool:
+    *earlier, last = steps_of(adapter.model)
+    undone = (hasattr(step, "inverse") or step._traits.fills_missing for step in earlier)
+    return hasattr(last, "inverse") and all(undone)
 
 
 class DensityEstimator(base.DensityMixin, Adapter):
@@ -163,22 +198,45 @@ class DensityEstimator(base.DensityMixin, Adapter):
         """The mean log density."""
         return float(self.score_samples(X).mean())
 
-    predict = _method("predict")
-    predict_proba = _method("predict_proba")
+    predict = _method("predict", _has_components)
+    predict_proba = _method("predict_proba", _has_components)
 
 
 class Transformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, Adapter):
     def transform(self, X: Any) -> np.ndarray:
         return self._call("transform", X)
 
-    @available_if(lambda self: hasattr(steps_of(self.model)[-1], "inverse"))
+    @available_if(_has_inverse)
     def inverse_transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.fitted_.inverse_transform(X)
 
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The columns' own names, and "a b" or "a^2" for products. Mixtures are numbered."""
+        check_is_fitted(self)
+        if not all(isinstance(step, NAMING_STEPS) for step in steps_of(self.model)):
+            return super().get_feature_names_out(input_features)
+        given = base.OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        names = _names_after(self.fitted_, given.tolist())
+        return np.array(
+            [name if name in given else name.replace(" × ", " ") for name in names], object
+        )
+
     @property
     def _n_features_out(self) -> int:
         return self.fitted_.transform(np.zeros((1, *self.fitted_.input_shape))).shape[1]
+
+
+def _names_after(fitted: Fitted, given: list[str]) -> list[str]:
+    """The features that the last step makes are those that one more step would take."""
+    steps, params = zip(*fitted_steps(fitted.model, fitted.params), strict=True)
+    longer = dataclasses.replace(
+        fitted,
+        model=Pipeline(*steps, Estimator()),
+        params=(*params, None),
+        schema=Schema(tuple(Column(name, "number") for name in given)),
+    )
+    return feature_names(longer)[-1]
 
 
 ADAPTERS: dict[str, type[Adapter]] = {
