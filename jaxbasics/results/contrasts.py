@@ -7,10 +7,9 @@ from jaxtyping import Float
 
 from jaxbasics.data.spans import BLANK, Span, spans
 from jaxbasics.data.tables.table import count
-from jaxbasics.features.imputer import Imputer
-from jaxbasics.features.pipeline import fitted_steps, steps_of
-from jaxbasics.features.scalers import Scaler
+from jaxbasics.features.pipeline import steps_of
 from jaxbasics.results.coefficients import feature_names, prefixed
+from jaxbasics.results.slopes import slopes
 from jaxbasics.storage.learned import Learned
 
 Errors = Float[np.ndarray, "outputs features"]
@@ -25,14 +24,11 @@ class Contrasts(NamedTuple):
 
 def contrasts(fitted: Learned, error: Errors, tested: bool) -> Contrasts | None:
     """None if a step mixes or bends the columns, so that none has one slope."""
-    slope = np.ones(fitted.input_shape)
-    for step, params in fitted_steps(fitted.model, fitted.params)[:-1]:
-        if not isinstance(step, Scaler | Imputer):
-            return None
-        slope = slope / params.scale if isinstance(step, Scaler) else slope * params.observed
-    difference = np.atleast_2d(fitted.coef) * slope
+    if (slope := slopes(fitted)) is None:
+        return None
+    difference = np.atleast_2d(fitted.coef)[:, : len(slope)] * slope
     reference: list[str | None] = [None] * len(slope)
-    kept = np.ones(len(slope), bool)
+    kept = ~np.isnan(slope)
     last: Any = steps_of(fitted.model)[-1]
     for (_, _, features, levels), blank in _blanks(fitted, error):
         if not (levels and last.intercept):
@@ -48,7 +44,7 @@ def contrasts(fitted: Learned, error: Errors, tested: bool) -> Contrasts | None:
         prefixed(fitted, names),
         [level for level, keep in zip(reference, kept, strict=True) if keep] * len(difference),
         difference[:, kept].ravel(),
-        (error * slope)[:, kept].ravel(),
+        (error[:, : len(slope)] * slope)[:, kept].ravel(),
     )
 
 
