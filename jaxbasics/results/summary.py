@@ -14,9 +14,11 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.data.checks import warn
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.results.coefficients import INTERCEPT, feature_names, prefixed, require_linear
 from jaxbasics.results.contrasts import Contrasts, blank_notes, contrasts
 from jaxbasics.results.display import html_table, text_table
+from jaxbasics.results.slopes import curve_notes
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.storage.learned import Learned
 
@@ -70,7 +72,7 @@ class Summary:
         """What one unit of each number does, and each level against its category's `reference`.
 
         That is an `odds_ratio` for a logistic fit of two classes, a `rate_ratio` under a log link,
-        and otherwise a `difference`.
+        and otherwise a `difference`. A column that has a curve, or is in a product, is left out.
         """
         if self._contrasts is None:
             raise ValueError(
@@ -143,6 +145,7 @@ def summarise(fitted: Learned) -> Summary:
         reason=reason,
         _title=f"{fitted.model!r}{outcome}",
         _notes=([] if objection else _dispersion_notes(fitted, last))
+        + curve_notes(fitted)
         + blank_notes(fitted, errors[:, 1:]),
         _contrasts=contrasts(fitted, errors[:, 1:], tested=not objection),
         _size="odds_ratio" if log_odds else "rate_ratio" if last._traits.log_link else "difference",
@@ -196,10 +199,16 @@ def _objection(fitted: Learned, last: Any) -> str | None:
             "gradient descent stops after its steps, whether or not it has converged. "
             "Refit with the default solver."
         )
+    if "standard_error" not in facts and not on_engine(fitted.model):
+        return (
+            "a subclass has its own objective, solve or apply, so the fit may not maximise the "
+            "likelihood. Refit with the class that it derives from."
+        )
     if "standard_error" not in facts:
         return (
             "the fit has no more rows than coefficients, or class weights (which are not counts), "
-            "or its rows on several devices. Refit with jb.fit, without these."
+            "or thousands of sparse features, or its rows on several devices. Refit with jb.fit, "
+            "without these."
         )
     if not facts["degrees_of_freedom"] > 0:
         return (

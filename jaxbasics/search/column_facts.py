@@ -8,7 +8,11 @@ import numpy as np
 from jaxbasics.core.estimator import Status
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.data.spans import spans
-from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.imputer import Imputer
+from jaxbasics.features.interactions import Interactions
+from jaxbasics.features.pipeline import fitted_steps, steps_of
+from jaxbasics.features.scalers import Scaler
+from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.model import Linear
 from jaxbasics.storage.learned import Learned
 
@@ -37,9 +41,22 @@ def with_column_facts(
     pairs = zip(columns, facts["blank_rows"], strict=True)
     first = [column.features.start for column, blank in pairs if column.levels and not blank]
     tested = facts.get("degrees_of_freedom", 0) > 0 and fitted.info.status == Status.CONVERGED
-    if first and tested and last.intercept and fitted.coef.shape[-1] == x.shape[1]:
+    if first and tested and last.intercept and _keeps_dummies(fitted):
         reduced = np.array(x)
         reduced[:, first] = 0
         refit = fit(dataclasses.replace(dataset, x=reduced, schema=None))
-        facts["contrast_error"] = refit.facts["standard_error"]
+        if _factors(refit) == _factors(fitted):  # or it is another model
+            facts["contrast_error"] = refit.facts["standard_error"]
     return dataclasses.replace(fitted, facts=facts)
+
+
+def _keeps_dummies(fitted: Learned) -> bool:
+    """Whether every step leaves each dummy in its place, as a feature of its own."""
+    steps = steps_of(fitted.model)[:-1]
+    return all(isinstance(step, Imputer | Scaler | SplineFeatures | Interactions) for step in steps)
+
+
+def _factors(fitted: Learned) -> list[list[int]]:
+    """The features that each `Interactions` step chose to multiply."""
+    steps = fitted_steps(fitted.model, fitted.params)
+    return [params.column.tolist() for step, params in steps if isinstance(step, Interactions)]

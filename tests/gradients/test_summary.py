@@ -131,6 +131,40 @@ def test_odds_ratios_against_the_first_level_match_statsmodels(scaled):
     assert "odds_ratio" in str(summary) and "reference" in summary._repr_html_()
 
 
+@pytest.mark.parametrize("columns", [[0], None])
+def test_a_spline_leaves_the_other_columns_their_odds_ratios(columns):
+    from statsmodels.discrete.discrete_model import Logit
+
+    model = jb.Pipeline(jb.StandardScaler(), jb.SplineFeatures(3, 1, columns=columns), LOGISTIC)
+    summary = jb.fit(model, FRAME, Y > 0).summary()
+    hinge = np.abs(X[:, 0] - np.quantile(X[:, 0], 0.5, method="inverted_cdf"))
+    design = np.c_[np.ones(60), X[:, 0], hinge, KIND == "b", KIND == "c"]
+    expected = Logit(Y > 0, design).fit(disp=False)
+    table = summary.by_column()
+    assert table["feature"].to_list() == ["kind=b", "kind=c"]
+    found = table["odds_ratio", "low_95", "high_95"].to_numpy()
+    np.testing.assert_allclose(found, np.exp(np.c_[expected.params, expected.conf_int()])[3:], 1e-5)
+    assert "no single slope for 'size'" in str(summary)
+
+
+def test_a_product_leaves_the_other_columns_their_slopes():
+    model = jb.Pipeline(jb.Interactions(columns=[0, 2]), jb.StandardScaler(), LINEAR)
+    fitted = jb.fit(model, X, Y)
+    table = fitted.summary().by_column()
+    assert table["feature"].to_list() == ["x1"]
+    rise = fitted.predict(X + np.array([0, 1, 0])) - fitted.predict(X)
+    np.testing.assert_allclose(rise, table["difference"][0])
+
+
+def test_a_subclass_is_told_that_its_objective_is_the_cause():
+    class Shrunk(jb.LinearRegression):
+        def objective(self, params, x, y=None, *, weight=None):
+            return super().objective(params, x, y, weight=weight) + (params.coef**2).sum()
+
+    fitted = dataclasses.replace(jb.fit(LINEAR, X, Y), model=Shrunk(), facts={})
+    assert "subclass" in fitted.summary().reason
+
+
 def test_it_says_what_became_of_blank_cells():
     gap = pl.int_range(60) % 20 == 0
     summary = jb.fit(LINEAR, FRAME.select(pl.when(~gap).then(pl.all())), Y).summary()
