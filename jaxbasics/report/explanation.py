@@ -55,15 +55,15 @@ def explain(
     importance = judged.importance(x[rows], y[rows], metric=metric, weight=weight[rows])
     caption = (
         f"How much {metric} worsens when a column is shuffled among "
-        f"{count(len(rows), f'{what} row')}, with the spread over five shuffles. Columns that "
-        "say the same thing share the credit."
+        f"{count(len(rows), f'{what} row')}, with the spread over five shuffles."
     )
-    if len(importance.columns) > RANKED:
-        caption += f" These are the first {RANKED} of {len(importance.columns):,}."
-    pictures = list(_effect_pictures(fitted, x, importance))
-    return Explanation(
-        f"{quality} {_reliance(importance)}", caption, _bars(importance), pictures, words
-    )
+    merged = importance._merged()
+    if len(merged.columns) > RANKED:
+        caption += f" These are the first {RANKED} of {len(merged.columns):,}."
+    for note in importance._notes[:RANKED]:
+        caption += f" {note}"
+    pictures = list(_effect_pictures(fitted, x, weight, importance))
+    return Explanation(f"{quality} {_reliance(merged)}", caption, _bars(merged), pictures, words)
 
 
 def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, Any, Any]:
@@ -122,20 +122,24 @@ def _bars(importance: Importance) -> list[Bar]:
     ][:RANKED]
 
 
-def _effect_pictures(fitted: Fitted, x: Any, importance: Importance) -> Iterator[Picture]:
+def _effect_pictures(
+    fitted: Fitted, x: Any, weight: np.ndarray, importance: Importance
+) -> Iterator[Picture]:
     """On one vertical scale, so that a small effect looks small."""
     texts = {span.name for span in columns_of(fitted) if span.kind == "text"}
     names = [name for name in importance.columns if name not in texts][:DRAWN]
     if not names:
         return
     with optional("effects"):
-        effects = fitted.effects(x, names)
+        effects = fitted.effects(x, names, weight=weight)
         means = np.concatenate([effect.mean for effect in effects.columns.values()])
         for name in effects.columns:
             figure = effects.plot(name)
             figure.axes[0].update_datalim([(0, means.min()), (0, means.max())], updatex=False)
             figure.axes[0].autoscale(axis="y")
-            yield Picture(f"Effect of {name}", "", figure)
+            grouped = any(name in group for group in importance.groups)
+            caption = "A strongly correlated column is held fixed here, and may offset this effect."
+            yield Picture(f"Effect of {name}", caption if grouped else "", figure)
 
 
 def _telling_words(fitted: Fitted) -> Iterator[Listing]:

@@ -48,14 +48,18 @@ class Tabular:
     def _title(self) -> str:
         raise NotImplementedError
 
+    @property
+    def _notes(self) -> list[str]:
+        return []
+
     def table(self) -> Any:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return text_table(*self._parts())
+        return "\n".join([text_table(*self._parts()), *self._notes])
 
     def _repr_html_(self) -> str:
-        return html_table(*self._parts())
+        return html_table(*self._parts(), self._notes)
 
     def _parts(self) -> tuple[str, list[str], list[list[Any]]]:
         table = self.table()

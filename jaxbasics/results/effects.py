@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxbasics import plots
+from jaxbasics.data.dataset import _read_weight, shared_index
 from jaxbasics.data.spans import Span
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.table import listing
@@ -22,6 +23,8 @@ from jaxbasics.storage.learned import Learned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+Weights = Float[np.ndarray, " rows"]
 
 AVERAGED_ROWS = 500
 POINTS = 25  # of a curve; also the most levels of a category, which are then its commonest
@@ -75,16 +78,21 @@ class Effects(Tabular):
         return f"The mean {self.quantity}, with every row given each value"
 
 
-def measure_effects(fitted: Learned, X: Any, names: Sequence[str] | None) -> Effects:
+def measure_effects(fitted: Learned, X: Any, names: Sequence[str] | None, weight: Any) -> Effects:
     columns = {span.name: span for span in columns_of(fitted) if span.kind != "text"}
     names = list(columns) if names is None else [names] if isinstance(names, str) else list(names)
     _check_names(names, list(columns))
+    shared_index(None, X=X, weight=weight)
     x = read_rows(fitted, X)
-    grids = {name: _grid(columns[name], x[:, columns[name].features]) for name in names}
+    weight = _read_weight(weight, x.shape[0])
+    if not weight.all():
+        x, weight = x[np.flatnonzero(weight)], weight[weight > 0]
+    grids = {name: _grid(columns[name], x[:, columns[name].features], weight) for name in names}
     grids = {name: grid for name, grid in grids.items() if len(grid[0])}
     if not grids:
         raise ValueError("No number, date or category has a value in these rows. Give other rows.")
-    sample = x[np.sort(np.random.default_rng(0).permutation(x.shape[0])[:AVERAGED_ROWS])]
+    rows, share = _averaged_rows(weight)
+    sample = x[rows]
     changes = (
         (columns[name].features, np.broadcast_to(cells, (sample.shape[0], len(cells))))
         for name, (_, settings) in grids.items()
@@ -92,7 +100,7 @@ def measure_effects(fitted: Learned, X: Any, names: Sequence[str] | None) -> Eff
     )
     ends = np.cumsum([len(values) for values, _ in grids.values()])
     batches = varied_outputs(fitted, sample, changes, ends[-1])
-    means = np.array([_shown(fitted, each).mean(0) for batch in batches for each in batch])
+    means = np.array([share @ _shown(fitted, each) for batch in batches for each in batch])
     pairs = zip(grids.items(), np.split(means, ends), strict=False)
     outputs = range(means.shape[1]) if fitted.classes is None else fitted.classes.tolist()
     return Effects(
@@ -102,20 +110,42 @@ def measure_effects(fitted: Learned, X: Any, names: Sequence[str] | None) -> Eff
     )
 
 
-def _grid(span: Span, cells: Any) -> tuple[list[Any], Float[np.ndarray, "values features"]]:
+def _averaged_rows(
+    weight: Weights,
+) -> tuple[Int[np.ndarray, " sample"], Float[np.ndarray, " sample"]]:
+    """At most `AVERAGED_ROWS` rows, and each one's share of the average."""
+    if len(weight) <= AVERAGED_ROWS:
+        return np.arange(len(weight)), weight / weight.sum()
+    rows = np.random.default_rng(0).permutation(len(weight))
+    if np.ptp(weight):  # even steps through the total weight, which miss no heavy row
+        steps = (np.arange(AVERAGED_ROWS) + 0.5) / AVERAGED_ROWS * weight.sum()
+        rows = rows[np.searchsorted(weight[rows].cumsum(), steps)]
+    return np.sort(rows[:AVERAGED_ROWS]), np.full(AVERAGED_ROWS, 1 / AVERAGED_ROWS)
+
+
+def _quantiles(values: np.ndarray, weight: Weights, levels: np.ndarray) -> np.ndarray:
+    if not np.ptp(weight):
+        return np.quantile(values, levels)
+    return np.quantile(values, levels, weights=weight, method="inverted_cdf")
+
+
+def _grid(
+    span: Span, cells: Any, weight: Weights
+) -> tuple[list[Any], Float[np.ndarray, "values features"]]:
     """The values to try, and the column's features at each."""
     if span.levels:
-        rows = np.asarray(cells.sum(0)).ravel()
+        rows = cells.T @ weight
         tried = np.sort(np.argsort(-rows, kind="stable")[: min(POINTS, np.count_nonzero(rows))])
         return [span.levels[j] for j in tried], 1.0 * (tried[:, None] == np.arange(len(rows)))
     # Real rows lend their cells, so a date's trend, season and weekday belong together.
     cells = cells.toarray() if sparse.issparse(cells) else cells
-    cells = cells[~np.isnan(cells[:, 0])]
+    known = ~np.isnan(cells[:, 0])
+    cells, weight = cells[known], weight[known]
     values, first = np.unique(cells[:, 0], return_index=True)
     points = DATE_POINTS if span.kind == "date" else POINTS
     if len(values) > points:
         # Half of the points follow the rows, and half are even, so that no stretch is skipped.
-        common = np.quantile(cells[:, 0], np.linspace(TAIL, 1 - TAIL, points // 2 + 1))
+        common = _quantiles(cells[:, 0], weight, np.linspace(TAIL, 1 - TAIL, points // 2 + 1))
         low, high = common[[0, -1]] if np.ptp(common) else values[[0, -1]]
         wanted = np.r_[common, np.linspace(low, high, points // 2 + 1)]
         first = first[np.unique(np.searchsorted(values, wanted))]

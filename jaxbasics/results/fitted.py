@@ -143,15 +143,24 @@ class Fitted(Learned):
         repeats: int = 5,
         weight: Any = None,
         seed: int = 0,
+        max_correlation: float = 0.9,
     ) -> Importance:
-        """How much worse the score gets when each column is shuffled. Give held-out rows."""
-        self._require_finite()
-        return measure_importance(self, X, y, metric, repeats, weight, seed)
+        """How much worse the score gets when each column is shuffled. Give held-out rows.
 
-    def effects(self, X: Any, columns: Sequence[str] | None = None) -> Effects:
-        """The mean prediction at each value of each column, with the others as they are in X."""
+        Columns that correlate beyond `max_correlation` are shuffled together. With 1, none are.
+        """
+        self._require_finite()
+        return measure_importance(self, X, y, metric, repeats, weight, seed, max_correlation)
+
+    def effects(
+        self, X: Any, columns: Sequence[str] | None = None, *, weight: Any = None
+    ) -> Effects:
+        """The mean prediction at each value of each column, with the others as they are in X.
+
+        A row counts as `weight` copies of it.
+        """
         self._require("effects", "regression", "classification")
-        return measure_effects(self, X, columns)
+        return measure_effects(self, X, columns, weight)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file, atomically. `jb.load` opens it."""

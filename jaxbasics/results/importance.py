@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from scipy import special
 
 from jaxbasics import plots
@@ -16,7 +16,9 @@ from jaxbasics.data.checks import check_seed
 from jaxbasics.data.dataset import _read_values, _read_weight, shared_index
 from jaxbasics.data.labels import as_targets, distinct_labels
 from jaxbasics.data.tables._polars import pl
+from jaxbasics.data.tables.table import listing
 from jaxbasics.metrics import Metric
+from jaxbasics.results.correlation import correlated_groups
 from jaxbasics.results.display import Tabular
 from jaxbasics.results.exposure import as_rates, frame_exposures
 from jaxbasics.results.outputs import read_rows
@@ -29,18 +31,25 @@ from jaxbasics.storage.learned import Learned
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Weights = Float[np.ndarray, " rows"]
+
 DECISION_METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
 PLOTTED = 20
+FEWEST_DRAWS = 1000  # among which one shuffle of weighted rows divides their weight
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Importance(Tabular):
-    """The columns, from the one that the model relies on most."""
+    """The columns, from the one that the model relies on most.
+
+    The columns in each of the `groups` were shuffled together, and all show that group's loss.
+    """
 
     columns: list[str]
     losses: Float[np.ndarray, "columns repeats"]  # how much worse each shuffle scored
     metric: str
     score: float  # with nothing shuffled
+    groups: list[list[str]] = dataclasses.field(default_factory=list)  # of correlated columns
 
     @property
     def mean(self) -> Float[np.ndarray, " columns"]:
@@ -52,14 +61,41 @@ class Importance(Tabular):
         return self.losses.std(1, ddof=1)
 
     def table(self) -> pl.DataFrame:
-        return pl.DataFrame(
+        """A row for each column. If some were shuffled together, `group` numbers those."""
+        table = pl.DataFrame(
             {"column": self.columns, "importance": self.mean, "spread": self.spread}
         )
+        if not self.groups:
+            return table
+        number = {name: index for index, group in enumerate(self.groups, 1) for name in group}
+        return table.with_columns(group=pl.Series([number.get(name) for name in self.columns]))
 
     def plot(self, *, ax: Any = None) -> Figure:
-        """The first twenty columns, as bars."""
-        shown: Any = (each[:PLOTTED] for each in (self.columns, self.mean, self.spread))
+        """The first twenty columns, as bars. A group has one bar."""
+        merged = self._merged()
+        shown: Any = (each[:PLOTTED] for each in (merged.columns, merged.mean, merged.spread))
         return plots.importance(*shown, metric=self.metric, ax=ax)
+
+    def _merged(self) -> Importance:
+        """With one entry for each group, under a name such as "height + weight"."""
+        names = dict(zip(self.columns, self.columns, strict=True))
+        for first, *rest in self.groups:
+            others = rest[0] if len(rest) == 1 else f"{len(rest)} more"
+            names[first] = f"{first} + {others}"
+            for name in rest:
+                del names[name]
+        kept = [name in names for name in self.columns]
+        return dataclasses.replace(
+            self, columns=list(names.values()), losses=self.losses[kept], groups=[]
+        )
+
+    @property
+    def _notes(self) -> list[str]:
+        return [
+            f"{listing(group, 10)} are strongly correlated, so they were shuffled together, and "
+            "their importance is that of the whole group."
+            for group in self.groups
+        ]
 
     @property
     def _title(self) -> str:
@@ -67,13 +103,22 @@ class Importance(Tabular):
 
 
 def measure_importance(
-    fitted: Learned, X: Any, y: Any, metric: Any, repeats: int, weight: Any, seed: int
+    fitted: Learned,
+    X: Any,
+    y: Any,
+    metric: Any,
+    repeats: int,
+    weight: Any,
+    seed: int,
+    max_correlation: float,
 ) -> Importance:
     columns, (chosen, *others) = columns_of(fitted), read_metrics(metric, fitted.model)
     if others and metric is not None:
         raise ValueError(f"metric is {metric!r}. Give one metric.")
     if not isinstance(repeats, numbers.Integral) or repeats < 2:
         raise ValueError(f"repeats is {repeats!r}. Give 2 or more, so that there is a spread.")
+    if not isinstance(max_correlation, numbers.Real) or not 0 <= max_correlation <= 1:
+        raise ValueError(f"max_correlation is {max_correlation!r}. Give a number from 0 to 1.")
     shared_index(None, X=X, y=y, weight=weight)
     x = read_rows(fitted, X)
     rows, targets = x.shape[0], _read_targets(fitted, x, y)
@@ -86,11 +131,17 @@ def measure_importance(
         targets, weight = as_rates(fitted.model, targets, weight, exposure)
     x, targets, weight = (each[np.flatnonzero(weight)] for each in (x, targets, weight))
 
-    # Every column gets the same shuffles, so that chance favours none. The first moves nothing.
+    groups = correlated_groups(x, weight, columns, max_correlation)
+    if np.ptp(weight) and fitted.model.task != "clustering":  # whose score compares rows
+        copied, weight = _split_heavy_rows(weight)
+        x, targets = x[copied], targets[copied]
+
+    # Every group gets the same shuffles, so that chance favours none. The first moves nothing.
     generator = np.random.default_rng(check_seed(seed))
-    orders = [generator.permutation(len(weight)) for _ in range(repeats)]
-    plan = [(columns[0].features, np.arange(len(weight)))]
-    plan += [(column.features, order) for column in columns for order in orders]
+    orders = [_shuffle(weight, generator) for _ in range(repeats)]
+    moved = [np.concatenate([np.r_[column.features] for column in group]) for group in groups]
+    plan = [(moved[0], np.arange(len(weight)))]
+    plan += [(features, order) for features in moved for order in orders]
     changes = ((features, x[:, features][order]) for features, order in plan)
     cut = special.logit(fitted.threshold) if chosen.name in DECISION_METRICS else 0
     found = []
@@ -105,8 +156,30 @@ def measure_importance(
     changed = np.reshape(shuffled, (-1, repeats))
     losses = score - changed if chosen.higher_is_better else changed - score
     ranking = np.argsort(-losses.mean(1), kind="stable")
-    names = [columns[index].name for index in ranking]
-    return Importance(columns=names, losses=losses[ranking], metric=chosen.name, score=score)
+    names = [[column.name for column in groups[index]] for index in ranking]
+    return Importance(
+        columns=[name for group in names for name in group],
+        losses=losses[ranking].repeat([len(group) for group in names], axis=0),
+        metric=chosen.name,
+        score=score,
+        groups=[group for group in names if len(group) > 1],
+    )
+
+
+def _split_heavy_rows(
+    weight: Weights,
+) -> tuple[Int[np.ndarray, " parts"], Float[np.ndarray, " parts"]]:
+    """Each part's row and weight. A row that stands for many needs more than one draw."""
+    heaviest = weight.sum() / max(len(weight), FEWEST_DRAWS)
+    parts = np.ceil(weight / heaviest).astype(int)
+    return np.repeat(np.arange(len(weight)), parts), np.repeat(weight / parts, parts)
+
+
+def _shuffle(weight: Weights, generator: np.random.Generator) -> Int[np.ndarray, " rows"]:
+    """The row that lends its value to each. A row lends as often as its copies would."""
+    if not np.ptp(weight):
+        return generator.permutation(len(weight))
+    return generator.choice(len(weight), len(weight), p=weight / weight.sum())
 
 
 def _read_targets(fitted: Learned, x: Any, y: Any) -> np.ndarray:

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxbasics.data.spans import Span, spans
 from jaxbasics.results.outputs import outputs
 from jaxbasics.storage.learned import Learned
 
-Change = tuple[slice, Any]  # some features, and their new values in every row
+# Some features, and their new values in every row.
+Change = tuple[slice | Int[np.ndarray, " features"], Any]
 
 BATCH_CELLS = 2**22
 BLOCK_ROWS = 2048  # whatever the batch's size, so that all explanations of a model share a program
@@ -42,10 +43,15 @@ def varied_outputs(
         yield found.reshape(size, rows, *found.shape[1:])
 
 
+def _sparse_variant(x: sparse.csr_array, features: Any, new: Any) -> sparse.csr_array:
+    source = np.arange(x.shape[1])
+    source[features] = x.shape[1] + np.arange(new.shape[1])
+    return sparse.hstack([x, sparse.csr_array(new)], format="csr")[:, source]
+
+
 def _stacked(x: Any, changes: list[Change]) -> Any:
     if sparse.issparse(x):
-        parts = [[x[:, : f.start], sparse.csr_array(new), x[:, f.stop :]] for f, new in changes]
-        return sparse.block_array(parts, format="csr")
+        return sparse.vstack([_sparse_variant(x, *change) for change in changes], format="csr")
     copies = np.tile(x, (len(changes), 1, 1))
     for copy, (features, new) in zip(copies, changes, strict=True):
         copy[:, features] = new
