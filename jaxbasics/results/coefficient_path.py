@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -29,7 +29,7 @@ class CoefficientPath:
     """The last step's own coefficients, as in `fitted.coef`: after a scaler, they compare."""
 
     setting: str
-    values: Float[np.ndarray, " values"]  # ascending
+    values: Float[np.ndarray, " values"]  # ascending; for a penalty by feature, multiples of it
     features: list[str]
     coef: Float[np.ndarray, "values *outputs features"]
     intercept: Float[np.ndarray, "values *outputs"]
@@ -61,49 +61,82 @@ class CoefficientPath:
         return f"CoefficientPath({len(self.values)} values of {self.setting} × {count} features)"
 
 
+class Line(NamedTuple):
+    """The values of a setting that differ from the winner's only in their size."""
+
+    multiples: Float[np.ndarray, " values"]  # ascending
+    values: list[Any]  # numbers, or arrays with a number for each feature
+    chosen: int  # the winner's place among them
+
+
 def coefficient_path(result: SweepScores, setting: str | None) -> CoefficientPath:
     require_linear(result._search.model)
     result._search.require_all_rows()
     winner, search = result.fitted, result._search
-    key, values = _swept_values(result, setting)
+    key, line = _swept_line(result, setting)
     found = winner.model._find(key)
     search.dataset.check_unchanged()
     if on_engine(winner.model) and batches(winner.model, found.path):
-        keys = [as_key(result.best | {key: value}) for value in values.tolist()]
-        coef, intercept, status = fit_path(search.linear, winner.model, {found.path: values}, keys)
+        keys = [as_key(result.best | {key: value}) for value in line.values]
+        swept = {found.path: np.array(line.values)}
+        coef, intercept, status = fit_path(search.linear, winner.model, swept, keys)
     else:
-        fits = [
-            fit_quietly(winner.model._with(found.path, v), search.linear) for v in values.tolist()
-        ]
+        fits = [fit_quietly(winner.model._with(found.path, v), search.linear) for v in line.values]
         each = ((fit.coef, fit.intercept, fit.info.status) for fit in fits)
         coef, intercept, status = map(np.array, zip(*each, strict=True))
     for message in trouble(winner.model, status):
         warn(message)
     return CoefficientPath(
         setting=key,
-        values=values,
+        values=line.multiples,
         features=feature_names(winner)[-1],
         coef=coef,
         intercept=intercept,
         _outputs=output_names(winner),
-        _chosen=int(np.searchsorted(values, found.value)),
+        _chosen=line.chosen,
     )
 
 
-def _swept_values(result: SweepScores, setting: str | None) -> tuple[str, np.ndarray]:
+def _swept_line(result: SweepScores, setting: str | None) -> tuple[str, Line]:
     """The key to follow, by default the one with the most values, and those values."""
-    find = result.fitted.model._find
-    swept = {
-        key: np.unique([float(value) for value in values if isinstance(value, int | float)])
-        for key, values in setting_values(result._search.model, result.candidates).items()
-        if not find(key).rule.static and isinstance(find(key).value, float)
+    model, find = result._search.model, result.fitted.model._find
+    lines = {
+        key: _line(values, find(key).value, model._find(key).value)
+        for key, values in setting_values(model, result.candidates).items()
+        if not find(key).rule.static and isinstance(find(key).value, float | np.ndarray)
     }
-    usable = [key for key, values in swept.items() if len(values) > 1]
+    usable = [key for key, line in lines.items() if len(line.values) > 1]
     named = [key for key in usable if setting is None or find(key).path == find(setting).path]
     if not named:
         raise ValueError(
-            "A coefficient path follows a continuous setting that the grid varies, such as l2. "
+            "A coefficient path follows a continuous setting that the grid varies, such as l2, or "
+            "multiples of one penalty for each feature. "
             + (f"Choose one of {usable}." if usable else "This sweep has none.")
         )
-    key = max(named, key=lambda key: len(swept[key]))
-    return key, swept[key]
+    key = max(named, key=lambda key: len(lines[key].values))
+    return key, lines[key]
+
+
+def _line(swept: list[Any], best: Any, own: Any) -> Line:
+    """Arrays count as multiples of the model's `own`, or else by their largest entry."""
+    values = [np.asarray(value, float) for value in swept if value is not None]
+    pattern = np.asarray(best) if np.any(best) else max(values, key=np.sum)
+    if not (pattern.ndim and pattern.any()):
+        pattern = np.ones(())
+    elif np.ndim(own) and _multiple(own, pattern):
+        pattern = own
+    else:
+        pattern = pattern / pattern.max()
+    found = {_multiple(value, pattern) for value in values}
+    multiples = np.array(sorted(each for each in found if each is not None))
+    chosen = int(np.abs(multiples - np.max(best) / pattern.max()).argmin())
+    scaled = [each * pattern if pattern.ndim else each for each in multiples.tolist()]
+    return Line(multiples, scaled, chosen)
+
+
+def _multiple(value: np.ndarray, pattern: np.ndarray) -> float | None:
+    """None if the value is no multiple of the pattern."""
+    if value.ndim and pattern.ndim and value.shape != pattern.shape:
+        return None
+    multiple = float(value.max() / pattern.max())
+    return multiple if np.allclose(value, multiple * pattern, rtol=1e-6, atol=0) else None

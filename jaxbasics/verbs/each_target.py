@@ -18,6 +18,7 @@ from jaxbasics.search.leaks import leaks
 from jaxbasics.search.pooling import held_out, why_pool
 from jaxbasics.search.scoring import TIE, choose, summarise
 from jaxbasics.search.search import Search
+from jaxbasics.verbs.declared import overridden
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -89,7 +90,7 @@ def sweep_each_target(
         folds=folds,
         all_scores={metric.name: means[..., index] for index, metric in enumerate(metrics)},
         best_index=choose(model, candidates, summarise(means[..., 0]), metrics[0], "best"),
-        warnings=leaks(data, folds) + trouble(model, status),
+        warnings=overridden(model, data, candidates) + leaks(data, folds) + trouble(model, status),
         target_scores=scores[:, :, 0],
         target_best_index=winners,
         _status=status,

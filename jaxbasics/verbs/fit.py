@@ -16,6 +16,7 @@ from jaxbasics.runtime.compiler import fetch
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.linear import LinearWork
 from jaxbasics.search.single import fit_dataset
+from jaxbasics.verbs.declared import overridden
 
 
 def fit(
@@ -47,6 +48,8 @@ def fit(
     model, dataset = read_dataset(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive
     )
+    for message in overridden(model, dataset):
+        warn(message)
     return Fitted(**vars(fit_dataset(model, LinearWork(dataset, seed, dtype, max_memory))))
 
 

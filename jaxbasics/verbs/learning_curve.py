@@ -22,6 +22,7 @@ from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import read_metrics
 from jaxbasics.search.search import Search
 from jaxbasics.search.timeline import read_timed_folds
+from jaxbasics.verbs.declared import overridden
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,7 +124,8 @@ def learning_curve(
         (outside[size],), said = pool_scores(search, [{}], Folds(part, test), metrics, each)
         pooling = pooling or said
 
-    messages = missing_classes(held_out, dataset) + trouble(model, status[:, : counts.size])
+    messages = overridden(model, dataset)
+    messages += missing_classes(held_out, dataset) + trouble(model, status[:, : counts.size])
     messages += leaks(dataset, built) + pooling
     for message in messages:
         warn(message)

@@ -23,7 +23,8 @@ from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import choose, read_metrics, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.search.timeline import grow, read_timed_folds
-from jaxbasics.verbs.sweep import default_grid
+from jaxbasics.verbs.declared import overridden
+from jaxbasics.verbs.default_grid import default_grid
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -140,7 +141,8 @@ def nested_cv(
     chosen = outer_scores[winners, np.arange(len(winners))][None]
     (honest,), pooling = pool_scores(search, candidates, outer, metrics, chosen, winners)
 
-    messages = missing_classes(every, dataset) + trouble(model, status)
+    messages = overridden(model, dataset, candidates)
+    messages += missing_classes(every, dataset) + trouble(model, status)
     messages += leaks(dataset, outer) + pooling
     messages += [f"Within the outer folds: {text}" for _, said in mended for text in said][:1]
     if undefined := np.isnan(honest[:, 0]).sum():

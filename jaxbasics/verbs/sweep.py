@@ -8,25 +8,22 @@ import numpy as np
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
-from jaxbasics.data.checks import check_targets, trouble, warn
-from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset, watched
-from jaxbasics.features.pipeline import steps_of
-from jaxbasics.linear.model import Linear
+from jaxbasics.data.checks import trouble, warn
+from jaxbasics.data.dataset import ClassWeight, read_dataset, watched
 from jaxbasics.metrics import Metric
-from jaxbasics.numerics.arrays import Rows
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.runtime.placement import Placement
-from jaxbasics.runtime.precision import precision_scope, resolve_dtype
 from jaxbasics.search.folds import missing_classes, read_folds
 from jaxbasics.search.grid import Candidate, expand
 from jaxbasics.search.halving import score_by_halving
 from jaxbasics.search.hosts import check_row_sharding
 from jaxbasics.search.leaks import leaks
-from jaxbasics.search.linear import LinearWork
-from jaxbasics.search.linear_fits import zeroing_l1
 from jaxbasics.search.pooling import pool_scores
 from jaxbasics.search.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
 from jaxbasics.search.search import Search
+from jaxbasics.verbs.declared import overridden
+from jaxbasics.verbs.default_grid import default_grid as default_grid
+from jaxbasics.verbs.default_grid import sweep_default_grid
 from jaxbasics.verbs.each_target import sweep_each_target
 
 
@@ -79,15 +76,15 @@ def sweep(
         model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
     )
     search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
-    candidates = expand(default_grid(model, dataset) if grid is None else grid, samples, seed)
-    result = (sweep_each_target if select == "each_target" else run_sweep)(
-        search,
-        candidates,
-        read_folds(folds, dataset, model.task, groups, seed),
-        read_metrics(metric, model, candidates),
-        select,
-        halving,
-    )
+    folds = read_folds(folds, dataset, model.task, groups, seed)
+    run = sweep_each_target if select == "each_target" else run_sweep
+
+    def sweep_grid(grid: Any) -> SweepResult:
+        candidates = expand(grid, samples, seed)
+        metrics = read_metrics(metric, model, candidates)
+        return run(search, candidates, folds, metrics, select, halving)
+
+    result = sweep_default_grid(search, sweep_grid) if grid is None else sweep_grid(grid)
     for message in result.warnings:
         warn(message)
     search = dataclasses.replace(search, dataset=watched(dataset))
@@ -117,7 +114,8 @@ def run_sweep(
     if (status >= Status.NOT_FINITE).any(1).all():
         raise ValueError(f"No candidate's fits were all finite. {model._advice(Status.NOT_FINITE)}")
 
-    messages = missing_classes(folds, search.dataset, search.placement)
+    messages = overridden(model, search.dataset, candidates)
+    messages += missing_classes(folds, search.dataset, search.placement)
     kept = np.flatnonzero((status != Status.DROPPED).all(1))
     finalists = [candidates[index] for index in kept]
     scores[kept], pooling = pool_scores(search, finalists, folds, metrics, scores[kept])
@@ -158,22 +156,3 @@ def run_sweep(
         _metrics=metrics,
         _search=search,
     )
-
-
-def default_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
-    dtype, needs_x = resolve_dtype(None, model._traits.fit_dtype), model._traits.grid_needs_x
-    with precision_scope(dtype):
-        rows = (
-            dataset.training_rows(dtype)
-            if needs_x
-            else Rows._make((dataset.x, dataset.y, dataset.weight))
-        )
-        grid = model._default_grid(rows)
-    last = steps_of(model)[-1]
-    if isinstance(last, Linear) and last._l1 is not None:
-        check_targets(model, dataset.y)
-        top, features = zeroing_l1(LinearWork(dataset), model)
-        wide = features >= np.count_nonzero(dataset.training_weight())
-        top = top * (1 + 1e-6) if np.any(top) else 1.0
-        return {key: [top * v ** (0.5 if wide else 1) for v in grid[key].tolist()] for key in grid}
-    return {key: np.asarray(v).tolist() if hasattr(v, "shape") else v for key, v in grid.items()}

@@ -28,6 +28,8 @@ from jaxbasics.search.pooling import in_shares
 from jaxbasics.search.scoring import DEFAULT_METRICS, read_metrics
 from jaxbasics.search.search import Search
 from jaxbasics.search.stepping import FLAT, Vector, descend, scan
+from jaxbasics.verbs.declared import is_pattern, overridden
+from jaxbasics.verbs.default_grid import PENALTIES, weight_unit
 
 MAX_STEPS = 30
 PATIENCE = 4  # the guard gives up after this many steps without a new best
@@ -116,7 +118,8 @@ def tune(
     asked = _read_metric(metric, model, dataset)
     descended, as_asked, pooling = in_shares(asked, dataset, folds)
     landscape = Landscape(search, found, descended)
-    for message in missing_classes(folds, dataset) + leaks(dataset, folds) + pooling:
+    messages = overridden(model, dataset) + _lost_pattern(found, member)
+    for message in messages + missing_classes(folds, dataset) + leaks(dataset, folds) + pooling:
         warn(message)
 
     start = np.full(len(labels), _best_single_value(landscape, folds))
@@ -144,10 +147,30 @@ def tune(
     )
 
 
+def _lost_pattern(setting: Setting, member: Member) -> list[str]:
+    """A warning if the model's penalty for each feature says something that the descent cannot."""
+    if not is_pattern(setting) or (member.ndim and np.all(setting.value)):
+        return []
+    name = setting.field.name
+    return [
+        f"The model has an {name} for each feature, but tune replaces it, and penalises even a "
+        f"feature that had no penalty. To scale the pattern, give jb.sweep the grid "
+        f"{{{name!r}: [scale * model.{name} for scale in scales]}}."
+    ]
+
+
+def _first_guess(setting: Setting, dataset: Dataset) -> float:
+    """The user's own value if there is one. A default penalty is meant for weights of 1."""
+    value = 0.0 if setting.value is None else float(np.mean(setting.value))
+    if value not in (0, setting.field.default):
+        return value
+    unit = weight_unit(dataset) if setting.field.name in PENALTIES else 1.0
+    return unit * (value or 1.0)
+
+
 def _best_single_value(landscape: Landscape, folds: Folds) -> float:
     setting = landscape.setting
-    given = 0 if setting.value is None else np.mean(setting.value)
-    centre = np.log(given or 1)
+    centre = np.log(_first_guess(setting, landscape.search.dataset))
     positions, losses = scan(partial(landscape.coarse, folds), centre)
     if np.isinf(losses).all():
         raise ValueError(
