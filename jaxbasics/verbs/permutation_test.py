@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from jaxbasics import splits
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import trouble, warn
-from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.data.dataset import ClassWeight, read_dataset
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.step import Step
 from jaxbasics.linear.shortcuts import on_engine
@@ -23,15 +21,15 @@ from jaxbasics.runtime.progress import progress_bar
 from jaxbasics.search.folds import read_folds
 from jaxbasics.search.grid import Candidate, expand, into_batches
 from jaxbasics.search.linear import Kept
-from jaxbasics.search.pooling import FEWEST_ROWS, held_out, pool_scores, why_pool
+from jaxbasics.search.pooling import held_out, pool_scores, why_pool
 from jaxbasics.search.scoring import choose, read_metrics, summarise
 from jaxbasics.search.search import Search
-from jaxbasics.verbs.sweep import default_grid, run_sweep
+from jaxbasics.verbs.default_grid import default_grid
+from jaxbasics.verbs.shuffles import Shuffle, plan_shuffles
+from jaxbasics.verbs.sweep import run_sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Shuffles = Int[np.ndarray, "permutations rows"]
 
 BATCH_CELLS = 2**21  # of the shuffled targets
 TIE = 1e-6  # a shuffle that scores this near the real targets, relatively, is as good
@@ -46,6 +44,7 @@ class PermutationResult:
     null_scores: Float[np.ndarray, " permutations"]
     p_value: float  # the share of all searches, the real one included, that do at least as well
     best: Candidate
+    shuffled: str = "rows"  # or "rows within groups", or "whole groups"
     warnings: list[str]
 
     def plot(self, *, ax: Any = None) -> Figure:
@@ -56,7 +55,7 @@ class PermutationResult:
     def __repr__(self) -> str:
         return (
             f"PermutationResult({self.metric}={self.score:.4g}, p_value={self.p_value:.3g}, "
-            f"{len(self.null_scores)} permutations)"
+            f"{len(self.null_scores)} permutations of {self.shuffled})"
         )
 
 
@@ -82,9 +81,10 @@ def permutation_test(
 ) -> PermutationResult:
     """Is the score better than chance? Repeat the whole search on shuffled targets.
 
-    The arguments are as in `sweep`, and the first metric is tested. Targets are shuffled within
-    `groups`, if there are any, and take their weights along. The folds stay the same, and
-    stratified ones stay stratified.
+    The arguments are as in `sweep`, and the first metric is tested. Targets take their weights
+    along. They are shuffled within `groups`, if there are any; but where that would hardly move
+    them, as when a label belongs to a subject, whole groups exchange their targets. The folds stay
+    the same, and stratified ones stay stratified.
     """
     if not isinstance(permutations, numbers.Integral) or permutations < 1:
         raise ValueError(f"permutations is {permutations!r}. Give a whole number of one or more.")
@@ -104,7 +104,7 @@ def permutation_test(
     real = run_sweep(search, candidates, folds, (metric,), select)
 
     null, statuses = [], []
-    shuffles = _shuffles(_strata(data, folds, groups), np.random.default_rng([seed, 1]))
+    shuffled, shuffles = plan_shuffles(data, folds, groups, np.random.default_rng([seed, 1]))
     size = (
         max(BATCH_CELLS // data.y.size, 1)
         if _in_one_batch(search, candidates, folds, metric)
@@ -112,9 +112,7 @@ def permutation_test(
     )
     with progress_bar(permutations * real.scores.size, progress) as show:
         while len(null) < permutations:
-            some = np.array(
-                [next(shuffles) for _ in range(min(size or 1, permutations - len(null)))]
-            )
+            some = [next(shuffles) for _ in range(min(size or 1, permutations - len(null)))]
             scores, status = (_together if size else _alone)(
                 search, some, candidates, folds, metric
             )
@@ -137,32 +135,9 @@ def permutation_test(
         null_scores=np.array(null),
         p_value=float((1 + (~worse).sum()) / (1 + permutations)),
         best=real.best,
+        shuffled=shuffled,
         warnings=messages,
     )
-
-
-def _strata(data: Dataset, folds: Folds, groups: Any) -> Int[np.ndarray, " rows"]:
-    """Targets move only between rows that share a number."""
-    keys = [data.weight > 0]
-    test = np.asarray(folds.test) > 0
-    if groups is not None:
-        keys.append(splits.codes(groups))
-    elif data.codes is not None and test.sum(1).min() >= FEWEST_ROWS:
-        keys.append(np.where(test.any(0), test.argmax(0), -1))  # each fold keeps its classes
-    strata = np.unique(np.array(keys), axis=1, return_inverse=True)[1].ravel()
-    y = np.asarray(data.y)
-    if (y == y[np.unique(strata, return_index=True)[1]][strata]).all():
-        raise ValueError(
-            "The target is the same throughout each group or fold, so shuffling within them "
-            "changes nothing. Test one row a group, such as its mean, without groups."
-        )
-    return strata
-
-
-def _shuffles(strata: Int[np.ndarray, " rows"], rng: np.random.Generator) -> Iterator[np.ndarray]:
-    place = np.argsort(strata, kind="stable").argsort()
-    while True:
-        yield np.argsort(strata + rng.random(len(strata)))[place]
 
 
 def _in_one_batch(
@@ -181,21 +156,25 @@ def _in_one_batch(
 
 
 def _together(
-    search: Search, some: Shuffles, candidates: list[Candidate], folds: Folds, metric: Metric
+    search: Search, some: list[Shuffle], candidates: list[Candidate], folds: Folds, metric: Metric
 ) -> Any:
-    data = dataclasses.replace(search.dataset, y=np.asarray(search.dataset.y)[some.T])
+    orders = np.column_stack([shuffle.targets for shuffle in some])
+    data = dataclasses.replace(search.dataset, y=np.asarray(search.dataset.y)[orders])
     shuffled = dataclasses.replace(search, dataset=data, copies=len(some), kept=Kept())
     scores, status = shuffled.score(candidates, folds, (metric,))
     return np.moveaxis(scores[:, :, 0], -1, 0), status
 
 
 def _alone(
-    search: Search, some: Shuffles, candidates: list[Candidate], folds: Folds, metric: Metric
+    search: Search, some: list[Shuffle], candidates: list[Candidate], folds: Folds, metric: Metric
 ) -> Any:
-    data, (order,) = search.dataset, some
-    codes = None if data.codes is None else data.codes[order]
+    data, (shuffle,) = search.dataset, some
+    codes = None if data.codes is None else data.codes[shuffle.targets]
     data = dataclasses.replace(
-        data, y=np.asarray(data.y)[order], weight=data.weight[order], codes=codes
+        data,
+        y=np.asarray(data.y)[shuffle.targets],
+        weight=data.weight[shuffle.weights],
+        codes=codes,
     )
     shuffled = dataclasses.replace(search, dataset=data, kept=Kept())
     scores, status = shuffled.score(candidates, folds, (metric,))
