@@ -4,16 +4,16 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep, split_commas
+from jaxbasics.cli.sample import Sample
 from jaxbasics.cli.values import parse_grid, parse_values
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting
 from jaxbasics.data.checks import check_setting
 from jaxbasics.data.tables import Schema
 from jaxbasics.features.pipeline import steps_of
+from jaxbasics.verbs.residual_scale import residual_scale
 
 # Classes by name, so that only the chosen ones are imported. The first for a task is its default.
 FAMILIES = {
@@ -30,6 +30,7 @@ FAMILIES = {
     "quantile": {"regression": "QuantileRegression"},
 }
 PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
+HUBER_DEVIATIONS = 1.345  # on normal errors, this is 95% as efficient as least squares
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,11 +72,12 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
     return families
 
 
-def in_units_of(family: Family, y: np.ndarray) -> Family:
-    """Unless given, Huber's delta is half the target's mean deviation from its median."""
+def in_units_of(family: Family, sample: Sample) -> Family:
+    """Unless given, Huber's delta follows a robust standard deviation of the residuals."""
     if family.name != "huber" or "delta" in family.fixed | family.grid:
         return family
-    delta = {"delta": float(f"{np.abs(y - np.median(y)).mean() / 2 or 1:.2g}")}
+    scale = residual_scale(sample.x, sample.y, sample.weight)
+    delta = {"delta": float(f"{HUBER_DEVIATIONS * scale:.2g}")}
     model = family.model.replace(**delta)
     return dataclasses.replace(family, model=model, fixed=family.fixed | delta)
 

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import polars as pl
 import pytest
+from scipy import sparse, stats
 from sklearn import metrics
 from sklearn.linear_model import PoissonRegressor
 from sklearn.model_selection import cross_val_score
@@ -15,6 +16,7 @@ from jaxbasics.cli.families import in_units_of, read_families
 from jaxbasics.cli.judging import choose_metrics
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
+from jaxbasics.cli.sample import Sample
 from jaxbasics.data.tables import Schema, read_table
 from tests.cli.test_sweep import pairs
 
@@ -91,10 +93,37 @@ def test_families_share_one_metric(models, first):
     assert choose_metrics(options, families)[0].name == first
 
 
-@pytest.mark.parametrize(("grid", "delta"), [(None, 500), (["delta=7"], 7)])
-def test_hubers_delta_follows_the_target_unless_given(grid, delta):
+def delta_of(x, y, weight=None, grid=None):
     (family,) = read_families(Sweep(model=["huber"], grid=grid), "regression", "", Schema(()))
-    assert in_units_of(family, np.array([0.0, 1000, 3000])).model.delta == delta
+    weight = np.ones(len(y)) if weight is None else weight
+    return in_units_of(family, Sample(x, y, "regression", weight)).model.delta
+
+
+NOISE = np.random.default_rng(1).normal(size=200)
+COLUMNS = np.c_[SIZE, AGE]
+
+
+@pytest.mark.parametrize("slope", [0, 1e6])
+@pytest.mark.parametrize("wild", [0, 1e15])
+@pytest.mark.parametrize("table", [np.asarray, sparse.csr_array])
+def test_hubers_delta_follows_the_noise_and_not_the_slope_or_a_wild_cell(slope, wild, table):
+    y = slope * SIZE + 20 * NOISE + wild * (np.arange(200) == 5)
+    expected = 1.345 * stats.median_abs_deviation(20 * NOISE, scale="normal")
+    assert delta_of(table(COLUMNS), y) == pytest.approx(expected, rel=0.1)
+
+
+def test_hubers_delta_obeys_weights_unless_given():
+    loud = np.arange(200) >= 60
+    y = SIZE + NOISE * np.where(loud, 100, 1)
+    assert 0.8 < delta_of(COLUMNS, y, np.where(loud, 1e3, 1e6)) < 2
+    assert delta_of(COLUMNS, y, grid=["delta=7"]) == 7
+
+
+def test_hubers_delta_survives_an_exact_fit():
+    wide = np.random.default_rng(2).normal(size=(40, 100))
+    assert 0.3 < delta_of(wide, NOISE[:40]) < 3
+    assert 0 < delta_of(COLUMNS, SIZE + 1e9 * (np.arange(200) == 5)) < 0.1
+    assert delta_of(COLUMNS, np.ones(200)) > 0
 
 
 def test_a_quantile_sets_the_metric_and_the_baseline(cli, write):
