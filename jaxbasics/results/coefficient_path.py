@@ -14,6 +14,7 @@ from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.batching import batches
 from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.results.coefficients import feature_names, long_table, output_names, require_linear
+from jaxbasics.results.multiples import common_pattern, multiple_of
 from jaxbasics.results.overview import setting_values
 from jaxbasics.results.sweep_scores import SweepScores
 from jaxbasics.search.grid import as_key
@@ -118,25 +119,9 @@ def _swept_line(result: SweepScores, setting: str | None) -> tuple[str, Line]:
 
 
 def _line(swept: list[Any], best: Any, own: Any) -> Line:
-    """Arrays count as multiples of the model's `own`, or else by their largest entry."""
-    values = [np.asarray(value, float) for value in swept if value is not None]
-    pattern = np.asarray(best) if np.any(best) else max(values, key=np.sum)
-    if not (pattern.ndim and pattern.any()):
-        pattern = np.ones(())
-    elif np.ndim(own) and _multiple(own, pattern):
-        pattern = own
-    else:
-        pattern = pattern / pattern.max()
-    found = {_multiple(value, pattern) for value in values}
-    multiples = np.array(sorted(each for each in found if each is not None))
-    chosen = int(np.abs(multiples - np.max(best) / pattern.max()).argmin())
-    scaled = [each * pattern if pattern.ndim else each for each in multiples.tolist()]
-    return Line(multiples, scaled, chosen)
-
-
-def _multiple(value: np.ndarray, pattern: np.ndarray) -> float | None:
-    """None if the value is no multiple of the pattern."""
-    if value.ndim and pattern.ndim and value.shape != pattern.shape:
-        return None
-    multiple = float(value.max() / pattern.max())
-    return multiple if np.allclose(value, multiple * pattern, rtol=1e-6, atol=0) else None
+    pattern = common_pattern(swept, best, own)
+    found = {multiple_of(value, pattern) for value in swept}
+    multiples = sorted(each for each in found if each is not None)
+    values = [each * pattern if pattern.ndim else each for each in multiples]
+    chosen = int(np.searchsorted(multiples, np.max(best) / pattern.max()))
+    return Line(np.array(multiples), values, chosen)

@@ -10,6 +10,7 @@ from jaxbasics import plots
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.results.display import as_text, html_table
+from jaxbasics.results.multiples import common_pattern, multiple_of
 from jaxbasics.results.sweep_scores import SweepScores
 from jaxbasics.search.grid import Candidate
 from jaxbasics.search.scoring import summarise
@@ -57,7 +58,7 @@ def as_html(result: SweepScores) -> str:
 
 
 def plot(result: SweepScores, training: bool, ax: Any) -> Figure:
-    columns = setting_columns(result._search.model, result.candidates)
+    columns = setting_columns(result._search.model, result.candidates) | _scaled_patterns(result)
     every = {key: _levels(column) for key, column in columns.items()}
     varied = {key: pair for key, pair in every.items() if len(pair[0]) > 1}
     varied = varied or dict(list(every.items())[:1]) or {"": (["model"], np.zeros(1, int))}
@@ -79,6 +80,20 @@ def plot(result: SweepScores, training: bool, ax: Any) -> Figure:
         return figure
     ((key, (levels, codes)),) = varied.items()
     return _curve(result, key, levels, codes, training, ax)
+
+
+def _scaled_patterns(result: SweepScores) -> dict[str, list[Any]]:
+    """Where a setting's values are all multiples of one array, those multiples."""
+    model, found = result._search.model, {}
+    for key, values in setting_values(model, result.candidates).items():
+        setting = model._find(key)
+        if setting.rule.static or not any(isinstance(v, np.ndarray | tuple) for v in values):
+            continue
+        pattern = common_pattern(values, values[result.best_index], setting.value)
+        multiples = [multiple_of(value, pattern) for value in values]
+        if None not in multiples:
+            found[key] = multiples
+    return found
 
 
 def _curve(

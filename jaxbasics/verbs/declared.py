@@ -94,7 +94,7 @@ def _stray_positions(model: Estimator, dataset: Dataset) -> Iterator[str]:
 def _positions(columns: Any, width: int) -> list[int]:
     """Those that name a feature of X. The step itself refuses any that name nothing."""
     given = columns if isinstance(columns, tuple | range) else ()
-    return [j for j in given if isinstance(j, int | np.integer) and 0 <= j < width]
+    return [int(j) for j in given if isinstance(j, int | np.integer) and 0 <= j < width]
 
 
 def _doubtful_dummies(positions: list[int], schema: Schema) -> list[int]:

@@ -41,6 +41,7 @@ def test_the_path_of_scaled_patterns_is_ridge_on_scaled_columns(own, unit):
     result = jb.sweep(jb.LinearRegression(l2=own), grid, X, Y)
     path = result.coefficient_path()
     assert_allclose(path.values, unit * scales)
+    assert_allclose(result.plot(training=False).axes[0].lines[0].get_xdata(), unit * scales)
     expected = [Ridge(scale).fit(X / pattern**0.5, Y).coef_ / pattern**0.5 for scale in scales]
     assert_allclose(path.coef, expected, rtol=1e-6)
     assert_allclose(path.coef[path._chosen], result.fitted.coef, rtol=1e-6)
