@@ -13,6 +13,8 @@ Column = Float[np.ndarray, " rows"]
 PerFeature = Float[np.ndarray, " features"]
 
 FALSE_ALARM = 0.01  # the chance that any two unrelated features pass for correlated
+ROUNDING = 1e-12  # a sparse feature that varies by less than this share of its mean is constant
+MOST_LEVELS = 100  # a category's commonest levels speak for it
 
 
 class Correlations:
@@ -25,9 +27,10 @@ class Correlations:
         self.share = weight / weight.sum()
         if sparse.issparse(x):
             self.x = _filled(sparse.csc_array(x, dtype=float, copy=True), self.share)
+            self.variance = _sparse_variance(self.x, self.share)
         else:
             self.x = _centred(x, self.share)
-        self.variance = np.array([self.share @ self.feature(j) ** 2 for j in range(x.shape[1])])
+            self.variance = self.share @ self.x**2
 
     def feature(self, index: int) -> Column:
         """One feature, less its mean."""
@@ -60,10 +63,12 @@ def correlated_groups(
         limit = max(limit, _chance_correlation(weight, starts[-1]))
         for column, start, stop in zip(compared, starts, starts[1:], strict=False):
             matched = np.zeros(len(compared))  # this column's variance that each one accounts for
-            for j in range(start, stop):
+            whole = 0.0
+            widest = start + np.argsort(-table.variance[start:stop], kind="stable")[:MOST_LEVELS]
+            for j in widest:
                 squares = table.with_values(table.feature(j)) ** 2
                 matched += table.variance[j] * np.maximum.reduceat(squares, starts[:-1])
-            whole = sum(table.variance[start:stop].tolist())  # in the order that `matched` adds
+                whole += table.variance[j]
             for other in np.flatnonzero(matched > limit**2 * whole):
                 joined.merge(column.name, compared[other].name)
     groups: dict[str, list[Span]] = {}
@@ -90,6 +95,18 @@ def _centred(x: Float[np.ndarray, "rows features"], share: Column) -> np.ndarray
     mass = share @ known
     mean = share @ moved / np.where(mass > 0, mass, 1)
     return np.where(known, moved - mean, 0)
+
+
+def _sparse_variance(x: sparse.csc_array, share: Column) -> PerFeature:
+    """The stored cells' squared deviations, and then those of the zeros."""
+    mean = x.T @ share
+    feature = np.repeat(np.arange(x.shape[1]), np.diff(x.indptr))
+    stored = share[x.indices]
+    squares = np.bincount(feature, stored * (x.data - mean[feature]) ** 2, x.shape[1])
+    zeros = np.maximum(1 - np.bincount(feature, stored, x.shape[1]), 0)
+    # Rounding may leave a full column a little weight of zeros, which its mean would magnify.
+    variance = squares + np.where(np.diff(x.indptr) < x.shape[0], zeros, 0) * mean**2
+    return np.where(variance > (ROUNDING * mean) ** 2, variance, 0)
 
 
 def _filled(x: sparse.csc_array, share: Column) -> sparse.csc_array:

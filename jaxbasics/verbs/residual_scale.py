@@ -16,7 +16,7 @@ from jaxbasics.verbs.fit import fit
 Column = Float[np.ndarray, " rows"]
 
 MAD_TO_DEVIATION = 1.4826  # for normal errors
-MOST_ROWS, MOST_FEATURES = 5000, 200  # enough for a scale of two digits, and quick to fit
+MOST_ROWS, MOST_FEATURES = 5000, 500  # enough for a scale of two digits, and quick to fit
 # These three are multiples of the targets' own median deviation.
 WILD = 1e4  # a median fit sees only which side such a target lies on, so it can be moved in
 EXACT = 1e-8  # a smaller residual is the solver's rounding
