@@ -1,7 +1,8 @@
 """Losses take `(logits, targets)` and return one value a row; `dice` returns one a set.
 
 Two classes have one logit a row and 0/1 targets. More have a logit for each class, and targets
-that are one-hot or whole class numbers. Logarithms are natural.
+that are one-hot or whole class numbers. Any other label gives NaN, and so does a multi-hot row
+under a softmax. Logarithms are natural. Half precision is computed, and returned, in float32.
 """
 
 import jax
@@ -9,7 +10,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxbasics.numerics.activations import sigmoid, softmax
-from jaxbasics.numerics.arrays import as_float, as_weight, divide, matmul
+from jaxbasics.numerics.arrays import (
+    as_float,
+    as_weight,
+    divide,
+    last_axis_sum,
+    matmul,
+    sum_of_products,
+    tamed,
+)
+from jaxbasics.numerics.labels import is_multi_hot, is_share
 
 __all__ = [
     "binary_cross_entropy",
@@ -46,7 +56,8 @@ def pinball(
     """Falling short costs `quantile` a unit, and overshooting 1 - quantile."""
     logits, targets = aligned(logits, targets)
     shortfall = targets - logits
-    return _row_sums(shortfall * (jnp.asarray(quantile, logits.dtype) - (shortfall < 0)))
+    quantile = jnp.asarray(quantile, logits.dtype)
+    return _row_sums(shortfall * jnp.where(shortfall < 0, quantile - 1, quantile))
 
 
 def poisson(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
@@ -100,7 +111,8 @@ def tweedie(logits: ArrayLike, targets: ArrayLike, power: ArrayLike = 1.5) -> Fl
 
 def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """-y log σ(z) - (1 - y) log(1 - σ(z)), finite however large z is."""
-    return _binary_cross_entropy(*aligned(logits, targets))
+    logits, targets = aligned(logits, targets)
+    return _binary_cross_entropy(logits, _shares(targets))
 
 
 @jax.custom_jvp
@@ -128,7 +140,8 @@ def softmax_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array,
     >>> round(float(softmax_cross_entropy([1, 2, 3], 0)), 3)
     2.408
     """
-    return _softmax_cross_entropy(*aligned(logits, one_hot(logits, targets)))
+    logits, targets = aligned(logits, one_hot(logits, targets))
+    return _softmax_cross_entropy(logits, _one_class(targets))
 
 
 @jax.custom_jvp
@@ -145,8 +158,8 @@ def _softmax_error(z: Array, y: Array) -> Array:
 
 
 _softmax_cross_entropy.defjvps(
-    lambda dz, _, z, y: (_softmax_error(z, y) * dz).sum(-1),
-    lambda dy, _, z, y: -(jax.nn.log_softmax(z) * dy).sum(-1),
+    lambda dz, _, z, y: sum_of_products(_softmax_error(z, y), dz),
+    lambda dy, _, z, y: -sum_of_products(jax.nn.log_softmax(z), dy),
 )
 
 
@@ -154,6 +167,11 @@ def log_loss(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """Whichever cross-entropy suits the logits' shape."""
     several = as_float(logits).ndim > 1
     return (softmax_cross_entropy if several else binary_cross_entropy)(logits, targets)
+
+
+def unchecked_log_loss(logits: Array, targets: Array) -> Float[Array, " rows"]:
+    """`log_loss`, for arrays of one shape and dtype whose labels the caller has judged."""
+    return (_softmax_cross_entropy if logits.ndim > 1 else _binary_cross_entropy)(logits, targets)
 
 
 def focal(
@@ -169,21 +187,24 @@ def focal(
             raise ValueError("alpha is for two classes. With more, weight the rows instead.")
         rivals = jax.nn.logsumexp(logits, axis=-1, where=targets == 0)
         margin = jnp.where(targets == 0, 0, logits).sum(-1) - rivals
+        is_label = is_share(_one_class(targets)).all(-1)
+        margin = margin * jnp.where(is_label, 1, jnp.nan)
     else:
-        margin = (2 * targets - 1) * logits
+        margin = (2 * _shares(targets) - 1) * logits
     # In log space, because (1 - p)^gamma has an infinite slope at p = 1 when gamma < 1.
     log_doubt = -_binary_cross_entropy(margin, jnp.zeros_like(margin))
     damping = jnp.exp(jnp.asarray(gamma, logits.dtype) * log_doubt)
     loss = damping * _binary_cross_entropy(margin, jnp.ones_like(margin))
     if alpha is None:
         return loss
-    return loss * jnp.where(targets == 1, alpha, 1 - alpha).astype(loss.dtype)
+    alpha = jnp.asarray(alpha, loss.dtype)
+    return loss * jnp.where(targets == 1, alpha, 1 - alpha)
 
 
 def hinge(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """max(0, 1 - margin). With more than two classes, summed over each class against the rest."""
     logits, targets = _class_aligned(logits, targets)
-    return _row_sums(jax.nn.relu(1 - (2 * targets - 1) * logits))
+    return _row_sums(jax.nn.relu(1 - (2 * _shares(targets) - 1) * logits))
 
 
 def dice(
@@ -195,6 +216,8 @@ def dice(
     """
     logits, targets = _class_aligned(logits, targets)
     weight = as_weight(weight, logits)
+    targets = _shares(_one_class(targets) if logits.ndim > 1 else targets)
+    logits, targets = tamed(logits, weight), tamed(targets, weight)
     p = softmax(logits) if logits.ndim > 1 else sigmoid(logits)
     overlap, size = matmul(weight, p * targets), matmul(weight, p + targets)
     return (1 - (2 * overlap + smooth) / (size + smooth)).mean()
@@ -217,8 +240,21 @@ def one_hot(logits: ArrayLike, targets: ArrayLike) -> Array:
     logits, targets = as_float(logits), jnp.asarray(targets)
     if targets.ndim == logits.ndim or logits.shape[-1] == 1:
         return targets
-    columns = jax.nn.one_hot(targets.astype(jnp.int32), logits.shape[-1], dtype=logits.dtype)
+    classes = jax.lax.broadcasted_iota(
+        logits.dtype, (*targets.shape, logits.shape[-1]), targets.ndim
+    )
+    columns = (targets.astype(logits.dtype)[..., None] == classes).astype(logits.dtype)
     return columns / columns.sum(-1, keepdims=True)
+
+
+def _shares(targets: Array) -> Array:
+    """NaN for a label that is not between 0 and 1, such as -1 or 2."""
+    return jnp.where(is_share(targets), targets, jnp.nan)
+
+
+def _one_class(targets: Array) -> Array:
+    """NaN for a multi-hot row, which no softmax can fit."""
+    return jnp.where(is_multi_hot(targets), jnp.nan, targets)
 
 
 def _class_aligned(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]:
@@ -226,4 +262,6 @@ def _class_aligned(logits: ArrayLike, targets: ArrayLike) -> tuple[Array, Array]
 
 
 def _row_sums(values: Array) -> Float[Array, " rows"]:
-    return values.sum(tuple(range(1, values.ndim)))
+    if values.ndim < 2:
+        return values
+    return last_axis_sum(jax.lax.collapse(values, 1))

@@ -3,6 +3,9 @@
 A weight acts as that many copies of its row. A logit of zero predicts class 1. With more than two
 classes, precision, recall, F1, ROC AUC and average precision are plain means over the classes,
 each against the rest. A metric that the rows leave undefined, such as the AUC of one class, is NaN.
+
+A row of zero weight has no effect, whatever it holds. Labels other than 0 and 1, and multi-hot
+rows, are refused, or give NaN under `jit`. Half precision is scored in float32.
 """
 
 import functools
@@ -11,12 +14,23 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxbasics import losses
 from jaxbasics.numerics.activations import probabilities, unit_step
-from jaxbasics.numerics.arrays import as_float, as_weight, divide, matmul, safe_sqrt, weighted_mean
+from jaxbasics.numerics.arrays import (
+    as_float,
+    as_weight,
+    divide,
+    last_axis_sum,
+    matmul,
+    safe_sqrt,
+    tamed,
+    weighted_mean,
+)
 from jaxbasics.numerics.distances import in_blocks, paired, pairwise, sample
+from jaxbasics.numerics.labels import labels_are_sound, refuse_bad_labels
 
 __all__ = [
     "Metric",
@@ -69,19 +83,38 @@ class Metric:
         self, logits: ArrayLike, targets: ArrayLike, weight: ArrayLike | None = None, **options: Any
     ) -> Scalar:
         logits = as_float(logits)
-        targets = jnp.asarray(targets, logits.dtype)
-        if self.task == "classification" and logits.ndim > 1:
-            targets = losses.one_hot(logits, targets)
-        if self.task in ("classification", "regression"):
-            logits, targets = losses.aligned(logits, targets)
-        score = self.function(logits, targets, as_weight(weight, logits), **options)
+        # A metric of the user's own may be meant for other labels.
+        checks_labels = self.task == "classification" and self.__module__ == __name__
+        if checks_labels and np.shape(targets) == logits.shape:
+            refuse_bad_labels(targets, weight, exclusive=True)
+        logits, targets, weight = self._arguments(logits, targets, weight)
+        score = self.function(logits, targets, weight, **options)
         if jnp.size(score) != 1:
             raise ValueError(
                 f"The metric {self.name} returns shape {jnp.shape(score)}, but a score is one "
                 "number. Average over the rows: jnp.average(values, weights=weight)."
             )
         # Counting metrics would otherwise give a plausible score to a fit that blew up.
-        return jnp.where(jnp.isnan(logits).any(), jnp.nan, jnp.reshape(score, ()))
+        failed = jnp.isnan(logits).any()
+        if checks_labels:
+            failed |= ~labels_are_sound(targets, weight, exclusive=True)
+        return jnp.where(failed, jnp.nan, jnp.reshape(score, ()))
+
+    def _arguments(
+        self, logits: Array, targets: ArrayLike, weight: ArrayLike | None
+    ) -> tuple[Array, Array, Weight]:
+        """What the function takes: one dtype, a column for each class, and harmless idle rows."""
+        targets = jnp.asarray(targets, logits.dtype)
+        if self.task == "classification" and logits.ndim > 1:
+            targets = losses.one_hot(logits, targets)
+        if self.task in ("classification", "regression"):
+            logits, targets = losses.aligned(logits, targets)
+        if weight is None:
+            return logits, targets, as_weight(None, logits)
+        weight = as_weight(weight, logits)
+        if targets.shape[:1] == weight.shape:
+            targets = tamed(targets, weight)
+        return tamed(logits, weight), targets, weight
 
     def __reduce__(self) -> Any:
         """Pickled by reference, as the function that it stands in for would be."""
@@ -148,25 +181,27 @@ def pinball(logits: Array, targets: Array, weight: Weight, quantile: float = 0.5
 @_metric("regression", higher_is_better=False)
 def poisson_deviance(means: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean Poisson deviance of predicted means, which must be positive."""
-    return 2 * _mean_loss(losses.poisson(jnp.log(means), targets), targets, weight)
+    return _mean_deviance(losses.poisson, means, targets, weight)
 
 
 @_metric("regression", higher_is_better=False)
 def gamma_deviance(means: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean Gamma deviance of predicted means, which must be positive."""
-    return 2 * _mean_loss(losses.gamma(jnp.log(means), targets), targets, weight)
+    return _mean_deviance(losses.gamma, means, targets, weight)
 
 
 @_metric("regression", higher_is_better=False)
 def tweedie_deviance(means: Array, targets: Array, weight: Weight, power: float = 1.5) -> Scalar:
     """Mean Tweedie deviance. A verb sets `power` to the model's own, whatever the grid holds."""
-    return 2 * _mean_loss(losses.tweedie(jnp.log(means), targets, power), targets, weight)
+    return _mean_deviance(functools.partial(losses.tweedie, power=power), means, targets, weight)
 
 
 @_metric("classification", higher_is_better=False)
 def log_loss(logits: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean cross-entropy."""
-    return weighted_mean(jnp.where(weight == 0, 0, losses.log_loss(logits, targets)), weight)
+    # The labels are judged once for all metrics, and those of rows without weight not at all.
+    each = losses.unchecked_log_loss(logits, targets)
+    return weighted_mean(jnp.where(weight == 0, 0, each), weight)
 
 
 @_metric("classification", higher_is_better=False)
@@ -274,7 +309,9 @@ def silhouette(logits: Array, targets: Array, weight: Weight) -> Scalar:
 @_metric("density", higher_is_better=True)
 def log_likelihood(logits: Array, targets: Array, weight: Weight) -> Scalar:
     """Mean log density."""
-    density = jax.nn.logsumexp(_columns(logits), axis=1)
+    shares = _columns(logits)
+    peak = jax.lax.stop_gradient(jnp.nan_to_num(shares.max(1)))  # so that exp cannot overflow
+    density = peak + jnp.log(last_axis_sum(jnp.exp(shares - peak[:, None])))
     return weighted_mean(jnp.where(weight == 0, 0, density), weight)
 
 
@@ -286,6 +323,12 @@ def reconstruction_error(logits: Array, targets: Array, weight: Weight) -> Scala
 
 def _mean_loss(each: Float[Array, " rows"], targets: Array, weight: Weight) -> Scalar:
     return weighted_mean(jnp.where(weight == 0, 0, each), weight) / _columns(targets).shape[1]
+
+
+def _mean_deviance(loss: Callable, means: Array, targets: Array, weight: Weight) -> Scalar:
+    """Twice the mean loss. A row of zero weight must not bring the logarithm of zero or less."""
+    means, targets = tamed(means, weight, means > 0), tamed(targets, weight, targets > 0)
+    return 2 * _mean_loss(loss(jnp.log(means), targets), targets, weight)
 
 
 def _columns(values: Array) -> Columns:

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from jaxbasics.core.estimator import Estimator, checked_rows
-from jaxbasics.numerics.arrays import weighted_mean
+from jaxbasics.core.estimator import Estimator, checked_rows, mean_held_out_loss
 
 
 class Folds(NamedTuple):
@@ -42,7 +41,7 @@ def cv_loss(
     def held_out_loss(fold: Folds) -> Float[Array, ""]:
         train, test = (rows.weight * jnp.asarray(part, rows.x.dtype) for part in fold)
         params, _ = model.solve(rows.x, rows.y, weight=train, key=key)
-        return weighted_mean(model._held_out_loss(params, rows), test)
+        return mean_held_out_loss(model, params, checked_rows(model, rows.x, rows.y, test))
 
     return map_folds(held_out_loss, folds).mean()
 

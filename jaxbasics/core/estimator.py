@@ -7,11 +7,21 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxbasics import losses
 from jaxbasics.core.settings import Settings
-from jaxbasics.numerics.arrays import Rows, as_bcoo, as_rows, class_shares, is_sparse, weighted_mean
+from jaxbasics.numerics.arrays import (
+    Rows,
+    as_bcoo,
+    as_float,
+    as_rows,
+    is_half,
+    is_sparse,
+    tamed,
+    weighted_mean,
+)
+from jaxbasics.numerics.labels import is_multi_hot, is_share, labels_are_sound, refuse_bad_labels
 
 Params = Any  # a pytree of arrays
 Swept = dict[str, Array]  # a setting's path, to its value in each candidate
@@ -48,6 +58,7 @@ class Traits(NamedTuple):
     input_axes: tuple[str, ...] | None = ("features",)  # after rows; None is any shape
     takes_lengths: bool = False  # X may be (padded, lengths); see `data.inputs`
     takes_sparse: bool = False  # x may be JAX's BCSR or BCOO
+    takes_tokens: bool = False  # x may be whole numbers that name things, which must not be rounded
     fills_missing: bool = False  # takes NaN, and keeps the origin where it was
     ignores_origin: bool = False  # a shift of a column changes no output, so a verb may centre it
     fewest_rows: int = 1
@@ -98,14 +109,29 @@ class Estimator(Settings):
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
         """What `solve` minimises: by default the mean loss, with no penalty."""
-        rows = checked_rows(self, x, y, weight)
-        return weighted_mean(self._held_out_loss(params, rows), rows.weight)
+        return mean_held_out_loss(self, params, checked_rows(self, x, y, weight))
 
     # The rest is private: hints to the verbs, each with a default that is right for any model.
 
     @property
     def _traits(self) -> Traits:
         return Traits()
+
+    @property
+    def _takes_multi_hot(self) -> bool:
+        """Whether a row may have several classes or none, as it may if no softmax judges it."""
+        has_own_loss = callable(getattr(self, "loss", None))
+        return has_own_loss or not self._traits.has_probabilities
+
+    def _takes_target(self, y: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        """Whether the loss has a value for each target."""
+        if self.task == "classification":
+            return is_share(y)
+        return y >= 0 if self._traits.log_link else jnp.ones(y.shape, bool)
+
+    def _output(self, params: Params, x: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+        """`apply`, for x as the verbs and the pipelines hand it on: always floats."""
+        return self.apply(params, x)
 
     def _advice(self, status: Status) -> str:
         """The cause and the remedy, for the warning about fits that ended this way."""
@@ -155,18 +181,63 @@ class Estimator(Settings):
 def checked_rows(
     model: Estimator, x: ArrayLike, y: ArrayLike | None, weight: ArrayLike | None
 ) -> Rows:
-    """The arguments of `solve`, with a classifier's targets held to shares."""
-    classifies = model.task == "classification" and y is not None
-    y = class_shares(y) if classifies else y  # type: ignore[arg-type]
+    """The arguments of `solve`, in at least float32, with no row of zero weight able to do harm.
+
+    A classifier's targets are held to class shares in every row that has weight. Others are
+    refused; under `jit`, which cannot raise, they turn all the targets into NaN.
+    """
+    classifies = model.task == "classification"
+    exclusive = classifies and not model._takes_multi_hot
+    if classifies and y is not None:
+        refuse_bad_labels(y, weight, exclusive)
     if is_sparse(x) and model._traits.takes_sparse:
-        table = as_bcoo(x)
-        return as_rows(jnp.zeros(table.shape[0], table.dtype), y, weight)._replace(x=table)
-    return as_rows(x, y, weight)
+        rows = _sparse_rows(as_bcoo(x), y, weight)
+    else:
+        rows = as_rows(x, y, weight, keep_missing=model._traits.fills_missing)
+    if rows.y is None:
+        return rows
+
+    targets = rows.y
+    if weight is not None:
+        targets = tamed(targets, rows.weight, model._takes_target(targets))
+    if classifies:
+        if weight is not None and exclusive and targets.ndim == 2:
+            targets = _one_class_at_most(targets, rows.weight)
+        targets = jnp.where(labels_are_sound(targets, rows.weight, exclusive), targets, jnp.nan)
+    return rows._replace(y=targets)
+
+
+def _sparse_rows(table: Any, y: ArrayLike | None, weight: ArrayLike | None) -> Rows:
+    """As `as_rows`, for a BCOO matrix. Each stored value has the weight of its row."""
+    rows = as_rows(jnp.zeros(table.shape[0], table.dtype), y, weight)
+    if weight is None:
+        return rows._replace(x=table)
+    own_weight = rows.weight if table.n_batch else rows.weight[table.indices[:, 0]]
+    harmless = type(table)(
+        (tamed(table.data, own_weight), table.indices),
+        shape=table.shape,
+        indices_sorted=table.indices_sorted,
+        unique_indices=table.unique_indices,
+    )
+    return rows._replace(x=harmless)
+
+
+def _one_class_at_most(
+    y: Float[Array, "rows classes"], weight: Float[Array, " rows"]
+) -> Float[Array, "rows classes"]:
+    """A softmax's loss is NaN for a multi-hot row, so one of zero weight gets no class instead."""
+    return jnp.where((weight == 0)[:, None] & is_multi_hot(y), 0, y)
+
+
+def mean_held_out_loss(model: Estimator, params: Params, rows: Rows) -> Float[Array, ""]:
+    """The weighted mean. A row of zero weight may still have a loss that overflows."""
+    return weighted_mean(tamed(model._held_out_loss(params, rows), rows.weight), rows.weight)
 
 
 def scored_output(model: Estimator, params: Params, x: Array) -> Array:
     """What metrics judge. A transform that has an `inverse` is judged by its reconstruction."""
-    output = model.apply(params, x)
+    output = model._output(params, x)
+    output = as_float(output) if is_half(output) else output
     if model._traits.log_link:
         return jnp.exp(output)
     inverse = getattr(model, "inverse", None) if model.task == "transform" else None
@@ -194,6 +265,11 @@ def is_overridden(
         if not ours and vars(kind).keys() & methods:
             return True
     return False
+
+
+def checked_fit(params: Params, info: Info) -> tuple[Params, Info]:
+    """What `solve` returns: the params, and their diagnostics with the `checked_status`."""
+    return params, info._replace(status=checked_status(params, info))
 
 
 def checked_status(params: Params, info: Info) -> Int[Array, ""]:

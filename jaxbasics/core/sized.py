@@ -14,6 +14,7 @@ from jaxbasics.core.estimator import (
     Scored,
     Swept,
     Traits,
+    checked_fit,
     checked_status,
     scored_output,
 )
@@ -58,7 +59,7 @@ class Sized(Estimator):
 
     @jax.jit
     def _solve(self, rows: Rows, key: PRNGKeyArray) -> tuple[Params, Info]:
-        return self._finish(self._prepare(rows, key), self.k, rows)
+        return checked_fit(*self._finish(self._prepare(rows, key), self.k, rows))
 
     def _batches(self, path: str) -> bool:
         return path == "k"

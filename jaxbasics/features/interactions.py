@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxbasics.core.estimator import Estimator, Info
+from jaxbasics.core.estimator import Estimator, Info, checked_fit
 from jaxbasics.core.settings import static
 from jaxbasics.features.scalers import StandardScaler
 from jaxbasics.features.selection import chosen_columns
@@ -51,7 +51,7 @@ class Interactions(Estimator):
                 "Interactions chooses its columns by y. Put it in a Pipeline, before a regression "
                 "or a classifier."
             )
-        return self._choose(*as_rows(x, y, weight)), Info()
+        return checked_fit(self._choose(*as_rows(x, y, weight)), Info())
 
     @jax.jit
     def _choose(self, x: Table, y: Array, weight: Float[Array, " rows"]) -> Factors:
@@ -65,7 +65,9 @@ class Interactions(Estimator):
         allowed = chosen_columns(self.columns, x.shape[1])
         _, best = jax.lax.top_k((coef[allowed] ** 2).sum(1), min(self.strongest, len(allowed)))
         column = jnp.sort(jnp.asarray(allowed, jnp.int32)[best])
-        return Factors(column, scaling.offset[column], scaling.scale[column])
+        # Strengths that are NaN would still choose some columns, and hide the failure.
+        scale = jnp.where(jnp.isfinite(coef).all(), scaling.scale[column], jnp.nan)
+        return Factors(column, scaling.offset[column], scale)
 
     @jax.jit
     def apply(self, params: Factors, x: Table) -> Float[Array, "rows outputs"]:

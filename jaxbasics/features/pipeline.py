@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbasics.core.estimator import (
     Estimator,
@@ -14,6 +14,7 @@ from jaxbasics.core.estimator import (
     Params,
     Status,
     Traits,
+    checked_fit,
     checked_rows,
 )
 from jaxbasics.core.settings import USUAL_METHODS, no_attribute
@@ -52,10 +53,18 @@ class Pipeline(Estimator):
             input_axes=each[0].input_axes,
             takes_lengths=each[0].takes_lengths,
             takes_sparse=each[0].takes_sparse,
+            takes_tokens=each[0].takes_tokens,
             fills_missing=each[0].fills_missing,
             ignores_origin=next((t.ignores_origin for t in each if not t.fills_missing), False),
             fewest_rows=max(traits.fewest_rows for traits in each),
         )
+
+    @property
+    def _takes_multi_hot(self) -> bool:
+        return self.steps[-1]._takes_multi_hot
+
+    def _takes_target(self, y: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        return self.steps[-1]._takes_target(y)
 
     def solve(
         self,
@@ -67,10 +76,11 @@ class Pipeline(Estimator):
     ) -> tuple[tuple[Params, ...], Info]:
         params, status, train = self._solve_transforms(checked_rows(self, x, y, weight), key)
         last, info = self.steps[-1].solve(train.x, train.y, weight=train.weight, key=key)
-        return (*params, last), info._replace(status=jnp.maximum(status, info.status))
+        worst = jnp.maximum(status, jnp.asarray(info.status, status.dtype))
+        return checked_fit((*params, last), info._replace(status=worst))
 
     def apply(self, params: tuple[Params, ...], x: Float[Array, "rows ..."]) -> Array:
-        return self.steps[-1].apply(params[-1], self._features(params, x))
+        return self.steps[-1]._output(params[-1], self._features(params, x))
 
     def objective(
         self,
@@ -80,7 +90,8 @@ class Pipeline(Estimator):
         *,
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
-        return self.steps[-1].objective(params[-1], self._features(params, x), y, weight=weight)
+        features = self._features(params, checked_rows(self, x, None, weight).x)
+        return self.steps[-1].objective(params[-1], features, y, weight=weight)
 
     def _features(self, params: tuple[Params, ...], x: Array) -> Array:
         """x as the last step sees it."""
@@ -98,7 +109,7 @@ class Pipeline(Estimator):
             learned, info = step.solve(train.x, train.y, weight=train.weight, key=step_key)
             train = train._replace(x=step.apply(learned, train.x))
             params.append(learned)
-            status = jnp.maximum(status, info.status)
+            status = jnp.maximum(status, jnp.asarray(info.status, status.dtype))
         return tuple(params), status, train
 
     def _held_out_loss(self, params: tuple[Params, ...], rows: Rows) -> Float[Array, " rows"]:

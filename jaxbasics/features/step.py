@@ -2,8 +2,7 @@
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.core.estimator import Estimator, Info, Params
-from jaxbasics.numerics.arrays import as_rows
+from jaxbasics.core.estimator import Estimator, Info, Params, checked_fit, checked_rows
 
 
 class Step(Estimator):
@@ -19,8 +18,8 @@ class Step(Estimator):
         weight: Float[Array, " rows"] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Params, Info]:
-        rows = as_rows(x, None, weight)
-        return self._learn(rows.x, rows.weight), Info()
+        rows = checked_rows(self, x, None, weight)
+        return checked_fit(self._learn(rows.x, rows.weight), Info())
 
     def _learn(self, x: Float[Array, "rows features"], weight: Float[Array, " rows"]) -> Params:
         raise NotImplementedError

@@ -2,34 +2,54 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Params
+from jaxbasics.gradients.differences import Ladder, best_slope, climb
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened, ravel
+from jaxbasics.gradients.noise import Line, Noise, last_digit, measure_noise
 from jaxbasics.runtime.compiler import outermost_jit
 
 Entries = Float[np.ndarray, " checked"]
 
+# An entry is confirmed only if its error is surely less than this share, or than the tolerance.
+# float32 can show as much, and bfloat16 cannot.
+COARSEST = 0.01
+# With so much of a value made of noise, a quick wave cannot be told from a level function.
+DROWNED = 0.03
+SUSPECTS = 3  # the worst entries, along which the noise is measured again before they are blamed
+SHOWN = 5
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GradientCheck:
-    """True if the gradient is right. Print it for the verdict."""
+    """True if the gradient is right. Print it for the verdict: OK, WRONG or CANNOT TELL."""
 
     names: list[str]
     gradient: Entries
     numerical: Entries
     error: Entries  # relative, beyond what the finite differences' own uncertainty explains
     tolerance: float
+    _bound: Entries  # the largest relative error that the finite differences leave possible
+    _doubt: Entries
+    _at_kink: Bool[np.ndarray, " checked"]
     _subject: str
     _size: int
 
     @property
+    def verdict(self) -> str:
+        """One of "ok", "wrong" and "cannot tell"."""
+        if len(self._wrong):
+            return "wrong"
+        return "cannot tell" if len(self._unsure) else "ok"
+
+    @property
     def ok(self) -> bool:
-        return bool((self.error <= self.tolerance).all())
+        return self.verdict == "ok"
 
     def __bool__(self) -> bool:
         return self.ok
@@ -40,28 +60,51 @@ class GradientCheck:
         if self.ok:
             return (
                 f"OK: {self._subject} matches finite differences in all {entries}, "
-                f"to within {self.tolerance:g}."
+                f"to within {max(self.tolerance, self._bound.max()):.2g}."
             )
-        worst_first = np.argsort(-self.error.round(3), kind="stable")
-        wrong = worst_first[self.error[worst_first] > self.tolerance]
-        lines = [
+        if len(wrong := self._wrong):
+            head = f"WRONG: {self._subject} differs in {len(wrong)} of {entries}."
+            return "\n".join([head, *map(self._line, wrong[:SHOWN]), self._hint(wrong)])
+        unsure = self._unsure
+        head = f"CANNOT TELL whether {self._subject} is right in {len(unsure)} of {entries}."
+        lines = [f"{self._line(i)} ± {self._doubt[i]:.2g}" for i in unsure[:SHOWN]]
+        return "\n".join([head, *lines, self._obstacle(unsure)])
+
+    @property
+    def _wrong(self) -> Int[np.ndarray, " wrong"]:
+        """The worst first."""
+        order = np.argsort(-self.error.round(3), kind="stable")
+        return order[self.error[order] > self.tolerance]
+
+    @property
+    def _unsure(self) -> Int[np.ndarray, " unsure"]:
+        return np.flatnonzero(self._bound > max(self.tolerance, COARSEST))
+
+    def _line(self, i: int) -> str:
+        return (
             f"  {self.names[i]}: {self.gradient[i]:.7g}, but finite differences give "
             f"{self.numerical[i]:.7g}"
-            for i in wrong[:5]
-        ]
-        head = f"WRONG: {self._subject} differs in {len(wrong)} of {entries}."
-        return "\n".join([head, *lines, self._hint(wrong)]).strip()
+        )
+
+    def _obstacle(self, unsure: np.ndarray) -> str:
+        if not np.isfinite(self._doubt[unsure]).all():
+            return "The function is not finite close to these parameters. Try others."
+        if self._at_kink[unsure].all():
+            return "The function has a kink here, as |x| has at 0. Check at other parameters."
+        return (
+            "The function's rounding or randomness hides its slope. Compute it in float32 or "
+            "float64 throughout, fix its random keys, or raise tolerance."
+        )
 
     def _hint(self, wrong: np.ndarray) -> str:
-        if not np.isfinite(self.numerical[wrong]).all():
-            return "The function is not finite close to these parameters. Try others."
         if not np.isfinite(self.gradient[wrong]).all():
             return "Look for a root, norm or logarithm of zero, even in the unused side of a where."
         with np.errstate(all="ignore"):
             ratio = self.gradient[wrong] / self.numerical[wrong]
-            if len(wrong) > 1 and ratio[0] and np.allclose(ratio, ratio[0], rtol=1e-3, atol=0):
+            is_factor = len(wrong) > 1 and 0 < abs(ratio[0]) < np.inf
+            if is_factor and np.allclose(ratio, ratio[0], rtol=1e-3, atol=0):
                 return f"Each is {ratio[0]:.4g} times the true value: check the sign and the 1/m."
-        return "If the function has a kink here, as |x| has at 0, check at other parameters."
+        return "Look at the custom derivative rules, and at each stop_gradient."
 
 
 def check(
@@ -77,6 +120,9 @@ def check(
     The gradient is `jax.grad`'s, or your own `gradient(params, *data)`; then both functions may
     be plain NumPy. Of more than `max_entries` entries, a sample from every leaf is checked.
 
+    The steps are chosen by the cost's own noise, which is measured. If that hides the slope, the
+    verdict is CANNOT TELL, and false. A cost that cannot run in float64 runs as it was given.
+
     >>> check(lambda w: (w**3).sum(), np.array([1.0, 2.0]), gradient=lambda w: w**2)
     WRONG: the given gradient differs in 2 of 2 entries.
       params[0]: 1, but finite differences give 3
@@ -85,34 +131,124 @@ def check(
     """
     if not tolerance > 0 or max_entries < 1:
         raise ValueError("tolerance and max_entries must both be above zero.")
-    with flattened(cost, params, data) as (flat, vector):
-        evaluate: Callable[[Any], Any] = flat
-        if gradient is None:
-            try:
-                claimed = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(flat, vector))
-                evaluate = jax.tree_util.Partial(outermost_jit(Flat.__call__), flat)
-            except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-                claimed = _eager_gradient(flat, vector)  # it branches on a value
-        else:
-            claimed = _own_gradient(gradient, flat, vector)
-        value = np.asarray(evaluate(vector))
-        if not np.isfinite(value):
-            raise ValueError(f"The cost is {value} at these parameters. Check at others.")
-        chosen = _sample(flat, max_entries)
-        numerical, doubt = np.array([_slope(evaluate, vector, i, value) for i in chosen]).T
 
+    def compare(widened: bool) -> GradientCheck:
+        with flattened(cost, params, data, widened=widened) as (flat, vector):
+            return _compare(flat, vector, gradient, tolerance, max_entries)
+
+    try:
+        return compare(widened=True)
+    except Exception as failure:  # libraries refuse a dtype with errors of every kind
+        try:
+            return compare(widened=False)
+        except Exception:
+            raise failure from failure.__cause__
+
+
+class Probe(NamedTuple):
+    """The cost around one point."""
+
+    evaluate: Callable[[Vector], Any]
+    vector: Vector
+
+    @property
+    def sizes(self) -> Vector:
+        """A distance of 1 moves each parameter by this much."""
+        return np.maximum(abs(self.vector), 1)
+
+    def line(self, entries: Any, direction: Any = 1.0) -> Line:
+        """The cost as these entries move, and the others stay."""
+        move = self.sizes[entries] * direction
+
+        def value_at(distance: float) -> float:
+            moved = self.vector.copy()
+            moved[entries] += distance * move
+            with np.errstate(all="ignore"):  # a NumPy cost may leave its domain
+                return float(self.evaluate(moved))
+
+        return value_at
+
+
+def _compare(
+    flat: Flat, vector: Vector, gradient: Callable[..., Params] | None, tolerance: float, most: int
+) -> GradientCheck:
+    claimed, evaluate = _gradient_and_cost(flat, vector, gradient)
+    value = np.asarray(evaluate(vector))
+    if not np.isfinite(value):
+        raise ValueError(f"The cost is {value} at these parameters. Check at others.")
+    chosen, probe = _sample(flat, most), Probe(evaluate, vector)
+    sizes = probe.sizes
+    ladders = [climb(probe.line(i), float(value), sizes[i]) for i in chosen]
+
+    def judge(noises: list[Noise]) -> GradientCheck:
+        return GradientCheck(
+            names=[flat.name(index) for index in chosen],
+            gradient=claimed[chosen],
+            tolerance=tolerance,
+            _subject="jax.grad" if gradient is None else "the given gradient",
+            _size=len(vector),
+            **_errors(claimed[chosen], ladders, Noise(*np.max(noises, axis=0)), tolerance),
+        )
+
+    seen = np.ravel([(ladder.ahead, ladder.behind) for ladder in ladders])
+    direction = np.random.default_rng(0).uniform(0.5, 1, len(chosen))
+    noises = [last_digit(seen), measure_noise(probe.line(chosen, direction))]
+    # The others' large moves may have hidden a step of rounding that only a suspect meets.
+    suspects = chosen[judge(noises)._wrong[:SUSPECTS]]
+    return judge(noises + [measure_noise(probe.line(index)) for index in suspects])
+
+
+def _errors(
+    claimed: Entries, ladders: list[Ladder], noise: Noise, tolerance: float
+) -> dict[str, Any]:
+    """For each entry, the least and the most that the claim can be off, as shares."""
+    slopes = np.array([best_slope(ladder, noise) for ladder in ladders])
+    numerical, doubt, leeway, one_sided, kink = slopes.T
     with np.errstate(all="ignore"):
-        excess = np.maximum(np.abs(claimed[chosen] - numerical) - doubt, 0)
-        error = excess / np.maximum(np.abs(claimed[chosen]), np.abs(numerical))
-    return GradientCheck(
-        names=[flat.name(index) for index in chosen],
-        gradient=claimed[chosen],
-        numerical=numerical,
-        error=np.where(excess == 0, 0, np.where(np.isnan(error), np.inf, error)),
-        tolerance=tolerance,
-        _subject="jax.grad" if gradient is None else "the given gradient",
-        _size=len(vector),
-    )
+        gap, size = abs(claimed - numerical), np.maximum(abs(claimed), abs(numerical))
+        can_blame = np.isfinite(leeway) & (noise.relative < DROWNED)
+        error = np.where(can_blame & (gap > leeway), (gap - leeway) / size, 0)
+        # No difference can confirm the digits of a slope near zero. It need only be small beside a
+        # typical entry, or beside the slopes to either side of an optimum.
+        scale = np.maximum(size, np.maximum(_typical(claimed, ladders), one_sided))
+        bound = np.nan_to_num((gap + doubt) / scale, nan=np.inf, posinf=np.inf)
+        disagrees = gap - doubt > tolerance * size
+    return {
+        "numerical": numerical,
+        "error": np.where(np.isfinite(claimed), error, np.inf),
+        "_bound": np.where(disagrees, np.inf, bound),
+        "_doubt": doubt,
+        "_at_kink": kink > doubt,
+    }
+
+
+def _typical(claimed: Entries, ladders: list[Ladder]) -> float:
+    """The median size of the slopes that are not zero. Of two, it is the smaller.
+
+    If all are zero, it is the steepest slope over the longest step. A constant has none, and
+    any doubt is small beside infinity.
+    """
+    if len(sizes := abs(claimed[np.isfinite(claimed) & (claimed != 0)])):
+        return float(np.quantile(sizes, 0.5, method="lower"))
+    far = [
+        abs(end - ladder.value) / ladder.steps[0]
+        for ladder in ladders
+        for end in (ladder.ahead[0], ladder.behind[0])
+    ]
+    return max(filter(np.isfinite, far), default=0) or np.inf
+
+
+def _gradient_and_cost(
+    flat: Flat, vector: Vector, gradient: Callable[..., Params] | None
+) -> tuple[Vector, Callable[[Vector], Any]]:
+    """The gradient that is claimed, and the cost: compiled, if it can be."""
+    if gradient is not None:
+        return _own_gradient(gradient, flat, vector), flat
+    try:
+        claimed = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(flat, vector))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return _eager_gradient(flat, vector), flat  # it branches on a value
+    return claimed, jax.tree_util.Partial(outermost_jit(Flat.__call__), flat)
 
 
 def _eager_gradient(flat: Flat, vector: Vector) -> Vector:
@@ -143,29 +279,3 @@ def _sample(flat: Flat, most: int) -> np.ndarray:
     rng = np.random.default_rng(0)
     turn = np.concatenate([rng.permutation(int(np.prod(shape))) for shape in flat.layout[1]])
     return np.sort(turn.argsort(kind="stable")[:most])
-
-
-def _slope(
-    evaluate: Callable, vector: Vector, index: int, value: np.ndarray
-) -> tuple[float, float]:
-    """One partial derivative, and how far off it may be.
-
-    A long step feels the curvature and a short one the rounding. The right length depends on the
-    parameter's units, so many are tried, and the estimate that its neighbours confirm is kept.
-    """
-    eps = max(np.finfo(dtype).eps for dtype in (vector.dtype, np.result_type(value, 1.0)))
-    steps = max(abs(vector[index]), 1) * np.geomspace(1e-1, eps**0.75, 12)
-
-    def moved(step: float) -> float:
-        shifted = vector.copy()
-        shifted[index] += step
-        return float(evaluate(shifted))
-
-    with np.errstate(all="ignore"):
-        slopes = np.array([(moved(step) - moved(-step)) / (2 * step) for step in steps])
-        changes = np.abs(np.diff(slopes))
-        doubts = (
-            2 * np.maximum(changes[1:], changes[:-1] / 100) + 8 * eps * abs(value) / steps[1:-1]
-        )
-    best = np.where(np.isnan(doubts), np.inf, doubts).argmin()
-    return slopes[best + 1], doubts[best]

@@ -18,7 +18,9 @@ Cost = Callable[..., Any]  # (params, *data) to one number
 Vector = Float[np.ndarray, " size"]
 
 
-@partial(jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["cost", "layout"])
+@partial(
+    jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["cost", "layout", "dtypes"]
+)
 @dataclasses.dataclass(frozen=True)
 class Flat:
     """A pytree, so that jit takes the data as an argument instead of compiling it in."""
@@ -26,6 +28,7 @@ class Flat:
     cost: Cost
     layout: tuple[Any, tuple[tuple[int, ...], ...]]  # the params' structure, and each leaf's shape
     data: tuple[Any, ...]
+    dtypes: tuple[np.dtype, ...] | None = None  # each leaf's, if not the vector's
 
     def __call__(self, vector: Float[Array, " size"]) -> Float[Array, ""]:
         value = self.cost(self.unflatten(vector), *self.data)
@@ -39,10 +42,13 @@ class Flat:
         """Params from a vector. The axes before the last come first in every leaf."""
         tree, shapes = self.layout
         ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
-        return tree.unflatten(
+        leaves = [
             vectors[..., start:end].reshape(vectors.shape[:-1] + shape)
             for start, end, shape in zip(ends, ends[1:], shapes, strict=False)
-        )
+        ]
+        if self.dtypes is not None:
+            leaves = [leaf.astype(own) for leaf, own in zip(leaves, self.dtypes, strict=True)]
+        return tree.unflatten(leaves)
 
     def name(self, index: int) -> str:
         """An entry of the vector as the user would write it, such as `params.coef[2]`."""
@@ -56,19 +62,28 @@ class Flat:
 
 
 @contextlib.contextmanager
-def flattened(cost: Cost, params: Params, data: tuple[Any, ...]) -> Iterator[tuple[Flat, Vector]]:
+def flattened(
+    cost: Cost, params: Params, data: tuple[Any, ...], *, widened: bool = True
+) -> Iterator[tuple[Flat, Vector]]:
+    """Unless they are `widened`, the cost gets its arguments in the dtypes that they came in."""
     if not callable(cost):
         raise ValueError(
             f"Give a function of the parameters, such as model.objective, not {cost!r}."
         )
     leaves, tree = jax.tree.flatten(params)
     layout = (tree, tuple(map(np.shape, leaves)))
-    with full_precision() as dtype:
-        vector = ravel(params).astype(dtype)
-        if not vector.size or not np.isfinite(vector).all():
-            raise ValueError("The parameters are empty, or hold NaN or infinity. Give finite ones.")
-        # A new wrapper each time, or jit would remember the globals that the cost saw last time.
-        yield Flat(partial(cost), layout, widen(data, dtype)), vector
+    vector = ravel(params)
+    if not vector.size or not np.isfinite(vector).all():
+        raise ValueError("The parameters are empty, or hold NaN or infinity. Give finite ones.")
+    # A new wrapper each time, or jit would remember the globals that the cost saw last time.
+    fresh = partial(cost)
+    if widened:
+        with full_precision() as dtype:
+            yield Flat(fresh, layout, widen(data, dtype)), vector.astype(dtype)
+    else:
+        dtypes = tuple(jnp.result_type(leaf, 1.0) for leaf in leaves)
+        with jax.default_matmul_precision("highest"):
+            yield Flat(fresh, layout, widen(data, None), dtypes), vector
 
 
 @contextlib.contextmanager
@@ -79,22 +94,23 @@ def full_precision() -> Iterator[np.dtype]:
 
 
 def ravel(tree: Any) -> Vector:
-    return np.concatenate([np.empty(0), *map(np.ravel, jax.tree.leaves(tree))])
+    parts = [np.asarray(leaf, float).ravel() for leaf in jax.tree.leaves(tree)]
+    return np.concatenate([np.empty(0), *parts])
 
 
-def widen(data: Any, dtype: np.dtype) -> Any:
-    """Floats take the dtype. Whole numbers and random keys may be indices, so they stay."""
+def widen(data: Any, dtype: np.dtype | None) -> Any:
+    """Floats take the dtype, if any. Whole numbers and random keys may be indices, so they stay."""
 
     def one(leaf: Any) -> Any:
         if isinstance(leaf, jax.Array) and not jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf
         array = np.asarray(leaf)
-        if array.dtype.kind not in "biuf" and not isinstance(leaf, jax.Array):
+        if array.dtype.kind not in "biu" and not jnp.issubdtype(array.dtype, jnp.floating):
             raise ValueError(
                 f"The function's arguments must be numbers, but one holds {array.dtype}. Encode "
                 "labels as numbers, and bind other options with functools.partial."
             )
-        return array if array.dtype.kind in "biu" else array.astype(dtype)
+        return array if dtype is None or array.dtype.kind in "biu" else array.astype(dtype)
 
     def is_nested_numbers(value: Any) -> bool:
         return isinstance(value, list) and all(map(np.isscalar, jax.tree.leaves(value)))

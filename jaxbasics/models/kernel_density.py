@@ -10,7 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxbasics.core.estimator import Estimator, Info, Score, Scored, Status, Swept, Traits
+from jaxbasics.core.estimator import (
+    Estimator,
+    Info,
+    Score,
+    Scored,
+    Status,
+    Swept,
+    Traits,
+    checked_fit,
+)
 from jaxbasics.core.settings import continuous
 from jaxbasics.numerics.arrays import Rows, as_float, as_rows, centre, divide, weighted_mean
 from jaxbasics.numerics.distances import check_pairs, in_blocks, pairwise, sample
@@ -58,10 +67,10 @@ class KernelDensity(Estimator):
         if x.ndim != 2 or np.ndim(np.nan if self.bandwidth is None else self.bandwidth):
             raise ValueError("KernelDensity takes x of shape (rows, features), and one bandwidth.")
         if self.bandwidth is not None:
-            return Kernels(x, weight, jnp.asarray(self.bandwidth, x.dtype)), Info()
+            return checked_fit(Kernels(x, weight, jnp.asarray(self.bandwidth, x.dtype)), Info())
         bandwidth, varies = _scott(x, weight)
         status = jnp.where(varies, Status.CONVERGED, Status.DEGENERATE)
-        return Kernels(x, weight, bandwidth), Info(status)
+        return checked_fit(Kernels(x, weight, bandwidth), Info(status))
 
     @jax.jit
     def apply(self, params: Kernels, x: Table) -> Vector:

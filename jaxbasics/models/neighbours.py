@@ -14,8 +14,8 @@ from jaxbasics.core.estimator import (
     Scored,
     Swept,
     Traits,
+    checked_fit,
     checked_rows,
-    checked_status,
 )
 from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, as_float, divide
@@ -78,7 +78,7 @@ class KNeighbors(Estimator):
             raise ValueError(
                 f"{self!r} takes y, and x of shape (rows, features) with at least {self.k} rows."
             )
-        return Memory(*rows), Info()
+        return checked_fit(Memory(*rows), Info())
 
     @jax.jit
     def apply(self, params: Memory, x: Table) -> Float[Array, "rows *outputs"]:
@@ -111,7 +111,7 @@ class KNeighbors(Estimator):
         ballot = self._ballot(params, test.x)
         counts = swept.get("k", jnp.array([self.k]))
         scores = jax.lax.map(lambda k: score(self._vote(ballot, k), test), counts)
-        return scores, jnp.full(len(counts), checked_status(params, info))
+        return scores, jnp.full(len(counts), info.status)
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
         # Half of the rows, so that even two folds leave enough.

@@ -1,27 +1,31 @@
-"""From scores to decisions and probabilities."""
+"""From scores to decisions and probabilities.
+
+These functions may be layers of a half-precision network, so they compute in at least float32 and
+return the float dtype that they were given.
+"""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxbasics.numerics.arrays import as_float
+from jaxbasics.numerics.arrays import as_float, is_half
 
 
 def unit_step(z: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
     """1 from zero upward, else 0. Its gradient is zero, so descent can learn nothing from it."""
-    z = as_float(z)
-    return (z >= 0).astype(z.dtype)
+    scores = as_float(z)
+    return _like(z, (scores >= 0).astype(scores.dtype))
 
 
 def sigmoid(z: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
     """1 / (1 + exp(-z)): a smooth step, from log odds to a probability."""
-    return jax.lax.logistic(as_float(z))
+    return _like(z, jax.lax.logistic(as_float(z)))
 
 
 def odds(p: Float[ArrayLike, "*shape"]) -> Float[Array, "*shape"]:
     """p / (1 - p). Its logarithm undoes the sigmoid."""
-    p = as_float(p)
-    return p / (1 - p)
+    chance = as_float(p)
+    return _like(p, chance / (1 - chance))
 
 
 def softmax(z: Float[ArrayLike, "*batch classes"]) -> Float[Array, "*batch classes"]:
@@ -30,10 +34,10 @@ def softmax(z: Float[ArrayLike, "*batch classes"]) -> Float[Array, "*batch class
     >>> [round(p, 3) for p in softmax([1, 2, 3]).tolist()]
     [0.09, 0.245, 0.665]
     """
-    z = as_float(z)
+    scores = as_float(z)
     # Subtracting the largest score changes nothing, and exp can no longer overflow.
-    powers = jnp.exp(z - jax.lax.stop_gradient(z.max(-1, keepdims=True)))
-    return powers / powers.sum(-1, keepdims=True)
+    powers = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    return _like(z, powers / powers.sum(-1, keepdims=True))
 
 
 def probabilities(logits: Float[Array, "rows ..."]) -> Float[Array, "rows classes"]:
@@ -41,3 +45,7 @@ def probabilities(logits: Float[Array, "rows ..."]) -> Float[Array, "rows classe
     if logits.ndim == 1:
         return sigmoid(jnp.stack([-logits, logits], axis=1))
     return softmax(logits)
+
+
+def _like(given: ArrayLike, result: Array) -> Array:
+    return result.astype(given.dtype) if hasattr(given, "dtype") and is_half(given) else result

@@ -5,7 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
+
+# A value is wild beyond this power of its dtype's largest number: 3e15 in float32. Its square
+# then leaves too little room for a sum, or for a coefficient.
+WILD_POWER = 0.4
 
 
 class Rows(NamedTuple):
@@ -16,28 +20,50 @@ class Rows(NamedTuple):
     weight: Float[Array, " rows"]
 
 
-def as_rows(x: ArrayLike, y: ArrayLike | None = None, weight: ArrayLike | None = None) -> Rows:
-    """Bring the arguments of `solve` to the float dtype of x, and check that they line up."""
+def as_rows(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    weight: ArrayLike | None = None,
+    *,
+    keep_missing: bool = False,
+) -> Rows:
+    """Bring the arguments of `solve` to the float dtype of x, and check that they line up.
+
+    The rows of zero weight are `tamed`, but for NaN in x if the model fills those in itself.
+    """
     x = as_float(x)
     y = None if y is None else jnp.asarray(y, x.dtype)
     if y is not None and y.shape[:1] != x.shape[:1]:
         raise ValueError(
             f"x has {x.shape[0]} rows but y has shape {y.shape}. Give one target a row."
         )
-    return Rows(x, y, as_weight(weight, x))
+    if weight is None:
+        return Rows(x, y, as_weight(None, x))
+    weight = as_weight(weight, x)
+    x = tamed(x, weight, is_moderate(x) | jnp.isnan(x) if keep_missing else None)
+    return Rows(x, None if y is None else tamed(y, weight), weight)
 
 
-def class_shares(y: ArrayLike) -> ArrayLike:
-    """Targets between 0 and 1. Others are refused, or under `jit`, which cannot raise, made NaN."""
-    if isinstance(y, jax.core.Tracer):
-        return jnp.where((y < 0) | (y > 1), jnp.nan, y)
-    shares = np.asarray(y)
-    if shares.dtype.kind not in "biuf" or not ((shares >= 0) & (shares <= 1)).all():
-        raise ValueError(
-            "The pure functions take two classes as 0 and 1, and more as one-hot rows: "
-            "jax.nn.one_hot(codes, classes). jb.fit and jb.sweep take any labels."
-        )
-    return shares
+def tamed(
+    values: Float[Array, "rows *shape"],
+    weight: Float[Array, " rows"],
+    usable: Bool[Array, "rows *shape"] | None = None,
+) -> Float[Array, "rows *shape"]:
+    """The values, with 1 for each that is not `usable` in a row of zero weight.
+
+    Zero times NaN or infinity is NaN, so a weight alone cannot remove such a row. Every loss and
+    step can take a 1. The other values stay, so that a gradient can tell what the row would change
+    if it had weight. By default, the usable values are those of moderate size.
+    """
+    usable = is_moderate(values) if usable is None else usable
+    counted = jax.lax.broadcast_in_dim(weight != 0, values.shape, (0,))
+    return jax.lax.select(counted | usable, values, jax.lax.full_like(values, 1))
+
+
+def is_moderate(values: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
+    """Whether each value is a number, and small enough to be squared and summed."""
+    limit = float(jnp.finfo(values.dtype).max) ** WILD_POWER
+    return jax.lax.lt(jax.lax.abs(values), jax.lax.full_like(values, limit))
 
 
 def is_sparse(x: Any) -> bool:
@@ -48,17 +74,31 @@ def is_sparse(x: Any) -> bool:
 def as_bcoo(x: Any) -> Any:
     """Unlike BCSR, this format can be transposed and batched."""
     x = x.to_bcoo() if hasattr(x, "indptr") else x
-    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+    return _floating(x)
 
 
 def as_float(x: ArrayLike) -> Float[Array, "..."]:
+    """A dense array of float32 or float64. Half precision becomes float32."""
     if is_sparse(x):
         raise ValueError(
             f"Only a linear model with no step before it takes a {type(x).__name__}. Pass "
             f"x.todense(), which has {np.prod(np.shape(x)):,} cells, or give a SciPy sparse matrix "
             "to jb.fit or jb.sweep, which also scale it."
         )
-    x = jnp.asarray(x)
+    return _floating(jnp.asarray(x))
+
+
+def is_half(x: Any) -> bool:
+    """Whether x has floats narrower than float32, which cannot hold a count or a sum.
+
+    bfloat16 holds whole numbers only up to 256, and float16 overflows at 65,504.
+    """
+    return jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+
+
+def _floating(x: Any) -> Any:
+    if is_half(x):
+        return x.astype(jnp.float32)
     return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
 
 
@@ -80,9 +120,27 @@ def matmul(a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> Float[Arra
     return jnp.matmul(a, b, precision="highest")
 
 
+def sum_of_products(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`(a * b).sum(-1)`, as a dot product.
+
+    On a CPU, jaxlib 0.10.2 miscompiles the plain form if it has more than 32,760 results and `a` is
+    broadcast. Under `vmap` and `jvp` either factor may be the broadcast one, so no order is safe.
+    """
+    return jnp.vecdot(*jnp.broadcast_arrays(a, b), precision="highest")
+
+
+def last_axis_sum(values: Float[Array, "*batch terms"]) -> Float[Array, "*batch"]:
+    """`values.sum(-1)`, for terms that are products or whose derivatives are.
+
+    It avoids the same fault as `sum_of_products`.
+    """
+    return matmul(values, jnp.ones(values.shape[-1], values.dtype))
+
+
 def weighted_mean(
     values: Shaped[Array, "rows *shape"], weight: Float[Array, " rows"]
 ) -> Float[Array, "*shape"]:
+    values = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(weight.dtype)
     return jnp.tensordot(weight, values, 1, precision="highest") / weight.sum()
 
 

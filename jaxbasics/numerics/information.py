@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxbasics.numerics.arrays import as_float
+from jaxbasics.numerics.arrays import as_float, sum_of_products
 
 Distribution = Float[ArrayLike, "*batch outcomes"]
 
@@ -16,7 +16,7 @@ def cross_entropy(
     """-Σ p log q: the cost of coding draws from p with a code that was built for q."""
     p, q = as_float(p), as_float(q)
     # What never happens costs nothing. Mending q, not the product, keeps the gradient finite.
-    return (p * -jnp.log(jnp.where(p == 0, 1, q))).sum(-1) / math.log(base)
+    return sum_of_products(p, -jnp.log(jnp.where(p == 0, 1, q))) / math.log(base)
 
 
 def entropy(p: Distribution, *, base: float = math.e) -> Float[Array, "*batch"]:

@@ -51,7 +51,7 @@ def fill(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -
     count = -(-rows // size)
     batch, place = count_to(-(-len(order) // size))[:, None], count_to(size)[None]
     index = order[(batch * size + place) % rows]
-    repeats = (count * jnp.minimum(size, rows)).astype(weight.dtype) / rows
+    repeats = (count * jnp.minimum(size, rows)).astype(weight.dtype) / rows.astype(weight.dtype)
     share = jnp.where((batch < count) & (place < rows), weight[index] / weight.sum() / repeats, 0)
     return Batches(index, share, count)
 

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from jaxbasics.core.estimator import Info, Params, Status
+from jaxbasics.core.estimator import Info, Params, Status, checked_fit
 from jaxbasics.core.settings import continuous, static
-from jaxbasics.solvers.optimiser import Descent, Optimizer
+from jaxbasics.solvers.optimiser import Descent, Optimizer, evaluation_params
 
 Cost = Callable[[Params], Float[Array, ""]]
+
+HARMLESS_RISE = 0.01  # as a share of the first cost; descent from the optimum only jitters
 
 
 class GradientDescent(Descent):
@@ -31,9 +33,9 @@ class GradientDescent(Descent):
     def minimise(self, cost: Cost, start: Params) -> tuple[Params, Info]:
         params, (_, history) = self._descend(cost, start, keep=lambda _: None)
         history = jnp.append(history, cost(params))
-        descended = history[-1] <= history[0] * (1 + 1e-2)  # false for NaN too
+        descended = history[-1] - history[0] <= HARMLESS_RISE * abs(history[0])  # false for NaN too
         status = jnp.where(descended, Status.FINISHED.value, Status.NOT_FINITE.value)
-        return params, Info(status, self.steps, history)
+        return checked_fit(params, Info(status, self.steps, history))
 
     def _descend(
         self, cost: Cost, start: Params, keep: Callable[[Params], Any]
@@ -41,9 +43,12 @@ class GradientDescent(Descent):
         """The last params; and before each step, `keep` of the params, and their cost."""
 
         def step(carry: tuple[Params, optax.OptState], _: None) -> tuple[Any, tuple[Any, Array]]:
-            params, memory, (value, kept) = self._step(lambda p: (cost(p), keep(p)), *carry)
-            return (params, memory), (kept, value)
+            current = evaluation_params(*carry)
+            params, memory, (value, _) = self._step(lambda p: (cost(p), None), *carry)
+            if current is not carry[0]:  # the gradient was taken somewhere else
+                value = cost(current)
+            return (params, memory), (keep(current), value)
 
         carry = (start, self._optimiser().init(start))
-        (params, _), path = jax.lax.scan(step, carry, length=self.steps)
-        return params, path
+        end, path = jax.lax.scan(step, carry, length=self.steps)
+        return evaluation_params(*end), path

@@ -12,7 +12,7 @@ from jaxbasics.core.estimator import Info, Params, Status
 from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, matmul
 from jaxbasics.solvers.batches import count_to, deal, fill, shuffle, take
-from jaxbasics.solvers.optimiser import Descent, Optimizer
+from jaxbasics.solvers.optimiser import Descent, Optimizer, evaluation_params
 
 
 class Variables(NamedTuple):
@@ -41,8 +41,14 @@ class Progress(NamedTuple):
     best: Best | None  # with early stopping
 
     @property
+    def latest(self) -> Variables:
+        """The variables to predict with after this epoch."""
+        weights = evaluation_params(self.variables.weights, self.memory)
+        return self.variables._replace(weights=weights)
+
+    @property
     def kept(self) -> Variables:
-        return (self.best or self).variables
+        return self.best.variables if self.best else self.latest
 
 
 class Minibatches(Descent):
@@ -113,17 +119,28 @@ class Training:
 
         def validated(progress: Progress) -> Progress:
             progress = self._epoch(progress, epoch)
-            loss = self._mean_loss(progress.variables, self.validation, None)
-            latest, better = Best(progress.variables, loss, epoch), loss < best.loss
+            variables = progress.latest
+            loss = self._mean_loss(variables, self.validation, None)
+            latest, better = Best(variables, loss, epoch), loss < best.loss
             return progress._replace(best=optax.tree.where((epoch == 0) | better, latest, best))
 
         return only_if(epoch <= best.epoch + self.settings.patience, validated, progress)
 
     def status(self, progress: Progress) -> Int[Array, ""]:
-        """A loss that has doubled has diverged, whether or not it has overflowed yet."""
+        """An objective that has doubled has diverged, whether or not it has overflowed yet.
+
+        The loss alone cannot tell: it rises rightly when a penalty shrinks pretrained weights.
+        """
+
+        def objective(variables: Variables) -> Array:
+            loss = self._mean_loss(variables, self.train, self.noise_key)
+            return loss + self.penalty(variables.weights) / self.train.sum()
+
         ends = jax.tree.map(lambda *pair: jnp.stack(pair), self.start, progress.kept)
-        before, after = jax.lax.map(lambda v: self._mean_loss(v, self.train, self.noise_key), ends)
+        before, after = jax.lax.map(objective, ends)
         sound = after - before <= jnp.abs(before)  # false for NaN too
+        if progress.best is not None:
+            sound &= ~jnp.isnan(progress.best.loss)  # as from NaN in a row that was set aside
         return jnp.where(sound, jnp.int32(Status.FINISHED), jnp.int32(Status.NOT_FINITE))
 
     def _epoch(self, progress: Progress, epoch: Array) -> Progress:
@@ -131,20 +148,21 @@ class Training:
         order = shuffle(self.train > 0, jax.random.fold_in(self.order_key, epoch))
         index, share, count = self.divide(order, self.train, settings.batch_size)
         epoch_key = jax.random.fold_in(self.noise_key, epoch)
+        batches = count.astype(dtype)
 
         def step(progress: Progress, batch: Array) -> Progress:
             (weights, state), key = progress.variables, jax.random.fold_in(epoch_key, batch)
 
             def cost(weights: Params) -> tuple[Array, Any]:
                 variables = Variables(weights, state)
-                fit, following = self._loss(variables, index[batch], share[batch] * count, key)
+                fit, following = self._loss(variables, index[batch], share[batch] * batches, key)
                 return fit + self.penalty(weights) / self.train.sum(), following
 
-            done = (epoch + batch.astype(dtype) / count) / settings.epochs
+            done = (epoch.astype(dtype) + batch.astype(dtype) / batches) / settings.epochs
             weights, memory, (value, following) = settings._step(
                 cost, weights, progress.memory, 1 - done if settings.decay else None
             )
-            mean = progress.cost + value / count
+            mean = progress.cost + value / batches
             return Progress(Variables(weights, following), memory, mean, progress.best)
 
         def step_if_needed(progress: Progress, batch: Array) -> tuple[Progress, None]:
@@ -173,7 +191,8 @@ class Training:
         if not self.settings.early_stopping:
             return jnp.zeros_like(counted)
         count = jnp.round(self.settings.validation_fraction * counted.sum(dtype=jnp.float32))
-        return jnp.argsort(shuffle(counted, key)) < jnp.maximum(count, 1)
+        places = jnp.argsort(shuffle(counted, key))
+        return places < jnp.maximum(count, 1).astype(places.dtype)
 
 
 def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:

@@ -82,9 +82,39 @@ class Descent(Settings):
         updates, following = optax.with_extra_args_support(self._optimiser()).update(
             gradient, memory, params, value=value, grad=gradient, value_fn=lambda p: cost(p)[0]
         )
-        if pace is not None:
+        # A schedule-free optimiser averages in place of decaying, and needs its steps taken whole.
+        if pace is not None and not _schedule_free_states(memory):
             updates = optax.tree.scale(pace, updates)
         return optax.apply_updates(params, updates), following, (value, extra)
+
+
+def evaluation_params(params: Params, memory: optax.OptState) -> Params:
+    """The params to predict with. For most optimisers, these are the ones that take the steps.
+
+    A schedule-free optimiser (Defazio et al., 2024) takes its gradients at y = b1·x + (1 - b1)·z,
+    between its running average x and its raw iterate z. Its answer is x.
+    """
+    for state in _schedule_free_states(memory):
+        params = _running_average(params, state)
+    return params
+
+
+def _running_average(params: Params, state: optax.contrib.ScheduleFreeState) -> Params:
+    def average(y: Array, z: Any) -> Array:
+        if isinstance(z, optax.MaskedNode):  # another optimiser has this leaf
+            return y
+        return optax.contrib.schedule_free_eval_params(state._replace(z=z), y)
+
+    return jax.tree.map(average, params, state.z)
+
+
+def _schedule_free_states(memory: optax.OptState) -> list[optax.contrib.ScheduleFreeState]:
+    """However deep inside a chain or a wrapper they lie."""
+
+    def is_one(node: Any) -> bool:
+        return isinstance(node, optax.contrib.ScheduleFreeState)
+
+    return list(filter(is_one, jax.tree.leaves(memory, is_leaf=is_one)))
 
 
 class Positive(np.lib.mixins.NDArrayOperatorsMixin):

@@ -5,8 +5,8 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -22,6 +22,7 @@ CASES = [
     if module.name.startswith("cases_")
     for case in importlib.import_module(f"tests.contract.{module.name}").CASES
 ]
+CONTINUOUS = ("l1", "l2", "learning_rate", "dropout", "bandwidth", "delta", "power", "quantile")
 
 
 @pytest.fixture(params=CASES, ids=str, scope="module")
@@ -36,12 +37,21 @@ def case(any_case, request):
     return any_case
 
 
-def outputs(model, x, y, weight, queries):
-    params, _ = model.solve(x, y, weight=weight, key=jax.random.key(0))
-    return model.apply(params, queries)
+def outputs_and_fit(model, x, y, weight, queries):
+    params, info = model.solve(x, y, weight=weight, key=jax.random.key(0))
+    return model.apply(params, queries), params, info.status
 
 
-jitted = jax.jit(outputs)
+def outputs(*arguments):
+    return outputs_and_fit(*arguments)[0]
+
+
+# One program for each case serves all the tests that change only the values of its arguments.
+compiled_fit = jax.jit(outputs_and_fit)
+
+
+def jitted(*arguments):
+    return compiled_fit(*arguments)[0]
 
 
 def take(rows, *arrays):
@@ -62,9 +72,52 @@ def test_jit_equals_eager(case, x64):
 def test_zero_weight_equals_a_dropped_row(case, x64):
     x, y = case.core_data()
     kept = np.arange(ROWS) % 4 > 0
-    spoiled = np.where(kept.reshape(-1, *[1] * len(case.shape)), x, 1e3)
     dropped = jitted(case.model, *take(kept, x, y), np.ones(kept.sum()), x)
-    assert_close(case, jitted(case.model, spoiled, y, kept * 1.0, x), dropped)
+    for junk in (1e3, 1e300, np.nan, np.inf, -np.inf, -1.0, 0.0, 1.0):
+        found, _, status = compiled_fit(case.model, *spoil(~kept, junk, x, y), kept * 1.0, x)
+        assert_close(case, found, dropped)
+        assert status <= jb.Status.FINISHED, junk
+
+
+def spoil(rows, junk, *arrays):
+    """Copies in which these rows hold nothing but junk."""
+    copies = [None if array is None else array.astype(float) for array in arrays]
+    for copy in copies:
+        if copy is not None:
+            copy[rows] = junk
+    return copies
+
+
+def is_finite(tree):
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf])
+def test_a_fit_that_is_not_finite_says_so(case, junk, x64):
+    x, y = case.core_data()
+    (bad_x,), (bad_y,) = spoil(5, junk, x), spoil(5, junk, y)
+    if case.model._traits.takes_lengths:
+        bad_x[..., -1] = 1  # the junk is no padding
+    for rows in [(bad_x, y)] + [(x, bad_y)] * (y is not None):
+        found, params, status = compiled_fit(case.model, *rows, np.ones(ROWS), x)
+        assert status == jb.Status.NOT_FINITE or is_finite((found, params))
+    if y is not None:
+        assert status == jb.Status.NOT_FINITE
+
+
+def test_bad_labels_are_refused_or_give_nan(any_case, x64):
+    case, (x, y) = any_case, any_case.core_data()
+    if case.model.task != "classification":
+        pytest.skip("it has no labels")
+    # A row of ones is multi-hot, and one of zeros has no class.
+    has_softmax = y.ndim == 2 and case.model._traits.has_probabilities
+    for label in (-1, 2, 1, 0) if has_softmax else (-1, 2):
+        (labels,) = spoil(5, label, y)
+        with pytest.raises(ValueError, match="one-hot"):
+            case.model.solve(x, labels)
+        found, _, status = compiled_fit(case.model, x, labels, np.ones(ROWS), x)
+        assert np.isnan(found).all()
+        assert status == jb.Status.NOT_FINITE
 
 
 def test_whole_weight_equals_repeats(case, x64):
@@ -108,11 +161,37 @@ def test_dtype_is_kept(case, dtype, x64):
     assert {leaf.dtype for leaf in leaves if leaf.dtype.kind == "f"} == {np.dtype(dtype)}
 
 
-def test_new_values_of_continuous_settings_need_no_new_trace(case):
-    chex.clear_trace_counter()
-    traced_once = jax.jit(chex.assert_max_traces(lambda model: model, n=1))
-    for model in (case.model, jax.tree.map(lambda value: value / 2, case.model)):
-        chex.assert_trees_all_close(traced_once(model), model)
+def test_half_precision_is_fitted_in_float32_under_strict_promotion(case):
+    x, y = case.core_data()
+    folds = jb.splits.kfold(ROWS, 2)
+
+    def everything(x, y, weight):
+        params, info = case.model.solve(x, y, weight=weight, key=jax.random.key(0))
+        results = [params, info.history, case.model.apply(params, x)]
+        if y is not None:
+            results.append(case.model.objective(params, x, y, weight=weight))
+            results.append(jb.cv_loss(case.model, x, y, folds, weight=weight))
+        return results
+
+    halves = jax.tree.map(lambda a: jnp.asarray(a, jnp.bfloat16), (x, y))
+    with jax.numpy_dtype_promotion("strict"):
+        leaves = jax.tree.leaves(jax.eval_shape(everything, *halves, np.ones(ROWS, np.float16)))
+    floats = {leaf.dtype for leaf in leaves if jnp.issubdtype(leaf.dtype, jnp.floating)}
+    assert floats == {np.dtype(np.float32)}
+
+
+def test_new_values_of_continuous_settings_need_no_new_trace(case, x64):
+    x, y = case.core_data()
+    before = jitted(case.model, x, y, np.ones(ROWS), x)
+    # Built as a user would build it, so that a setting which is wrongly static would show.
+    changes = {
+        setting.path: setting.value * 0.9
+        for setting in case.model._settings()
+        if isinstance(setting.value, float) and setting.field.name in CONTINUOUS
+    }
+    with jax.no_tracing():
+        after = jitted(case.model.replace(**changes), x, y, np.ones(ROWS), x)
+    assert np.array_equal(before, after) == (not any(changes.values()))
 
 
 def test_settings_are_frozen_and_survive_flattening(case):

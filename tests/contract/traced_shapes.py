@@ -13,10 +13,6 @@ from tests.contract.test_accelerators import fit_and_sweep
 from tests.contract.test_contract import CASES
 
 ROWS = 7
-FAMILIES = [
-    Case(family(), {"l2": [1.0, 2.0]})
-    for family in (jb.TweedieRegression, jb.HuberRegression, jb.QuantileRegression)
-]
 
 
 def test_the_checks_are_on():
@@ -24,7 +20,7 @@ def test_the_checks_are_on():
         weighted_mean(jnp.ones(2), jnp.ones(3))
 
 
-@pytest.mark.parametrize("case", CASES + FAMILIES, ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_estimator(case):
     program, arguments = fit_and_sweep(case)
     jax.eval_shape(program, *arguments)

@@ -20,11 +20,13 @@ from jaxbasics.core.estimator import (
     Status,
     Swept,
     Traits,
+    checked_fit,
     checked_rows,
     fit_and_score,
 )
 from jaxbasics.core.settings import continuous, static
-from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul
+from jaxbasics.models.networks.parameters import penalised
+from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul, tamed
 from jaxbasics.solvers.minibatch import Minibatches, Training, Variables
 
 
@@ -61,12 +63,9 @@ class Neural(Minibatches, Estimator):
         return cross_entropy(self.apply(params, x), y)
 
     def _penalty(self, params: Params) -> Float[Array, ""]:
-        squares = [
-            (leaf**2).sum()
-            for path, leaf in jax.tree.leaves_with_path(params)
-            if leaf.ndim > 1 and "bias" not in jax.tree_util.keystr(path[-1:])
-        ]
-        return jnp.asarray(self.l2, jax.tree.leaves(params)[0].dtype) * sum(squares) / 2
+        squares = sum((as_float(leaf) ** 2).sum() for leaf in penalised(params))
+        dtype = as_float(jax.tree.leaves(params)[0]).dtype
+        return jnp.asarray(self.l2, dtype) * squares / 2
 
     def objective(
         self,
@@ -77,7 +76,8 @@ class Neural(Minibatches, Estimator):
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
         x, y, weight = self._rows(x, y, weight)
-        return (matmul(weight, self._loss(params, x, y)) + self._penalty(params)) / weight.sum()
+        total = matmul(weight, tamed(self._loss(params, x, y), weight))
+        return (total + self._penalty(params)) / weight.sum()
 
     def solve(
         self,
@@ -89,7 +89,7 @@ class Neural(Minibatches, Estimator):
     ) -> tuple[Params, Info]:
         rows = self._rows(x, y, weight)
         # The seed goes into the key. Left in the model, it would be part of the compiled program.
-        return cast(self.replace(seed=0), rows.x.dtype)._solve(rows, self._seeded(key))
+        return cast(self.replace(seed=0), rows.weight.dtype)._solve(rows, self._seeded(key))
 
     def _seeded(self, key: PRNGKeyArray | None) -> PRNGKeyArray:
         return jax.random.fold_in(jax.random.key(0) if key is None else key, self.seed)
@@ -98,7 +98,7 @@ class Neural(Minibatches, Estimator):
     def _solve(self, rows: Rows, key: PRNGKeyArray) -> tuple[Params, Info]:
         training, complete = self._training(rows, key)
         variables, info = training.run()
-        return complete(variables), info
+        return checked_fit(complete(variables), info)
 
     def _training(
         self, rows: Rows, key: PRNGKeyArray

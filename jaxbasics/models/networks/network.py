@@ -1,6 +1,6 @@
 """Any pure function of parameters and x, as an estimator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,14 +10,16 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.core.estimator import Params, Traits
+from jaxbasics.core.estimator import Params, Status, Traits
 from jaxbasics.core.settings import static
 from jaxbasics.models.networks.base import Neural
+from jaxbasics.models.networks.parameters import trainable, with_trained
 from jaxbasics.models.networks.stateful import Stateful, is_pair
-from jaxbasics.numerics.arrays import Rows, cast
+from jaxbasics.models.networks.tokens import call_with_features
+from jaxbasics.numerics.arrays import Rows, as_float, cast
 from jaxbasics.solvers.minibatch import Training, Variables
 
-FLAX_STATE = "batch_stats"  # where Flax keeps running statistics, beside the weights
+SOFTMAX_LOSSES = (None, losses.log_loss, losses.softmax_cross_entropy, losses.focal)
 
 
 class Network(Neural):
@@ -27,7 +29,9 @@ class Network(Neural):
     `apply(params, x)` returns outputs shaped as the core's y: (rows,) for two classes or one
     target, and (rows, classes) or (rows, targets) for more. `loss(outputs, y)` returns one value a
     row; by default it is the cross-entropy, or half the squared error for regression.
-    The penalty covers each array with two or more axes, unless its name contains "bias".
+    The penalty covers each array with two or more axes, unless it is named as a bias. Of Flax's
+    variables, only the "params" collection is trained. x arrives as floats, or as integers if the
+    functions refuse floats, as an embedding does.
 
     For dropout or batch normalisation, set `stateful`. `init` then returns (weights, state), and
     `apply(weights, state, x, *, key, training)` returns (outputs, state). Descent changes only the
@@ -56,7 +60,11 @@ class Network(Neural):
 
     @property
     def _traits(self) -> Traits:
-        return super()._traits._replace(input_axes=None, fit_dtype=np.float32)
+        return super()._traits._replace(input_axes=None, fit_dtype=np.float32, takes_tokens=True)
+
+    @property
+    def _takes_multi_hot(self) -> bool:
+        return self.loss not in SOFTMAX_LOSSES
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,32 +77,29 @@ class Network(Neural):
             vars(self)["task"] = "regression" if squared else "classification"
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> Params:
-        params = self.init(key, rows.x[(rows.weight > 0).argmax()][None])
+        row = rows.x[(rows.weight > 0).argmax()][None]
+        params, _ = call_with_features(lambda x: self.init(key, x), row)
         if self.stateful and not is_pair(params):
             raise ValueError("With stateful=True, init must return (weights, state or None).")
-        weights, state = self._split(params)
-        leaves = jax.tree.leaves(weights)
+        leaves = jax.tree.leaves(self._split(params).weights)
         if not leaves or not all(map(_is_float, leaves)):
             raise ValueError(
                 "init must return a pytree of float arrays, and nothing else. Keep sizes and "
                 "functions in apply; with Equinox, use eqx.partition. For state, set stateful=True."
             )
         if any(
-            jnp.issubdtype(_dtype(leaf), jax.dtypes.prng_key) for leaf in jax.tree.leaves(state)
+            jnp.issubdtype(_dtype(leaf), jax.dtypes.prng_key) for leaf in jax.tree.leaves(params)
         ):
             raise ValueError("The state holds a random key. Use the one that apply is given.")
         return jax.tree.map(
-            lambda leaf: cast(leaf, rows.x.dtype) if _is_float(leaf) else jnp.asarray(leaf), params
+            lambda leaf: cast(leaf, rows.weight.dtype) if _is_float(leaf) else jnp.asarray(leaf),
+            params,
         )
 
     def _split(self, params: Params) -> Variables:
-        """Flax's statistics are no weights: without `stateful`, they stay as `init` made them."""
-        if self.stateful:
-            return Variables(*params)
-        if isinstance(params, Mapping) and FLAX_STATE in params:
-            weights = {name: part for name, part in params.items() if name != FLAX_STATE}
-            return Variables(weights, {FLAX_STATE: params[FLAX_STATE]})
-        return Variables(params)
+        """What descent changes, and what the network changes itself. The rest is constant."""
+        weights, state = params if self.stateful else (params, None)
+        return Variables(trainable(weights), state)
 
     def _training(
         self, rows: Rows, key: PRNGKeyArray
@@ -104,17 +109,18 @@ class Network(Neural):
 
         def join(variables: Variables) -> Params:
             if self.stateful:
-                return variables
-            weights, state = variables
-            return weights if state is None else type(start)(weights | state)
+                return variables._replace(weights=with_trained(start[0], variables.weights))
+            return with_trained(start, variables.weights)
 
         def loss(variables: Variables, batch: Rows, key: PRNGKeyArray | None) -> tuple[Array, Any]:
-            if not isinstance(self.apply, Stateful) or key is None:
-                return self._loss(join(variables), batch.x, batch.y), variables.state
-            outputs, state = self.apply.run(variables, batch.x, batch.weight > 0, key)
-            return self._judge(outputs, batch.x, batch.y), optax.tree.cast_like(
-                state, variables.state
+            params, apply = join(variables), self.apply
+            if not isinstance(apply, Stateful) or key is None:
+                return self._loss(params, batch.x, batch.y), variables.state
+            (outputs, state), readable = call_with_features(
+                lambda x: apply.run(params, x, batch.weight > 0, key), batch.x
             )
+            values = self._judge(_nan_unless(readable, outputs), batch.y)
+            return values, optax.tree.cast_like(state, variables.state)
 
         penalty = super()._penalty
         return Training(self, loss, penalty, self._split(start), rows, key, self.stateful), join
@@ -125,23 +131,45 @@ class Network(Neural):
     def _loss(
         self, params: Params, x: Array, y: Array, key: PRNGKeyArray | None = None
     ) -> Float[Array, " rows"]:
-        return self._judge(self.apply(params, x), x, y)
+        return self._judge(self._output(params, x), y)
 
-    def _judge(self, outputs: Array, x: Array, y: Array) -> Float[Array, " rows"]:
+    def _output(self, params: Params, x: Array) -> Array:
+        outputs, readable = call_with_features(lambda x: self.apply(params, x), x)
+        return _nan_unless(readable, outputs)
+
+    def _rows(self, x: Array, y: Array | None, weight: Array | None) -> Rows:
+        """Integers stay as they are until they are used, since float32 would round large ones."""
+        rows, given = super()._rows(x, y, weight), jnp.asarray(x)
+        return rows._replace(x=given) if jnp.issubdtype(given.dtype, jnp.integer) else rows
+
+    def _advice(self, status: Status) -> str:
+        advice = super()._advice(status)
+        if status == Status.NOT_FINITE:
+            return f"{advice} If X holds tokens, each must be a whole number in the vocabulary."
+        return advice
+
+    def _judge(self, outputs: Array, y: Array) -> Float[Array, " rows"]:
         if jnp.shape(outputs) != y.shape:
             raise ValueError(
-                f"apply returned shape {jnp.shape(outputs)} for {len(x)} rows, but this "
+                f"apply returned shape {jnp.shape(outputs)} for {len(y)} rows, but this "
                 f"{self.task} expects {y.shape}. Two classes or one target take one value a row, "
                 'and more take a column each. For regression, set task="regression".'
             )
         natural = losses.squared_error if self.task == "regression" else losses.log_loss
-        values = (self.loss or natural)(outputs, y)
-        if jnp.shape(values) != (len(x),):
+        values = (self.loss or natural)(as_float(outputs), y)
+        if jnp.shape(values) != (len(y),):
             raise ValueError(
                 f"loss returned shape {jnp.shape(values)}, but must return one value a row, "
-                f"{(len(x),)}, so that rows can be weighted. Do not average over the rows."
+                f"{(len(y),)}, so that rows can be weighted. Do not average over the rows."
             )
-        return values.astype(x.dtype)
+        return values.astype(y.dtype)
+
+
+def _nan_unless(readable: Array | None, outputs: Array) -> Array:
+    """NaN for each row of outputs whose tokens were not `readable`."""
+    if readable is None or jnp.shape(outputs)[:1] != readable.shape:
+        return outputs
+    return jnp.where(jnp.expand_dims(readable, range(1, outputs.ndim)), outputs, jnp.nan)
 
 
 def _dtype(leaf: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.core.estimator import Estimator, Info, Status, Traits
+from jaxbasics.core.estimator import Estimator, Info, Status, Traits, checked_fit
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.numerics.arrays import as_float, as_weight, cast, divide, matmul
 
@@ -76,7 +76,8 @@ class Word2Vec(Estimator):
             raise ValueError(f"x has shape {words.shape}, but Word2Vec expects (tokens,).")
         weight = as_weight(weight, as_float(x))
         sentence = jnp.cumsum((words == BREAK) & (weight > 0), dtype=jnp.int32)
-        text = Text(words, sentence, jnp.where(words == BREAK, 0, weight))
+        words_in_use = jnp.where(weight == 0, BREAK, words)
+        text = Text(words_in_use, sentence, jnp.where(words == BREAK, 0, weight))
         return cast(self, weight.dtype)._solve(text, jax.random.key(0) if key is None else key)
 
     @jax.jit
@@ -115,7 +116,7 @@ class Word2Vec(Estimator):
         untrained = (1 + self.negative) * jnp.log(2)  # the loss of a pair at the start
         sound = (history[-1] <= 2 * untrained) & (text.words.max() < self.max_words)
         status = jnp.where(sound, Status.FINISHED, Status.NOT_FINITE)
-        return params, Info(status, self.epochs, history)
+        return checked_fit(params, Info(status, self.epochs, history))
 
     def _thinned(self, text: Text, survival: Array, key: PRNGKeyArray) -> tuple[Text, Array]:
         """The surviving words closed up, between margins of zero weight, and their number."""
