@@ -17,6 +17,7 @@ FLOAT32_SPREAD = (1e-12, 1e12)
 # A column this many spreads from the origin loses too many digits when narrowed as it stands.
 FLOAT32_DISTANCE = 100
 SAMPLED_ROWS = 256
+FLOAT32_WHOLE = 2**24  # from here, float32 skips whole numbers
 
 
 def resolve_dtype(dtype: Any, default: type) -> np.dtype:
@@ -45,8 +46,10 @@ def fit_dtype(
 ) -> np.dtype:
     """The type of one fit, which sees the data uncentred: float64 if float32 would lose it."""
     chosen = resolve_dtype(dtype, model._traits.fit_dtype)
-    if dtype is None and chosen == np.float32 and pool(needs_float64(x) or needs_float64(y)).any():
-        return np.dtype(np.float64)
+    if dtype is None and chosen == np.float32:
+        unsafe = needs_float64(x) or needs_float64(y) or _rounds_tokens([model], x)
+        if pool(unsafe).any():
+            return np.dtype(np.float64)
     return chosen
 
 
@@ -69,7 +72,8 @@ def search_features(
     centred = all(model._traits.ignores_origin for model in models)
     # These pass over NaN.
     low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
-    if dtype is None and (_too_extreme(low, high, centred) or pool(needs_float64(y)).any()):
+    unsafe = needs_float64(y) or _rounds_tokens(models, x)
+    if dtype is None and (_too_extreme(low, high, centred) or pool(unsafe).any()):
         chosen = np.dtype(np.float64)
     origin = typical_row(pool(typical_row(x).astype(float))) if centred else 0
     return np.subtract(x, np.nan_to_num(origin), out=aligned_empty(x.shape, chosen))
@@ -83,6 +87,13 @@ def needs_float64(values: Any) -> bool:
     trim = len(sample) // 20
     middle = sample[trim : len(sample) - trim]
     return _too_extreme(np.fmin.reduce(middle), np.fmax.reduce(middle), centred=False)
+
+
+def _rounds_tokens(models: list[Estimator], x: Any) -> bool:
+    """Whether x may be a network's tokens, and some are beyond float32's whole numbers."""
+    if not any(model._traits.takes_tokens for model in models) or x.dtype == np.float32:
+        return False
+    return bool(max(x.max(), -x.min()) >= FLOAT32_WHOLE and (x == x.round()).all())
 
 
 def _too_extreme(low: np.ndarray, high: np.ndarray, centred: bool) -> bool:
