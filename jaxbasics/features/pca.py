@@ -54,7 +54,7 @@ class PCA(Sized):
     ) -> tuple[Projection, Info]:
         if k is None:
             return shared, Info()
-        kept = jnp.arange(self.k)[:, None] < k
+        kept = (jnp.arange(self.k, dtype=jnp.int32)[:, None] < k).astype(rows.x.dtype)
         return shared._replace(components=shared.components * kept), Info()
 
     def apply(self, params: Projection, x: Table) -> Float[Array, "rows k"]:
@@ -79,8 +79,8 @@ def _rounding(rows: Rows, centred: Table, axes: Axes) -> Float[Array, " axes"]:
     x, centred = (jnp.where(rows.weight[:, None] > 0, part, 0) for part in (rows.x, centred))
     eps = jnp.finfo(x.dtype).eps
     was_float32 = (jax.lax.reduce_precision(x, 8, 23) == x).all(0)
-    cells = jnp.where(was_float32, jnp.finfo(jnp.float32).eps, eps)[None] * x
-    errors = cells**2 + (max(1e-8, 16 * eps) * centred) ** 2
+    cells = jnp.where(was_float32, eps.dtype.type(jnp.finfo(jnp.float32).eps), eps)[None] * x
+    errors = cells**2 + (max(1e-8, 16 * float(eps)) * centred) ** 2
     return jax.lax.stop_gradient(matmul(axes**2, matmul(rows.weight, errors)))
 
 

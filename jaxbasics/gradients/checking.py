@@ -2,109 +2,26 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Params
 from jaxbasics.gradients.differences import Ladder, best_slope, climb
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened, ravel
 from jaxbasics.gradients.noise import Line, Noise, last_digit, measure_noise
+from jaxbasics.gradients.verdict import Entries, GradientCheck
 from jaxbasics.runtime.compiler import outermost_jit
 
-Entries = Float[np.ndarray, " checked"]
+Claim = Callable[[Vector], Vector]  # the gradient under test, at any point
 
-# An entry is confirmed only if its error is surely less than this share, or than the tolerance.
-# float32 can show as much, and bfloat16 cannot.
-COARSEST = 0.01
 # With so much of a value made of noise, a quick wave cannot be told from a level function.
 DROWNED = 0.03
 SUSPECTS = 3  # the worst entries, along which the noise is measured again before they are blamed
-SHOWN = 5
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class GradientCheck:
-    """True if the gradient is right. Print it for the verdict: OK, WRONG or CANNOT TELL."""
-
-    names: list[str]
-    gradient: Entries
-    numerical: Entries
-    error: Entries  # relative, beyond what the finite differences' own uncertainty explains
-    tolerance: float
-    _bound: Entries  # the largest relative error that the finite differences leave possible
-    _doubt: Entries
-    _at_kink: Bool[np.ndarray, " checked"]
-    _subject: str
-    _size: int
-
-    @property
-    def verdict(self) -> str:
-        """One of "ok", "wrong" and "cannot tell"."""
-        if len(self._wrong):
-            return "wrong"
-        return "cannot tell" if len(self._unsure) else "ok"
-
-    @property
-    def ok(self) -> bool:
-        return self.verdict == "ok"
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        count = len(self.names)
-        entries = f"{count} entries" + f" (sampled from {self._size:,})" * (count < self._size)
-        if self.ok:
-            return (
-                f"OK: {self._subject} matches finite differences in all {entries}, "
-                f"to within {max(self.tolerance, self._bound.max()):.2g}."
-            )
-        if len(wrong := self._wrong):
-            head = f"WRONG: {self._subject} differs in {len(wrong)} of {entries}."
-            return "\n".join([head, *map(self._line, wrong[:SHOWN]), self._hint(wrong)])
-        unsure = self._unsure
-        head = f"CANNOT TELL whether {self._subject} is right in {len(unsure)} of {entries}."
-        lines = [f"{self._line(i)} ± {self._doubt[i]:.2g}" for i in unsure[:SHOWN]]
-        return "\n".join([head, *lines, self._obstacle(unsure)])
-
-    @property
-    def _wrong(self) -> Int[np.ndarray, " wrong"]:
-        """The worst first."""
-        order = np.argsort(-self.error.round(3), kind="stable")
-        return order[self.error[order] > self.tolerance]
-
-    @property
-    def _unsure(self) -> Int[np.ndarray, " unsure"]:
-        return np.flatnonzero(self._bound > max(self.tolerance, COARSEST))
-
-    def _line(self, i: int) -> str:
-        return (
-            f"  {self.names[i]}: {self.gradient[i]:.7g}, but finite differences give "
-            f"{self.numerical[i]:.7g}"
-        )
-
-    def _obstacle(self, unsure: np.ndarray) -> str:
-        if not np.isfinite(self._doubt[unsure]).all():
-            return "The function is not finite close to these parameters. Try others."
-        if self._at_kink[unsure].all():
-            return "The function has a kink here, as |x| has at 0. Check at other parameters."
-        return (
-            "The function's rounding or randomness hides its slope. Compute it in float32 or "
-            "float64 throughout, fix its random keys, or raise tolerance."
-        )
-
-    def _hint(self, wrong: np.ndarray) -> str:
-        if not np.isfinite(self.gradient[wrong]).all():
-            return "Look for a root, norm or logarithm of zero, even in the unused side of a where."
-        with np.errstate(all="ignore"):
-            ratio = self.gradient[wrong] / self.numerical[wrong]
-            is_factor = len(wrong) > 1 and 0 < abs(ratio[0]) < np.inf
-            if is_factor and np.allclose(ratio, ratio[0], rtol=1e-3, atol=0):
-                return f"Each is {ratio[0]:.4g} times the true value: check the sign and the 1/m."
-        return "Look at the custom derivative rules, and at each stop_gradient."
+MOST_DOUBTS = 3  # a claim that is so many doubts from the estimate is not confirmed, however close
+BLURS = 4  # a step can measure a gap in slope if the gap moves the cost by so many times its noise
 
 
 def check(
@@ -172,7 +89,7 @@ class Probe(NamedTuple):
 def _compare(
     flat: Flat, vector: Vector, gradient: Callable[..., Params] | None, tolerance: float, most: int
 ) -> GradientCheck:
-    claimed, evaluate = _gradient_and_cost(flat, vector, gradient)
+    claimed, claim_at, evaluate = _gradient_and_cost(flat, vector, gradient)
     value = np.asarray(evaluate(vector))
     if not np.isfinite(value):
         raise ValueError(f"The cost is {value} at these parameters. Check at others.")
@@ -195,24 +112,54 @@ def _compare(
     noises = [last_digit(seen), measure_noise(probe.line(chosen, direction))]
     # The others' large moves may have hidden a step of rounding that only a suspect meets.
     suspects = chosen[judge(noises)._wrong[:SUSPECTS]]
-    return judge(noises + [measure_noise(probe.line(index)) for index in suspects])
+    noises += [measure_noise(probe.line(index)) for index in suspects]
+    result = judge(noises)
+
+    blur = max(noise.at(abs(value)) for noise in noises)
+    error, at_kink = result.error.copy(), result._at_kink.copy()
+    for i in result._wrong:
+        gap = abs(result.gradient[i] - result.numerical[i])
+        if _claim_jumps(claim_at, vector, chosen[i], result.gradient[i], gap, blur):
+            error[i], at_kink[i] = 0, True
+    bound = np.where(error == result.error, result._bound, np.inf)
+    return dataclasses.replace(result, error=error, _bound=bound, _at_kink=at_kink)
+
+
+def _claim_jumps(
+    claim_at: Claim, vector: Vector, index: int, claim: float, gap: float, blur: float
+) -> bool:
+    """Whether the claimed slope itself changes by the gap, within a step too short to measure.
+
+    Kinks then lie closer than the noise lets finite differences look, and the claim may be right.
+    """
+    if not np.isfinite(gap):
+        return False
+    for step in (BLURS * blur / gap, -BLURS * blur / gap):
+        moved = vector.copy()
+        moved[index] += step
+        with np.errstate(all="ignore"):
+            if abs(np.asarray(claim_at(moved))[index] - claim) > gap / 2:
+                return True
+    return False
 
 
 def _errors(
     claimed: Entries, ladders: list[Ladder], noise: Noise, tolerance: float
 ) -> dict[str, Any]:
     """For each entry, the least and the most that the claim can be off, as shares."""
-    slopes = np.array([best_slope(ladder, noise) for ladder in ladders])
+    slopes = np.array(
+        [best_slope(each, noise, claim) for each, claim in zip(ladders, claimed, strict=True)]
+    )
     numerical, doubt, leeway, one_sided, kink = slopes.T
     with np.errstate(all="ignore"):
         gap, size = abs(claimed - numerical), np.maximum(abs(claimed), abs(numerical))
-        can_blame = np.isfinite(leeway) & (noise.relative < DROWNED)
+        can_blame = noise.relative < DROWNED
         error = np.where(can_blame & (gap > leeway), (gap - leeway) / size, 0)
         # No difference can confirm the digits of a slope near zero. It need only be small beside a
         # typical entry, or beside the slopes to either side of an optimum.
         scale = np.maximum(size, np.maximum(_typical(claimed, ladders), one_sided))
         bound = np.nan_to_num((gap + doubt) / scale, nan=np.inf, posinf=np.inf)
-        disagrees = gap - doubt > tolerance * size
+        disagrees = gap - MOST_DOUBTS * doubt > tolerance * size
     return {
         "numerical": numerical,
         "error": np.where(np.isfinite(claimed), error, np.inf),
@@ -240,15 +187,18 @@ def _typical(claimed: Entries, ladders: list[Ladder]) -> float:
 
 def _gradient_and_cost(
     flat: Flat, vector: Vector, gradient: Callable[..., Params] | None
-) -> tuple[Vector, Callable[[Vector], Any]]:
-    """The gradient that is claimed, and the cost: compiled, if it can be."""
+) -> tuple[Vector, Claim, Callable[[Vector], Any]]:
+    """The gradient claimed here, the same at any point, and the cost: compiled, if they can be."""
+    claim_at: Claim
     if gradient is not None:
-        return _own_gradient(gradient, flat, vector), flat
+        claim_at = partial(_own_gradient, gradient, flat)
+        return claim_at(vector), claim_at, flat
     try:
-        claimed = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(flat, vector))
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-        return _eager_gradient(flat, vector), flat  # it branches on a value
-    return claimed, jax.tree_util.Partial(outermost_jit(Flat.__call__), flat)
+        claim_at = partial(outermost_jit(jax.grad(Flat.__call__, 1)), flat)
+        return np.asarray(claim_at(vector)), claim_at, partial(outermost_jit(Flat.__call__), flat)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):  # it branches on a value
+        claim_at = partial(_eager_gradient, flat)
+        return claim_at(vector), claim_at, flat
 
 
 def _eager_gradient(flat: Flat, vector: Vector) -> Vector:

@@ -42,8 +42,11 @@ def climb(line: Line, value: float, size: float) -> Ladder:
 
 
 @np.errstate(all="ignore")
-def best_slope(ladder: Ladder, noise: Noise) -> Slope:
-    """Richardson's extrapolation of the central differences, at the step where it is surest."""
+def best_slope(ladder: Ladder, noise: Noise, rival: float) -> Slope:
+    """Richardson's extrapolation of the central differences, at the step where it is surest.
+
+    The `rival` slope is not ruled out if any shorter step that can tell the two apart favours it.
+    """
     value, steps, ahead, behind = ladder
     forward, backward = (ahead - value) / steps, (value - behind) / steps
     central = (forward + backward) / 2
@@ -60,6 +63,10 @@ def best_slope(ladder: Ladder, noise: Noise) -> Slope:
     # The next shorter step must bear out what the best one says.
     both = slice(best, best + 2)
     leeway = doubts[both].max() + kinks[both].max()
+    gap = abs(rival - slopes[best])
+    can_tell = blur[best:] < gap / 2
+    if (can_tell & (abs(slopes[best:] - rival) < gap / 2 + kinks[best:] / 2)).any():
+        leeway = np.inf
     one_sided = max(abs(forward[best + 1]), abs(backward[best + 1]))
     return Slope(slopes[best], doubts[best], leeway, one_sided, kinks[best])
 

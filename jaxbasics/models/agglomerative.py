@@ -147,7 +147,7 @@ class AgglomerativeClustering(Sized):
 
 def _grow_chain(forest: Forest) -> tuple[Int[Array, " rows"], Int[Array, ""]]:
     """Follow nearest neighbours until the last two clusters are each other's."""
-    slots, used = jnp.arange(len(forest.mass)), forest.mass > 0
+    slots, used = jnp.arange(len(forest.mass), dtype=jnp.int32), forest.mass > 0
 
     def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Bool[Array, ""]]:
         chain, length, _ = state
@@ -156,7 +156,7 @@ def _grow_chain(forest: Forest) -> tuple[Int[Array, " rows"], Int[Array, ""]]:
         closest = gaps.argmin().astype(jnp.int32)
         # A tie goes to the cluster before, so the chain cannot circle. Nor can NaN keep it going.
         mutual = (length > 1) & ~(gaps[closest] < gaps[before])
-        return chain.at[length].set(closest), length + ~mutual, mutual
+        return chain.at[length].set(closest), jnp.where(mutual, length, length + 1), mutual
 
     first = jnp.where(forest.length > 0, forest.chain[0], used.argmax().astype(jnp.int32))
     start = forest.chain.at[0].set(first), jnp.maximum(forest.length, 1), jnp.bool(False)

@@ -85,7 +85,7 @@ class KernelDensity(Estimator):
 
         def left_out(index: Array) -> Vector:
             own = index[:, None] == jnp.arange(len(train.x))[None]
-            weight = train.weight[None] - own * jnp.minimum(train.weight, 1)[None]
+            weight = train.weight[None] - jnp.where(own, jnp.minimum(train.weight, 1)[None], 0)
             return _log_density(params, train.x[index], weight)
 
         chosen = sample(train.weight, CALIBRATION_ROWS)

@@ -63,7 +63,7 @@ def run(
             xp.where(done[..., None, None], state.centres, move.centres),
             xp.where(done, state.inertia, move.inertia),
             move.first_rows,
-            state.steps + ~done,
+            xp.where(done, state.steps, state.steps + 1),
             done | (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor),
         )
 

@@ -31,7 +31,8 @@ def seed_rows(
     def add_seed(gap: Array, turn: tuple[Array, Array]) -> tuple[Array, Array]:
         first, lots = turn
         # Copies of the seeds keep the least of chances, for when no other row is left.
-        drawn = draw(weight * (jnp.where(spread & ~first, gap, gap > 0) + 1e-30), lots)
+        is_new = (gap > 0).astype(gap.dtype)
+        drawn = draw(weight * (jnp.where(spread & ~first, gap, is_new) + 1e-30), lots)
         gaps = jnp.minimum(gap[None], pairwise(x[drawn], x, power))
         # The first seed is left to chance, so that restarts differ.
         best = jnp.where(first, 0, matmul(gaps, weight).argmin()) if spread else 0

@@ -77,7 +77,7 @@ def sample(weight: Weight, size: int) -> Int[Array, " size"]:
     if size >= len(weight):
         return jnp.arange(len(weight))
     lots = jax.random.uniform(jax.random.key(0), weight.shape, jnp.float32)
-    return jax.lax.top_k(lots + (weight > 0), size)[1]
+    return jax.lax.top_k(jnp.where(weight > 0, lots + 1, lots), size)[1]
 
 
 class Frame(NamedTuple):
@@ -97,9 +97,10 @@ def frame_of(x: Table, weight: Weight | Bool[Array, " rows"]) -> Frame:
     """From the quartiles of a few rows, so that no outlier can spoil it for the rest."""
     # Multiples of the golden ratio scatter the choice, and compile to less than random numbers do.
     lots = jnp.arange(len(x), dtype=jnp.uint32) * jnp.uint32(2654435769) | 1
-    lots = jnp.pad(jnp.where(weight > 0, lots, 0), (0, -len(x) % FEW)).reshape(-1, FEW)
+    has_weight = weight > jnp.zeros_like(weight)
+    lots = jnp.pad(jnp.where(has_weight, lots, 0), (0, -len(x) % FEW)).reshape(-1, FEW)
     rows = jax.lax.argmax(lots, 0, jnp.int32) * FEW + jnp.arange(FEW, dtype=jnp.int32)
-    counted = (weight > 0).at[rows].get(mode="fill", fill_value=False)
+    counted = has_weight.at[rows].get(mode="fill", fill_value=False)
     few = jnp.where(counted[:, None], x.at[rows].get(mode="clip"), jnp.inf)
     ranks = (jnp.arange(5) * (counted.sum() - 1) + 1) // 4
     least, low, middle, high, most = jax.lax.sort(few, 0, is_stable=False)[ranks]

@@ -89,7 +89,8 @@ def _rough_l2(x: Table, counted: Bool[Array, " rows"]) -> Callable[[Queries], Ro
     small = narrow(x)
     size = paired(small, 0)
     counted &= size < 1e30  # beyond this, products could overflow
-    rows = jnp.c_[jnp.where(counted[:, None], small, 0), jnp.where(counted, size, jnp.inf), counted]
+    ones = counted.astype(small.dtype)
+    rows = jnp.c_[jnp.where(counted[:, None], small, 0), jnp.where(counted, size, jnp.inf), ones]
     rounding = (math.sqrt(x.shape[1]) + 4) * EPSILON
 
     def measure(block: Queries) -> Rough:

@@ -78,10 +78,13 @@ class Descent(Settings):
     ) -> tuple[Params, optax.OptState, tuple[Float[Array, ""], Any]]:
         """The next params and memory, and the pair that `cost` gave before the step."""
         (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
-        # The keywords are for optimisers that watch the cost or search a line; others ignore them.
-        updates, following = optax.with_extra_args_support(self._optimiser()).update(
-            gradient, memory, params, value=value, grad=gradient, value_fn=lambda p: cost(p)[0]
-        )
+        optimiser = optax.with_extra_args_support(self._optimiser())
+        # optax mixes its integer counts with floats, which strict promotion would refuse.
+        with jax.numpy_dtype_promotion("standard"):
+            # The keywords are for optimisers that watch the cost or search a line.
+            updates, following = optimiser.update(
+                gradient, memory, params, value=value, grad=gradient, value_fn=lambda p: cost(p)[0]
+            )
         # A schedule-free optimiser averages in place of decaying, and needs its steps taken whole.
         if pace is not None and not _schedule_free_states(memory):
             updates = optax.tree.scale(pace, updates)

@@ -66,7 +66,7 @@ def drop(
     """The units that stay are scaled up, so that prediction needs no correction."""
     # Drawn row after row, so that spare rows at the end of a batch change no other's lots.
     lots = jax.random.uniform(key, (columns.size,), jnp.float32).reshape(columns.shape[::-1]).T
-    return jnp.where(lots >= rate, columns / (1 - rate), 0)
+    return jnp.where(lots.astype(columns.dtype) >= rate, columns / (1 - rate), 0)
 
 
 def as_logits(outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows ..."]:

@@ -93,14 +93,16 @@ class Word2Vec(Estimator):
             kept, count = self._thinned(text, survival, thin_key)
             passages = -(-count // PASSAGE)
             lots = jax.random.uniform(noise_key, (len(kept.words) // PASSAGE * NOISE,), jnp.float32)
-            noise = jnp.searchsorted(noise_edges, (1 - lots) * noise_edges[-1]).reshape(-1, NOISE)
+            drawn = (1 - lots).astype(counts.dtype) * noise_edges[-1]
+            noise = jnp.searchsorted(noise_edges, drawn).reshape(-1, NOISE)
 
             def step(index: Array, state: tuple[Embeddings, Array]) -> tuple[Embeddings, Array]:
                 span = PASSAGE + 2 * self.window
                 passage = jax.tree.map(
                     lambda column: jax.lax.dynamic_slice_in_dim(column, index * PASSAGE, span), kept
                 )
-                done = (epoch + index.astype(counts.dtype) / passages) / self.epochs
+                share = index.astype(counts.dtype) / passages.astype(counts.dtype)
+                done = (epoch.astype(counts.dtype) + share) / self.epochs
                 params, tally = self._learn(state[0], passage, noise[index], 1 - done)
                 return params, state[1] + tally
 
@@ -122,7 +124,7 @@ class Word2Vec(Estimator):
         """The surviving words closed up, between margins of zero weight, and their number."""
         counted = text.weight > 0
         lots = jax.random.uniform(key, counted.shape, jnp.float32)[jnp.cumsum(counted) - 1]
-        survives = counted & (lots < survival[text.words])
+        survives = counted & (lots.astype(survival.dtype) < survival[text.words])
         size = len(counted) + PASSAGE + 2 * self.window
         places = jnp.where(survives, self.window + jnp.cumsum(survives) - 1, size)
         kept = (jnp.zeros(size, part.dtype).at[places].set(part, mode="drop") for part in text)
@@ -144,7 +146,7 @@ class Word2Vec(Estimator):
         nearness = np.where(gap == 0, 0, np.clip(self.window + 1 - gap, 0, None) / self.window)
         linked = passage.sentence[middle, None] == passage.sentence[None]
         linked &= passage.weight[None] > 0
-        pairs = passage.weight[middle, None] * linked * nearness.astype(pace.dtype)
+        pairs = jnp.where(linked, passage.weight[middle, None], 0) * nearness.astype(pace.dtype)
         contrast = pairs.sum(1, keepdims=True) * self.negative / NOISE
         weight = jnp.c_[pairs, jnp.broadcast_to(contrast, (PASSAGE, NOISE))]
         is_neighbour = np.broadcast_to(np.arange(len(others)) < len(places), weight.shape)
