@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -49,6 +50,49 @@ def test_check_samples_every_leaf_and_names_a_nan():
 
 def test_check_takes_a_function_that_branches():
     assert gradients.check(lambda w: w**2 if w > 0 else -w, 3.0).numerical == pytest.approx([6])
+
+
+def sines(dtype, offset=0):
+    """A cost that is rounded inside, and hides that by returning a float64."""
+    return lambda w: float(dtype(offset) + np.sin(w.astype(dtype)).sum())
+
+
+@pytest.mark.parametrize(
+    ("cost", "factor", "verdict"),
+    [
+        (sines(np.float32), 1, "ok"),
+        (sines(np.float32), 1.002, "wrong"),
+        (sines(jnp.bfloat16), 1, "cannot tell"),
+        (sines(jnp.bfloat16), 2, "wrong"),
+        (sines(jnp.bfloat16), 0, "wrong"),
+        (sines(jnp.bfloat16, offset=1000), 1, "cannot tell"),
+        (lambda w: np.sin(w).sum().round(7), 1, "ok"),
+    ],
+)
+def test_check_judges_only_as_finely_as_the_noise_allows(cost, factor, verdict):
+    result = gradients.check(cost, THETA, gradient=lambda w: factor * np.cos(w))
+    assert result.verdict == verdict
+    assert bool(result) == (verdict == "ok")
+    assert str(result).startswith(verdict.upper())
+
+
+def test_check_does_not_blame_a_gradient_at_or_beside_a_kink():
+    assert "kink" in str(
+        gradients.check(lambda w: abs(w).sum(), np.zeros(1), gradient=np.ones_like)
+    )
+
+    def ramp(w):  # level for a stretch that float32's noise hides
+        return np.float32(100 + w - w.clip(-1e-7, 1e-7)).sum()
+
+    result = gradients.check(ramp, np.zeros(1), gradient=lambda w: abs(w) > 1e-7)
+    assert result.verdict == "cannot tell"
+
+
+def test_check_takes_a_function_that_cannot_run_in_float64():
+    def cost(w):
+        return jax.lax.scan(lambda h, w: (jnp.tanh(h + w), None), jnp.float32(0), w)[0]
+
+    assert gradients.check(cost, np.float32(THETA))
 
 
 def test_a_changed_global_is_seen():
