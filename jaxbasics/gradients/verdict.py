@@ -78,7 +78,7 @@ class GradientCheck:
         if not np.isfinite(self._doubt[unsure]).all():
             return "The function is not finite close to these parameters. Try others."
         if self._at_kink[unsure].all():
-            return "The function has a kink here, or very near, as |x| has at 0. Check at other parameters."
+            return "The function has a kink at or near this point, as |x| has at 0. Try another."
         return (
             "The function's rounding or randomness hides its slope. Compute it in float32 or "
             "float64 throughout, fix its random keys, or raise tolerance."
