@@ -115,7 +115,7 @@ def _compare(
     noises += [measure_noise(probe.line(index)) for index in suspects]
     result = judge(noises)
 
-    blur = max(noise.at(abs(value)) for noise in noises)
+    blur = max(float(noise.at(abs(value))) for noise in noises)
     error, at_kink = result.error.copy(), result._at_kink.copy()
     for i in result._wrong:
         gap = abs(result.gradient[i] - result.numerical[i])
@@ -187,7 +187,7 @@ def _typical(claimed: Entries, ladders: list[Ladder]) -> float:
 
 def _gradient_and_cost(
     flat: Flat, vector: Vector, gradient: Callable[..., Params] | None
-) -> tuple[Vector, Claim, Callable[[Vector], Any]]:
+) -> tuple[Vector, Claim, Callable[..., Any]]:
     """The gradient claimed here, the same at any point, and the cost: compiled, if they can be."""
     claim_at: Claim
     if gradient is not None:

@@ -15,7 +15,7 @@ def cross_entropy(
     p: Distribution, q: Distribution, *, base: float = math.e
 ) -> Float[Array, "*batch"]:
     """-Σ p log q: the cost of coding draws from p with a code that was built for q."""
-    p, q = _in_one_dtype(p, q)
+    p, q = _alike(p, q)
     # What never happens costs nothing. Mending q, not the product, keeps the gradient finite.
     return sum_of_products(p, -jnp.log(jnp.where(p == 0, 1, q))) / math.log(base)
 
@@ -33,12 +33,14 @@ def kl_divergence(
     p: Distribution, q: Distribution, *, base: float = math.e
 ) -> Float[Array, "*batch"]:
     """Σ p log(p / q): what the wrong code costs over the best one."""
-    p, q = _in_one_dtype(p, q)
+    p, q = _alike(p, q)
     return cross_entropy(p, q, base=base) - entropy(p, base=base)
 
 
-def _in_one_dtype(p: Distribution, q: Distribution) -> tuple[Array, Array]:
+def _alike(p: Distribution, q: Distribution) -> tuple[Array, Array]:
+    """Both in one shape, and in the wider of their dtypes."""
     with jax.numpy_dtype_promotion("standard"):
         p, q = as_float(p), as_float(q)
         dtype = jnp.result_type(p, q)
-    return p.astype(dtype), q.astype(dtype)
+    p, q = jnp.broadcast_arrays(p.astype(dtype), q.astype(dtype))
+    return p, q

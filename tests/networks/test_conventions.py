@@ -85,7 +85,7 @@ BAG = regression(Bag().init, Bag().apply, epochs=150, learning_rate=0.1)
 def test_tokens_reach_an_embedding_whole_however_large():
     tokens = TOKENS + 8 * RNG.integers(2**27, size=TOKENS.shape)
     y = np.sin(TOKENS).sum(1)
-    result = jb.sweep(BAG, {}, tokens, y, folds=2, metrics="mse")
+    result = jb.sweep(BAG, {}, tokens, y, folds=2, metric="mse")
     assert result.best_score < 0.01
     assert_allclose(result.fitted.predict(TOKENS), y, atol=0.01)
 
