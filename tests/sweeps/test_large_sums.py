@@ -43,7 +43,7 @@ def test_one_distribution_against_many_in_either_order():
     [
         (jb.losses.softmax_cross_entropy, lambda z, y: softmax(z, -1) - y),
         (jb.losses.pinball, lambda z, y: np.where(z > y, 0.5, -0.5)),
-        (jb.losses.hinge, lambda z, y: 1 - 2 * y),
+        (jb.losses.hinge, lambda z, y: (1 - 2 * y) * (abs(z) < 1)),
         (jb.losses.tweedie, lambda z, y: np.exp(z / 2) - y * np.exp(-z / 2)),
     ],
 )
