@@ -15,9 +15,11 @@ There are two ways to eliminate an unknown, and we take the one with the smaller
     dual, for wide data:     p = 1, q = l2,   (AAᵀ + l2) · dual = b,   coef = Aᵀ · dual
 
 Neither divides by l2, so both hold as l2 goes to zero. The Gram matrix is factorised once, by
-Cholesky's method, or by an SVD where that would lose digits. `lax.custom_linear_solve` then gives
-the derivatives, in both modes and of any order: each is one more solve with the same factors, and
-no factorisation is ever differentiated.
+Cholesky's method, or by an SVD where that would lose digits. `lax.custom_root` then gives the
+derivatives, in both modes and of any order: each is one more solve with the same factors, and no
+factorisation is ever differentiated.
+
+Like `coef` itself, every vector here is stored as a row, with one row for each target.
 """
 
 from collections.abc import Callable
@@ -35,36 +37,36 @@ from jaxbasics.numerics.arrays import centre, divide, matmul
 from jaxbasics.solvers.least_squares import rank_noise, unit_svd
 
 Table = Float[Array, "rows features"]
-Targets = Float[Array, "rows targets"]
+Targets = Float[Array, "targets rows"]
+Coef = Float[Array, "targets features"]
 Weight = Float[Array, " rows"]
-Coef = Float[Array, "features targets"]
-Penalty = Float[Array, "*features"]  # one number, or one for each feature
-Pair = tuple[Targets, Coef]  # the system's unknowns (dual, coef), or its two right-hand sides
+Pair = tuple[Array, Array]  # the unknowns (dual, coef), or a value for each of the two equations
+Solution = tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]
 
 
 class Factors(NamedTuple):
-    """The inverse of a Gram matrix BᵀB + l2, where B is A in the primal form and Aᵀ in the dual.
+    """The inverse of a Gram matrix B · Bᵀ + l2, where B is Aᵀ in the primal form and A in the dual.
 
-    If B, with √l2 stacked below it, is Q · R, then `root` is R⁻¹ and `basis` is the top of Q.
-    Every method gives these same matrices, so a solve is a few products whichever one ran.
+    Both methods give these same matrices, so a solve is a few products whichever of them ran.
     """
 
-    root: Float[Array, "short short"]  # root · rootᵀ is the inverse, or else the pseudo-inverse
-    basis: Float[Array, "long short"]  # B · root
-    null: Float[Array, "short short"]  # projects on the Gram matrix's null space; mostly zero
+    root: Float[Array, "short short"]  # rootᵀ · root is the inverse, or else the pseudo-inverse
+    basis: Float[Array, "short long"]  # root · B, whose rows are orthonormal if l2 is zero
+    null: Float[Array, "short short"]  # projects on the Gram matrix's null space, if it has one
 
 
 def ridge(
     x: Table,
     y: Float[Array, "rows *outputs"],
-    weight: Weight,
+    weight: Weight | None,
     l2: Float[ArrayLike, "..."],
     intercept: bool = True,
-) -> tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]:
+) -> Solution:
     """The coefficients, the intercept and the status, in the dtype of x.
 
     `l2` has shape (), (features,) or (targets, 1). Where dependent columns leave many optima, this
-    is the shortest, and its derivative holds for changes that keep the rank.
+    is the shortest, and its derivative holds for changes that keep the rank. The program is
+    smallest when `weight` is None and `l2` is a positive constant.
     """
     # Inside `jit` every number is a tracer, so this is the last place where l2 can be read.
     penalised = not isinstance(l2, jax.core.Tracer) and bool(np.all(np.asarray(l2) > 0))
@@ -75,18 +77,18 @@ def ridge(
 def _ridge(
     x: Table,
     y: Float[Array, "rows *outputs"],
-    weight: Weight,
+    weight: Weight | None,
     l2: Float[Array, "..."],
     intercept: bool,
     penalised: bool,
-) -> tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]:
+) -> Solution:
     (rows, features), outputs = x.shape, y.shape[1:]
     y = y.reshape(rows, -1)
     if intercept:
-        x, x_mean = centre(x, weight)
-        y, y_mean = centre(y, weight)
+        x, x_mean = _centre(x, weight)
+        y, y_mean = _centre(y, weight)
 
-    def solve(y: Targets, l2: Penalty) -> Coef:
+    def solve(y: Targets, l2: Float[Array, "*features"]) -> Coef:
         if features > rows and l2.ndim == 0:
             return _dual_form(x, y, weight, l2, intercept, penalised)
         return _primal_form(x, y, weight, jnp.broadcast_to(l2, features), penalised)
@@ -94,9 +96,9 @@ def _ridge(
     if l2.ndim == 2:
         # Each target needs factors of its own. They are made in turn, since batched
         # factorisations that run side by side can deadlock a CPU's thread pool.
-        coef = jax.lax.map(lambda each: solve(*each)[:, 0], (y.T[:, :, None], l2[:, 0]))
+        coef = jax.lax.map(lambda each: solve(*each)[0], (y.T[:, None], l2[:, 0]))
     else:
-        coef = solve(y, l2).T
+        coef = solve(y.T, l2)
 
     offset = y_mean - matmul(coef, x_mean) if intercept else jnp.zeros_like(y[0])
     finite = jnp.isfinite(coef).all() & jnp.isfinite(offset).all()
@@ -104,77 +106,120 @@ def _ridge(
     return coef.reshape(*outputs, features), offset.reshape(outputs), Info(status)
 
 
-def _primal_form(x: Table, y: Targets, weight: Weight, l2: Penalty, penalised: bool) -> Coef:
+def _centre(x: Table, weight: Weight | None) -> tuple[Table, Float[Array, " features"]]:
+    """`centre`, which need not search for the heaviest row if there are no weights."""
+    if weight is not None:
+        return centre(x, weight)
+    origin = stop_gradient(x[:1])
+    offset = (x - origin).mean(0, keepdims=True)
+    return x - origin - offset, (origin + offset)[0]
+
+
+def _primal_form(
+    x: Table, y: Targets, weight: Weight | None, l2: Float[Array, " features"], penalised: bool
+) -> Coef:
     """Solve through AᵀA + l2, which is features × features."""
-    scale, idle = _split_weight(weight)
-    a, b = x * scale, y * scale
-    factors = _factorise(stop_gradient(a), stop_gradient(l2), _svd_of_columns)
+    a, b = _scale_rows(x, y, weight)
+    factors = _factorise(a.T, l2, _svd_of_columns)
 
-    def system(unknowns: Pair) -> Pair:
+    def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
-        penalty = coef * l2[:, None] + matmul(x.T, matmul(x, coef) * idle)
-        return matmul(a, coef) + dual, matmul(a.T, dual) - penalty
+        on_features = matmul(dual, a) - coef * l2[None]
+        if weight is not None:
+            on_features += _pull_of_weightless_rows(x, y, weight, coef)
+        return matmul(coef, a.T) + dual - b, on_features
 
-    def eliminate(on_rows: Targets, on_features: Coef) -> Pair:
-        whitened = matmul(factors.basis.T, on_rows) - matmul(factors.root.T, on_features)
-        return on_rows - matmul(factors.basis, whitened), matmul(factors.root, whitened)
+    def inverse(sides: Pair) -> Pair:
+        on_rows, on_features = sides
+        whitened = matmul(on_rows, factors.basis.T) - matmul(on_features, factors.root.T)
+        return on_rows - matmul(whitened, factors.basis), matmul(whitened, factors.root)
 
-    def solve(_: Callable, sides: Pair) -> Pair:
-        dual, coef = eliminate(*sides)
-        # One step of iterative refinement: solve again, for what the first answer left over.
-        dual_error, coef_error = eliminate(
-            sides[0] - matmul(a, coef) - dual, sides[1] - matmul(a.T, dual) + coef * l2[:, None]
-        )
-        return dual + dual_error, coef + coef_error
+    # Solve, and then solve for what that answer leaves over: iterative refinement.
+    coef = matmul(matmul(b, factors.basis.T), factors.root)
+    dual = b - matmul(coef, a.T)
+    error = matmul(dual, factors.basis.T) - matmul(coef * l2[None], factors.root.T)
+    solution = (dual - matmul(error, factors.basis), coef + matmul(error, factors.root))
 
-    sides = (b, -matmul(x.T, y * idle))
-    _, coef = jax.lax.custom_linear_solve(system, sides, solve, symmetric=True)
+    _, coef = _differentiable(solution, equations, inverse)
     return coef if penalised else _stay_shortest(coef, a, factors)
 
 
 def _dual_form(
-    x: Table, y: Targets, weight: Weight, l2: Float[Array, ""], centred: bool, penalised: bool
+    x: Table,
+    y: Targets,
+    weight: Weight | None,
+    l2: Float[Array, ""],
+    centred: bool,
+    penalised: bool,
 ) -> Coef:
     """Solve through AAᵀ + l2, which is rows × rows."""
     features = x.shape[1]
     if centred:
         x = _with_constant_column(x)
-    scale, idle = _split_weight(weight)
-    a, b = x * scale, y * scale
-    factors = _factorise(stop_gradient(a.T), stop_gradient(l2), _svd_of_rows)
+    a, b = _scale_rows(x, y, weight)
+    factors = _factorise(a, l2, _svd_of_rows)
     if not penalised:
         a, b = _mix_dependent_rows(x, y, weight, factors)
-    idle = idle * divide(1.0, l2)  # this form's features' equations are the primal's over l2
 
-    def system(unknowns: Pair) -> Pair:
+    def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
-        penalty = coef + matmul(x.T, matmul(x, coef) * idle)
-        return matmul(a, coef) + dual * l2, matmul(a.T, dual) - penalty
+        on_features = matmul(dual, a) - coef
+        if weight is not None:  # these equations are the primal form's, divided by l2
+            on_features += _pull_of_weightless_rows(x, y, weight, coef) * divide(1.0, l2)
+        return matmul(coef, a.T) + dual * l2 - b, on_features
 
-    def solve(_: Callable, sides: Pair) -> Pair:
+    def inverse(sides: Pair) -> Pair:
         on_rows, on_features = sides
-        whitened = matmul(factors.root.T, on_rows) + matmul(factors.basis.T, on_features)
-        dual = matmul(factors.root, whitened)
-        coef = matmul(factors.basis, whitened) - on_features
-        # One step of iterative refinement. The features' equations hold by construction.
-        error = matmul(factors.root.T, on_rows - matmul(a, coef) - dual * l2)
-        return dual + matmul(factors.root, error), coef + matmul(factors.basis, error)
+        whitened = matmul(on_rows, factors.root.T) + matmul(on_features, factors.basis.T)
+        return matmul(whitened, factors.root), matmul(whitened, factors.basis) - on_features
 
-    sides = (b, -matmul(x.T, y * idle))
-    _, coef = jax.lax.custom_linear_solve(system, sides, solve, symmetric=True)
-    return coef[:features]
+    # Solve, and then solve for what that answer leaves over: iterative refinement.
+    whitened = matmul(b, factors.root.T)
+    dual, coef = matmul(whitened, factors.root), matmul(whitened, factors.basis)
+    error = matmul(b - matmul(coef, a.T) - dual * l2, factors.root.T)
+    solution = (dual + matmul(error, factors.root), coef + matmul(error, factors.basis))
+
+    _, coef = _differentiable(solution, equations, inverse)
+    return coef[:, :features]
 
 
-def _split_weight(weight: Weight) -> tuple[Float[Array, "rows 1"], Float[Array, "rows 1"]]:
-    """√weight, and the weights that are zero.
+def _differentiable(
+    solution: Pair, equations: Callable[[Pair], Pair], inverse: Callable[[Pair], Pair]
+) -> Pair:
+    """Return `solution`, a root of `equations`, with derivatives in all that they close over.
 
-    The square root has no derivative at zero. So a row without weight is left out of A, and joins
-    the features' equations as weight · xᵀ(y - x · coef): a term that is zero, but has a slope.
+    The equations stay zero as the data changes, so by the implicit function theorem the change of
+    the solution solves a linear system with the same symmetric matrix. `inverse` applies that
+    matrix's inverse. Declaring it a linear solve tells JAX how to differentiate it once more.
     """
-    column = weight[:, None]
-    is_idle = column == 0
-    scale = jnp.where(is_idle, 0, jnp.sqrt(jnp.where(is_idle, 1, column)))
-    return scale, jnp.where(is_idle, column, 0)
+
+    def tangent_solve(matrix: Callable[[Pair], Pair], sides: Pair) -> Pair:
+        return jax.lax.custom_linear_solve(matrix, sides, lambda _, v: inverse(v), symmetric=True)
+
+    found = stop_gradient(solution)
+    return jax.lax.custom_root(equations, found, lambda _, found: found, tangent_solve)
+
+
+def _scale_rows(x: Table, y: Targets, weight: Weight | None) -> tuple[Table, Targets]:
+    """A and b."""
+    if weight is None:
+        return x, y
+    scale = _square_root(weight)
+    return x * scale[:, None], y * scale[None]
+
+
+def _square_root(weight: Weight) -> Weight:
+    """Its slope at zero is zero, and not NaN. A negative weight still gives NaN."""
+    return jnp.where(weight == 0, 0, jnp.sqrt(jnp.where(weight == 0, 1, weight)))
+
+
+def _pull_of_weightless_rows(x: Table, y: Targets, weight: Weight, coef: Coef) -> Coef:
+    """What the rows of zero weight add to the features' equations: Σ weightᵢ · residualᵢ · xᵢ.
+
+    It is zero, but it has the derivative in those weights that √weight cannot carry.
+    """
+    zeros = jnp.where(weight == 0, weight, 0)
+    return matmul((y - matmul(coef, x.T)) * zeros[None], x)
 
 
 def _with_constant_column(x: Table) -> Float[Array, "rows features+1"]:
@@ -188,42 +233,44 @@ def _with_constant_column(x: Table) -> Float[Array, "rows features+1"]:
 
 
 def _factorise(
-    b: Float[Array, "long short"], l2: Penalty, by_svd: Callable[[Array, Array], Factors]
+    b: Float[Array, "short long"], l2: Array, by_svd: Callable[[Array, Array], Factors]
 ) -> Factors:
     """Cholesky's factors if they can be trusted, and otherwise the SVD's.
 
     Under `vmap`, `lax.cond` computes both of its sides. A loop that runs at most once is a branch
     that stays one: the SVD runs only if some member of the batch needs it.
     """
-    factors, trusted = _cholesky(b, l2)
+    b, l2 = stop_gradient((b, l2))
 
-    def redo(_: tuple[Factors, Array]) -> tuple[Factors, Array]:
-        return by_svd(b, l2), jnp.bool_(True)
+    def redo(state: tuple[Factors, Array]) -> tuple[Factors, Array]:
+        # XLA moves work that ignores the state out of a loop, where it would always run.
+        _, too_rough = state
+        return by_svd(jnp.where(too_rough, b, 0), l2), jnp.bool_(False)
 
-    return jax.lax.while_loop(lambda state: ~state[1], redo, (factors, trusted))[0]
+    return jax.lax.while_loop(lambda state: state[1], redo, _cholesky(b, l2))[0]
 
 
-def _cholesky(b: Float[Array, "long short"], l2: Penalty) -> tuple[Factors, Bool[Array, ""]]:
-    """The factors, and whether one step of refinement brings a solve with them to full accuracy.
+def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[Array, ""]]:
+    """The factors, and whether they are too rough for one step of refinement to make up for.
 
     Forming the Gram matrix squares the condition number. A solve is then wrong by about eps times
     the sum of the variance inflation factors, gramᵢᵢ · (gram⁻¹)ᵢᵢ, and refinement squares that
     error. If the factorisation breaks down, the sum is NaN and fails the test too.
     """
-    limits, identity = jnp.finfo(b.dtype), jnp.eye(b.shape[1], dtype=b.dtype)
-    gram = matmul(b.T, b) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
+    eps, identity = jnp.finfo(b.dtype).eps, jnp.eye(len(b), dtype=b.dtype)
+    gram = matmul(b, b.T) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
     lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
-    root = jax.lax.linalg.triangular_solve(lower, identity, lower=True, transpose_a=True)
-    inflation = (root**2 * (gram * identity).sum(1, keepdims=True)).sum()
-    trusted = inflation * limits.eps < limits.eps**0.5
-    return Factors(root, matmul(b, root), jnp.zeros_like(root)), trusted
+    root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
+    inflation = (root**2 * (lower**2).sum(1)[None]).sum()
+    accurate = inflation * eps < eps**0.5
+    return Factors(root, matmul(root, b), jnp.zeros_like(root)), ~accurate
 
 
-def _svd_of_columns(a: Table, l2: Penalty) -> Factors:
+def _svd_of_columns(b: Float[Array, "features rows"], l2: Float[Array, " features"]) -> Factors:
     """The primal form's factors. The penalty is one more row for each feature."""
-    rows, features = a.shape
-    stacked = jnp.concatenate([a, jnp.diag(jnp.sqrt(l2))])
-    noise = rank_noise(float(jnp.finfo(a.dtype).eps), rows, features)
+    features, rows = b.shape
+    stacked = jnp.concatenate([b.T, jnp.diag(jnp.sqrt(l2))])
+    noise = rank_noise(float(jnp.finfo(b.dtype).eps), rows, features)
     u, gain, v, shrink = unit_svd(jnp, stacked, noise)
     directions, is_null = v * shrink[:, None], gain == 0
 
@@ -234,35 +281,35 @@ def _svd_of_columns(a: Table, l2: Penalty) -> Factors:
     # A solution with no part in the null space is the shortest.
     root = directions * gain[None]
     root = jnp.where((stacked != 0).any(0)[:, None], root - matmul(null, root), 0)
-    return Factors(root, jnp.where(is_null[None], 0, u[:rows]), null)
+    return Factors(root.T, jnp.where(is_null[None], 0, u[:rows]).T, null)
 
 
-def _svd_of_rows(b: Float[Array, "features rows"], l2: Float[Array, ""]) -> Factors:
+def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
     """The dual form's factors. One penalty adds l2 to every squared singular value."""
-    u, values, vt = jnp.linalg.svd(b, full_matrices=False)
+    v, values, ut = jnp.linalg.svd(a.T, full_matrices=False)
     # Rounding leaves dependent rows a tiny singular value, which a small l2 would magnify.
-    noise = b.shape[1] * jnp.finfo(b.dtype).eps * values[0]
-    values = jnp.where(values <= noise, 0, values)
+    noise = len(a) * jnp.finfo(a.dtype).eps * values[0]
+    values = jnp.where(values <= noise, 0, values)[:, None]
     gain = divide(1.0, jnp.hypot(values, jnp.sqrt(l2)))
-    null = matmul(jnp.where(gain[None] == 0, vt.T, 0), vt)
-    return Factors(vt.T * gain[None], u * (values * gain)[None], null)
+    null = matmul(ut.T, jnp.where(gain == 0, ut, 0))
+    return Factors(ut * gain, v.T * (values * gain), null)
 
 
 def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
     """Return `coef`, with the derivative that keeps it the shortest of many optima.
 
     The shortest optimum lies in the span of A's rows. The factors hold that span as it is, but a
-    change dA tilts it into the null space, by null · dAᵀ · A⁺ᵀ (Golub and Pereyra, 1973). This
+    change dA tilts it into the null space, by A⁺ · dA · null (Golub and Pereyra, 1973). This
     projects on the tilted span, by a series that is exact for first and second derivatives.
     """
-    change = matmul(matmul(_variation(a).T, factors.basis), factors.root.T)
-    tilt = matmul(factors.null, change - matmul(change, change))
-    moved = matmul(tilt, coef)
-    return coef + moved - matmul(tilt.T, moved)
+    change = matmul(factors.root.T, matmul(factors.basis, _variation(a)))
+    tilt = matmul(change - matmul(change, change), factors.null)
+    moved = matmul(coef, tilt)
+    return coef + moved - matmul(moved, tilt.T)
 
 
 def _mix_dependent_rows(
-    x: Table, y: Targets, weight: Weight, factors: Factors
+    x: Table, y: Targets, weight: Weight | None, factors: Factors
 ) -> tuple[Table, Targets]:
     """Return A and b, with derivatives that hold for dependent rows without a penalty.
 
@@ -270,12 +317,12 @@ def _mix_dependent_rows(
     combinations are those of the normal equations, xᵀ · weight · (x · coef - y) = 0, which move
     with x and the weights. Multiplying by A⁺ᵀ makes them as many as the rows.
     """
-    scale, _ = _split_weight(weight)
-    mixing = matmul(factors.root, matmul(factors.basis.T, x.T)) * weight[None]
-    diagonal = jnp.diag(scale[:, 0])
+    weight = jnp.ones(len(x), x.dtype) if weight is None else weight
+    scaling = jnp.diag(_square_root(weight))
+    mixing = matmul(factors.root.T, matmul(factors.basis, x.T)) * weight[None]
     dependent = (factors.null != 0).any()
-    mixing = jnp.where(dependent, stop_gradient(diagonal) + _variation(mixing), diagonal)
-    return matmul(mixing, x), matmul(mixing, y)
+    mixing = jnp.where(dependent, stop_gradient(scaling) + _variation(mixing), scaling)
+    return matmul(mixing, x), matmul(y, mixing.T)
 
 
 def _variation(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
