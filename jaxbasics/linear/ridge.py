@@ -91,7 +91,7 @@ def _ridge(
     def solve(y: Targets, l2: Float[Array, "*features"]) -> Coef:
         if features > rows and l2.ndim == 0:
             return _dual_form(x, y, weight, l2, intercept, penalised)
-        return _primal_form(x, y, weight, jnp.broadcast_to(l2, features), penalised)
+        return _primal_form(x, y, weight, jnp.broadcast_to(l2, features))
 
     if l2.ndim == 2:
         # Each target needs factors of its own. They are made in turn, since batched
@@ -115,12 +115,10 @@ def _centre(x: Table, weight: Weight | None) -> tuple[Table, Float[Array, " feat
     return x - origin - offset, (origin + offset)[0]
 
 
-def _primal_form(
-    x: Table, y: Targets, weight: Weight | None, l2: Float[Array, " features"], penalised: bool
-) -> Coef:
+def _primal_form(x: Table, y: Targets, weight: Weight | None, l2: Float[Array, " features"]) -> Coef:
     """Solve through AᵀA + l2, which is features × features."""
     a, b = _scale_rows(x, y, weight)
-    factors = _factorise(a.T, l2, _svd_of_columns)
+    factors = _factorise(a, l2, dual=False)
 
     def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
@@ -135,13 +133,13 @@ def _primal_form(
         return on_rows - matmul(whitened, factors.basis), matmul(whitened, factors.root)
 
     # Solve, and then solve for what that answer leaves over: iterative refinement.
-    coef = matmul(matmul(b, factors.basis.T), factors.root)
+    coef = matmul(matmul(factors.basis, b.T).T, factors.root)
     dual = b - matmul(coef, a.T)
     error = matmul(dual, factors.basis.T) - matmul(coef * l2[None], factors.root.T)
     solution = (dual - matmul(error, factors.basis), coef + matmul(error, factors.root))
 
     _, coef = _differentiable(solution, equations, inverse)
-    return coef if penalised else _stay_shortest(coef, a, factors)
+    return _stay_shortest(coef, a, factors)
 
 
 def _dual_form(
@@ -157,7 +155,7 @@ def _dual_form(
     if centred:
         x = _with_constant_column(x)
     a, b = _scale_rows(x, y, weight)
-    factors = _factorise(a, l2, _svd_of_rows)
+    factors = _factorise(a, l2, dual=True)
     if not penalised:
         a, b = _mix_dependent_rows(x, y, weight, factors)
 
@@ -174,9 +172,10 @@ def _dual_form(
         return matmul(whitened, factors.root), matmul(whitened, factors.basis) - on_features
 
     # Solve, and then solve for what that answer leaves over: iterative refinement.
-    whitened = matmul(b, factors.root.T)
+    whitened = matmul(factors.root, b.T).T  # in this order, shared targets need no copy
     dual, coef = matmul(whitened, factors.root), matmul(whitened, factors.basis)
-    error = matmul(b - matmul(coef, a.T) - dual * l2, factors.root.T)
+    residual = jnp.where(l2 == 0, 0, dual * l2)  # the dual of tiny data may overflow
+    error = matmul(b - matmul(coef, a.T) - residual, factors.root.T)
     solution = (dual + matmul(error, factors.root), coef + matmul(error, factors.basis))
 
     _, coef = _differentiable(solution, equations, inverse)
@@ -228,49 +227,50 @@ def _with_constant_column(x: Table) -> Float[Array, "rows features+1"]:
     A constant column, as large as x's entries, fills the missing direction. Its coefficient is
     zero because y is centred too, so it changes no other.
     """
-    size = stop_gradient(abs(x).max())
+    size = stop_gradient(abs(x).mean())
     return jnp.pad(x, ((0, 0), (0, 1)), constant_values=size)
 
 
-def _factorise(
-    b: Float[Array, "short long"], l2: Array, by_svd: Callable[[Array, Array], Factors]
-) -> Factors:
+def _factorise(a: Table, l2: Array, dual: bool) -> Factors:
     """Cholesky's factors if they can be trusted, and otherwise the SVD's.
 
     Under `vmap`, `lax.cond` computes both of its sides. A loop that runs at most once is a branch
     that stays one: the SVD runs only if some member of the batch needs it.
     """
-    b, l2 = stop_gradient((b, l2))
+    a, l2 = stop_gradient((a, l2))
+    by_svd = _svd_of_rows if dual else _svd_of_columns
 
     def redo(state: tuple[Factors, Array]) -> tuple[Factors, Array]:
         # XLA moves work that ignores the state out of a loop, where it would always run.
         _, too_rough = state
-        return by_svd(jnp.where(too_rough, b, 0), l2), jnp.bool_(False)
+        return by_svd(jnp.where(too_rough, a, 0), l2), jnp.bool_(False)
 
-    return jax.lax.while_loop(lambda state: state[1], redo, _cholesky(b, l2))[0]
+    first_try = _cholesky(a if dual else a.T, l2)
+    return jax.lax.while_loop(lambda state: state[1], redo, first_try)[0]
 
 
 def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[Array, ""]]:
     """The factors, and whether they are too rough for one step of refinement to make up for.
 
-    Forming the Gram matrix squares the condition number. A solve is then wrong by about eps times
-    the sum of the variance inflation factors, gramᵢᵢ · (gram⁻¹)ᵢᵢ, and refinement squares that
-    error. If the factorisation breaks down, the sum is NaN and fails the test too.
+    Forming the Gram matrix squares the condition number. A solve is then wrong by about the sum of
+    (gram⁻¹)ᵢᵢ times the rounding error of gramᵢᵢ, which is eps times the sum of the variance
+    inflation factors. Refinement squares that error, so it may be as large as √eps. If the
+    factorisation breaks down, the sum is NaN and fails the test too.
     """
-    eps, identity = jnp.finfo(b.dtype).eps, jnp.eye(len(b), dtype=b.dtype)
+    limits, identity = jnp.finfo(b.dtype), jnp.eye(len(b), dtype=b.dtype)
     gram = matmul(b, b.T) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
     lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-    inflation = (root**2 * (lower**2).sum(1)[None]).sum()
-    accurate = inflation * eps < eps**0.5
+    rounding = jnp.diag(gram) * limits.eps + b.shape[1] * limits.tiny  # products may underflow
+    accurate = (root**2 * rounding[None]).sum() < limits.eps**0.5
     return Factors(root, matmul(root, b), jnp.zeros_like(root)), ~accurate
 
 
-def _svd_of_columns(b: Float[Array, "features rows"], l2: Float[Array, " features"]) -> Factors:
+def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
     """The primal form's factors. The penalty is one more row for each feature."""
-    features, rows = b.shape
-    stacked = jnp.concatenate([b.T, jnp.diag(jnp.sqrt(l2))])
-    noise = rank_noise(float(jnp.finfo(b.dtype).eps), rows, features)
+    rows, features = a.shape
+    stacked = jnp.concatenate([a, jnp.diag(jnp.sqrt(l2))])
+    noise = rank_noise(float(jnp.finfo(a.dtype).eps), rows, features)
     u, gain, v, shrink = unit_svd(jnp, stacked, noise)
     directions, is_null = v * shrink[:, None], gain == 0
 
@@ -280,7 +280,8 @@ def _svd_of_columns(b: Float[Array, "features rows"], l2: Float[Array, " feature
     null = matmul(q, q.T)
     # A solution with no part in the null space is the shortest.
     root = directions * gain[None]
-    root = jnp.where((stacked != 0).any(0)[:, None], root - matmul(null, root), 0)
+    root = root - matmul(null, root)
+    root = jnp.where(abs(stacked).max(0)[:, None] == 0, 0, root)  # an empty column gets exactly 0
     return Factors(root.T, jnp.where(is_null[None], 0, u[:rows]).T, null)
 
 
@@ -290,7 +291,8 @@ def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
     # Rounding leaves dependent rows a tiny singular value, which a small l2 would magnify.
     noise = len(a) * jnp.finfo(a.dtype).eps * values[0]
     values = jnp.where(values <= noise, 0, values)[:, None]
-    gain = divide(1.0, jnp.hypot(values, jnp.sqrt(l2)))
+    gain = 1 / jnp.hypot(values, jnp.sqrt(l2))
+    gain = jnp.where(jnp.isinf(gain), 0, gain)
     null = matmul(ut.T, jnp.where(gain == 0, ut, 0))
     return Factors(ut * gain, v.T * (values * gain), null)
 
