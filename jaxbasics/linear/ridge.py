@@ -127,17 +127,19 @@ def _primal_form(x: Table, y: Targets, weight: Weight | None, l2: Float[Array, "
             on_features += _pull_of_weightless_rows(x, y, weight, coef)
         return matmul(coef, a.T) + dual - b, on_features
 
-    def inverse(sides: Pair) -> Pair:
-        on_rows, on_features = sides
-        whitened = matmul(on_rows, factors.basis.T) - matmul(on_features, factors.root.T)
+    def eliminate(on_rows: Targets, on_features: Coef) -> Pair:
+        whitened = matmul(factors.basis, on_rows.T).T - matmul(on_features, factors.root.T)
         return on_rows - matmul(whitened, factors.basis), matmul(whitened, factors.root)
 
-    # Solve, and then solve for what that answer leaves over: iterative refinement.
-    coef = matmul(matmul(factors.basis, b.T).T, factors.root)
-    dual = b - matmul(coef, a.T)
-    error = matmul(dual, factors.basis.T) - matmul(coef * l2[None], factors.root.T)
-    solution = (dual - matmul(error, factors.basis), coef + matmul(error, factors.root))
+    def inverse(on_rows: Targets, on_features: Coef) -> Pair:
+        dual, coef = eliminate(on_rows, on_features)
+        # Iterative refinement: solve once more, for what that answer leaves over.
+        dual_error, coef_error = eliminate(
+            on_rows - matmul(coef, a.T) - dual, on_features - matmul(dual, a) + coef * l2[None]
+        )
+        return dual + dual_error, coef + coef_error
 
+    solution = inverse(b, jnp.zeros((len(b), len(l2)), b.dtype))
     _, coef = _differentiable(solution, equations, inverse)
     return _stay_shortest(coef, a, factors)
 
@@ -157,33 +159,39 @@ def _dual_form(
     a, b = _scale_rows(x, y, weight)
     factors = _factorise(a, l2, dual=True)
     if not penalised:
-        a, b = _mix_dependent_rows(x, y, weight, factors)
+        a, b = _mix_dependent_rows(x, y, weight, factors, l2)
+    # No coefficients can meet the part of b that dependent rows disagree on. Its dual, unmet / l2,
+    # would drown the rest in rounding error, so it is kept out of the unknowns.
+    unmet = stop_gradient(matmul(factors.null, b.T).T)
+    over_l2 = divide(1.0, l2)
 
     def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
-        on_features = matmul(dual, a) - coef
+        on_features = matmul(dual, a) + matmul(unmet, _variation(a)) * over_l2 - coef
         if weight is not None:  # these equations are the primal form's, divided by l2
-            on_features += _pull_of_weightless_rows(x, y, weight, coef) * divide(1.0, l2)
-        return matmul(coef, a.T) + dual * l2 - b, on_features
+            on_features += _pull_of_weightless_rows(x, y, weight, coef) * over_l2
+        return matmul(coef, a.T) + dual * l2 - (b - unmet), on_features
 
-    def inverse(sides: Pair) -> Pair:
-        on_rows, on_features = sides
-        whitened = matmul(on_rows, factors.root.T) + matmul(on_features, factors.basis.T)
-        return matmul(whitened, factors.root), matmul(whitened, factors.basis) - on_features
+    def within_span(on_rows: Targets, on_features: Coef) -> Pair:
+        whitened = matmul(factors.root, on_rows.T).T + matmul(on_features, factors.basis.T)
+        dual, coef = matmul(whitened, factors.root), matmul(whitened, factors.basis) - on_features
+        # Iterative refinement: solve once more, for what that answer leaves over. Only the rows'
+        # equations need it, since the others hold by construction.
+        residual = jnp.where(l2 == 0, 0, dual * l2)  # the dual of tiny data may overflow
+        error = matmul(on_rows - matmul(coef, a.T) - residual, factors.root.T)
+        return dual + matmul(error, factors.root), coef + matmul(error, factors.basis)
 
-    # Solve, and then solve for what that answer leaves over: iterative refinement.
-    whitened = matmul(factors.root, b.T).T  # in this order, shared targets need no copy
-    dual, coef = matmul(whitened, factors.root), matmul(whitened, factors.basis)
-    residual = jnp.where(l2 == 0, 0, dual * l2)  # the dual of tiny data may overflow
-    error = matmul(b - matmul(coef, a.T) - residual, factors.root.T)
-    solution = (dual + matmul(error, factors.root), coef + matmul(error, factors.basis))
+    def inverse(on_rows: Targets, on_features: Coef) -> Pair:
+        dual, coef = within_span(on_rows, on_features)
+        return dual + matmul(on_rows, factors.null) * over_l2, coef
 
+    solution = within_span(b, jnp.zeros((len(b), a.shape[1]), b.dtype))
     _, coef = _differentiable(solution, equations, inverse)
     return coef[:, :features]
 
 
 def _differentiable(
-    solution: Pair, equations: Callable[[Pair], Pair], inverse: Callable[[Pair], Pair]
+    solution: Pair, equations: Callable[[Pair], Pair], inverse: Callable[[Array, Array], Pair]
 ) -> Pair:
     """Return `solution`, a root of `equations`, with derivatives in all that they close over.
 
@@ -193,7 +201,7 @@ def _differentiable(
     """
 
     def tangent_solve(matrix: Callable[[Pair], Pair], sides: Pair) -> Pair:
-        return jax.lax.custom_linear_solve(matrix, sides, lambda _, v: inverse(v), symmetric=True)
+        return jax.lax.custom_linear_solve(matrix, sides, lambda _, v: inverse(*v), symmetric=True)
 
     found = stop_gradient(solution)
     return jax.lax.custom_root(equations, found, lambda _, found: found, tangent_solve)
@@ -290,11 +298,10 @@ def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
     v, values, ut = jnp.linalg.svd(a.T, full_matrices=False)
     # Rounding leaves dependent rows a tiny singular value, which a small l2 would magnify.
     noise = len(a) * jnp.finfo(a.dtype).eps * values[0]
-    values = jnp.where(values <= noise, 0, values)[:, None]
-    gain = 1 / jnp.hypot(values, jnp.sqrt(l2))
-    gain = jnp.where(jnp.isinf(gain), 0, gain)
-    null = matmul(ut.T, jnp.where(gain == 0, ut, 0))
-    return Factors(ut * gain, v.T * (values * gain), null)
+    is_null = (values <= noise)[:, None]
+    gain = jnp.where(is_null, 0, 1 / jnp.hypot(values[:, None], jnp.sqrt(l2)))
+    null = matmul(ut.T, jnp.where(is_null, ut, 0))
+    return Factors(ut * gain, v.T * (values[:, None] * gain), null)
 
 
 def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
@@ -311,19 +318,21 @@ def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
 
 
 def _mix_dependent_rows(
-    x: Table, y: Targets, weight: Weight | None, factors: Factors
+    x: Table, y: Targets, weight: Weight | None, factors: Factors, l2: Float[Array, ""]
 ) -> tuple[Table, Targets]:
-    """Return A and b, with derivatives that hold for dependent rows without a penalty.
+    """Return A and b, with derivatives that hold for dependent rows when l2 is zero.
 
-    Not all of such rows can be met, and the factors meet only some combinations of them. The right
-    combinations are those of the normal equations, xᵀ · weight · (x · coef - y) = 0, which move
-    with x and the weights. Multiplying by A⁺ᵀ makes them as many as the rows.
+    The factors solve the rows' equations within the span of A's columns. A change dA tilts that
+    span just as in `_stay_shortest`, and a row that gains weight joins it. Mixing a little of the
+    unmet equations into the others follows both, exactly for first and second derivatives.
     """
     weight = jnp.ones(len(x), x.dtype) if weight is None else weight
-    scaling = jnp.diag(_square_root(weight))
-    mixing = matmul(factors.root.T, matmul(factors.basis, x.T)) * weight[None]
-    dependent = (factors.null != 0).any()
-    mixing = jnp.where(dependent, stop_gradient(scaling) + _variation(mixing), scaling)
+    scale = _square_root(weight)
+    pseudo_inverse = jnp.where(l2 == 0, matmul(factors.root.T, factors.basis), 0)
+    change = matmul(pseudo_inverse, _variation(x * scale[:, None]).T)
+    tilt = matmul(change, factors.null) * scale[None]
+    tilt += matmul(pseudo_inverse, x.T) * jnp.where(weight == 0, weight, 0)[None]
+    mixing = jnp.diag(scale) + tilt - matmul(change, tilt)
     return matmul(mixing, x), matmul(y, mixing.T)
 
 
