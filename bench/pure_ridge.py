@@ -67,7 +67,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=5, help="timings of each side")
     turns = parser.parse_args().turns
-    table = Table("head", "l2", "compile ms", "by hand", "ratio", "run ms", "by hand", "ratio", "gap")
+    table = Table(
+        "head", "l2", "compile ms", "by hand", "ratio", "run ms", "by hand", "ratio", "gap"
+    )
     for learns_l2 in (False, True):
         for rows, features in SHAPES:
             *times, gap = race(rows, features, learns_l2, turns)

@@ -41,6 +41,8 @@ Targets = Float[Array, "targets rows"]
 Coef = Float[Array, "targets features"]
 Weight = Float[Array, " rows"]
 Pair = tuple[Array, Array]  # the unknowns (dual, coef), or a value for each of the two equations
+# From the two equations' right-hand sides to the unknowns. None is zero, and costs no product.
+Solver = Callable[[Array, Array | None], Pair]
 Solution = tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]
 
 
@@ -52,7 +54,7 @@ class Factors(NamedTuple):
 
     root: Float[Array, "short short"]  # rootᵀ · root is the inverse, or else the pseudo-inverse
     basis: Float[Array, "short long"]  # root · B, whose rows are orthonormal if l2 is zero
-    null: Float[Array, "short short"]  # projects on the Gram matrix's null space, if it has one
+    null: Float[Array, "short short"]  # orthonormal rows that root ignores, padded with zeros
 
 
 def ridge(
@@ -115,7 +117,9 @@ def _centre(x: Table, weight: Weight | None) -> tuple[Table, Float[Array, " feat
     return x - origin - offset, (origin + offset)[0]
 
 
-def _primal_form(x: Table, y: Targets, weight: Weight | None, l2: Float[Array, " features"]) -> Coef:
+def _primal_form(
+    x: Table, y: Targets, weight: Weight | None, l2: Float[Array, " features"]
+) -> Coef:
     """Solve through AᵀA + l2, which is features × features."""
     a, b = _scale_rows(x, y, weight)
     factors = _factorise(a, l2, dual=False)
@@ -127,19 +131,14 @@ def _primal_form(x: Table, y: Targets, weight: Weight | None, l2: Float[Array, "
             on_features += _pull_of_weightless_rows(x, y, weight, coef)
         return matmul(coef, a.T) + dual - b, on_features
 
-    def eliminate(on_rows: Targets, on_features: Coef) -> Pair:
-        whitened = matmul(factors.basis, on_rows.T).T - matmul(on_features, factors.root.T)
+    def eliminate(on_rows: Targets, on_features: Coef | None) -> Pair:
+        whitened = matmul(factors.basis, on_rows.T).T
+        if on_features is not None:
+            whitened -= matmul(on_features, factors.root.T)
         return on_rows - matmul(whitened, factors.basis), matmul(whitened, factors.root)
 
-    def inverse(on_rows: Targets, on_features: Coef) -> Pair:
-        dual, coef = eliminate(on_rows, on_features)
-        # Iterative refinement: solve once more, for what that answer leaves over.
-        dual_error, coef_error = eliminate(
-            on_rows - matmul(coef, a.T) - dual, on_features - matmul(dual, a) + coef * l2[None]
-        )
-        return dual + dual_error, coef + coef_error
-
-    solution = inverse(b, jnp.zeros((len(b), len(l2)), b.dtype))
+    inverse = _refined(eliminate, a, p=l2[None], q=jnp.ones((), a.dtype))
+    solution = inverse(b, None)
     _, coef = _differentiable(solution, equations, inverse)
     return _stay_shortest(coef, a, factors)
 
@@ -162,37 +161,54 @@ def _dual_form(
         a, b = _mix_dependent_rows(x, y, weight, factors, l2)
     # No coefficients can meet the part of b that dependent rows disagree on. Its dual, unmet / l2,
     # would drown the rest in rounding error, so it is kept out of the unknowns.
-    unmet = stop_gradient(matmul(factors.null, b.T).T)
+    unmet = stop_gradient(_project(b, factors.null))
     over_l2 = divide(1.0, l2)
 
     def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
-        on_features = matmul(dual, a) + matmul(unmet, _variation(a)) * over_l2 - coef
+        # Aᵀ · unmet is zero, so the whole dual matters only where A changes.
+        whole_dual = dual + unmet * over_l2
+        on_features = matmul(dual, stop_gradient(a)) + matmul(whole_dual, _variation(a)) - coef
         if weight is not None:  # these equations are the primal form's, divided by l2
             on_features += _pull_of_weightless_rows(x, y, weight, coef) * over_l2
         return matmul(coef, a.T) + dual * l2 - (b - unmet), on_features
 
-    def within_span(on_rows: Targets, on_features: Coef) -> Pair:
-        whitened = matmul(factors.root, on_rows.T).T + matmul(on_features, factors.basis.T)
-        dual, coef = matmul(whitened, factors.root), matmul(whitened, factors.basis) - on_features
-        # Iterative refinement: solve once more, for what that answer leaves over. Only the rows'
-        # equations need it, since the others hold by construction.
-        residual = jnp.where(l2 == 0, 0, dual * l2)  # the dual of tiny data may overflow
-        error = matmul(on_rows - matmul(coef, a.T) - residual, factors.root.T)
-        return dual + matmul(error, factors.root), coef + matmul(error, factors.basis)
+    def eliminate(on_rows: Targets, on_features: Coef | None) -> Pair:
+        whitened = matmul(factors.root, on_rows.T).T
+        if on_features is None:
+            return matmul(whitened, factors.root), matmul(whitened, factors.basis)
+        start = -on_features  # the coefficients, if the dual were zero
+        whitened -= matmul(start, factors.basis.T)
+        return matmul(whitened, factors.root), start + matmul(whitened, factors.basis)
+
+    within_span = _refined(eliminate, a, p=jnp.ones((), a.dtype), q=l2)
 
     def inverse(on_rows: Targets, on_features: Coef) -> Pair:
         dual, coef = within_span(on_rows, on_features)
-        return dual + matmul(on_rows, factors.null) * over_l2, coef
+        return dual + _project(on_rows, factors.null) * over_l2, coef
 
-    solution = within_span(b, jnp.zeros((len(b), a.shape[1]), b.dtype))
+    solution = within_span(b, None)
     _, coef = _differentiable(solution, equations, inverse)
     return coef[:, :features]
 
 
-def _differentiable(
-    solution: Pair, equations: Callable[[Pair], Pair], inverse: Callable[[Array, Array], Pair]
-) -> Pair:
+def _refined(solve: Solver, a: Table, p: Array, q: Array) -> Solver:
+    """Add a step of iterative refinement: solve once more, for what the answer leaves over."""
+
+    def refined(on_rows: Targets, on_features: Coef | None) -> Pair:
+        dual, coef = solve(on_rows, on_features)
+        left_on_rows = on_rows - matmul(coef, a.T) - dual * q
+        left_on_features = coef * p - matmul(dual, a)
+        if on_features is not None:
+            left_on_features += on_features
+        dual_error, coef_error = solve(left_on_rows, left_on_features)
+        # The dual of minute data can overflow where its coefficients do not.
+        return dual + dual_error, coef + jnp.where(jnp.isnan(coef_error), 0, coef_error)
+
+    return refined
+
+
+def _differentiable(solution: Pair, equations: Callable[[Pair], Pair], inverse: Solver) -> Pair:
     """Return `solution`, a root of `equations`, with derivatives in all that they close over.
 
     The equations stay zero as the data changes, so by the implicit function theorem the change of
@@ -271,7 +287,7 @@ def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[A
     root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
     rounding = jnp.diag(gram) * limits.eps + b.shape[1] * limits.tiny  # products may underflow
     accurate = (root**2 * rounding[None]).sum() < limits.eps**0.5
-    return Factors(root, matmul(root, b), jnp.zeros_like(root)), ~accurate
+    return Factors(root, matmul(root, b), 0 * root), ~accurate
 
 
 def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
@@ -284,13 +300,12 @@ def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
 
     # The null directions come last, so in reverse order a QR makes them orthonormal.
     q = jnp.linalg.qr(directions[:, ::-1])[0]
-    q = jnp.where(is_null[None, ::-1], q, 0)
-    null = matmul(q, q.T)
+    null = jnp.where(is_null[::-1, None], q.T, 0)
     # A solution with no part in the null space is the shortest.
-    root = directions * gain[None]
-    root = root - matmul(null, root)
-    root = jnp.where(abs(stacked).max(0)[:, None] == 0, 0, root)  # an empty column gets exactly 0
-    return Factors(root.T, jnp.where(is_null[None], 0, u[:rows]).T, null)
+    root = directions.T * gain[:, None]
+    root = root - _project(root, null)
+    root = jnp.where(abs(stacked).max(0)[None] == 0, 0, root)  # an empty column gets exactly 0
+    return Factors(root, jnp.where(is_null[None], 0, u[:rows]).T, null)
 
 
 def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
@@ -300,8 +315,7 @@ def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
     noise = len(a) * jnp.finfo(a.dtype).eps * values[0]
     is_null = (values <= noise)[:, None]
     gain = jnp.where(is_null, 0, 1 / jnp.hypot(values[:, None], jnp.sqrt(l2)))
-    null = matmul(ut.T, jnp.where(is_null, ut, 0))
-    return Factors(ut * gain, v.T * (values[:, None] * gain), null)
+    return Factors(ut * gain, v.T * (values[:, None] * gain), jnp.where(is_null, ut, 0))
 
 
 def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
@@ -312,7 +326,7 @@ def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
     projects on the tilted span, by a series that is exact for first and second derivatives.
     """
     change = matmul(factors.root.T, matmul(factors.basis, _variation(a)))
-    tilt = matmul(change - matmul(change, change), factors.null)
+    tilt = _project(change - matmul(change, change), factors.null)
     moved = matmul(coef, tilt)
     return coef + moved - matmul(moved, tilt.T)
 
@@ -330,10 +344,17 @@ def _mix_dependent_rows(
     scale = _square_root(weight)
     pseudo_inverse = jnp.where(l2 == 0, matmul(factors.root.T, factors.basis), 0)
     change = matmul(pseudo_inverse, _variation(x * scale[:, None]).T)
-    tilt = matmul(change, factors.null) * scale[None]
+    tilt = _project(change, factors.null) * scale[None]
     tilt += matmul(pseudo_inverse, x.T) * jnp.where(weight == 0, weight, 0)[None]
     mixing = jnp.diag(scale) + tilt - matmul(change, tilt)
     return matmul(mixing, x), matmul(y, mixing.T)
+
+
+def _project(
+    vectors: Float[Array, "count short"], onto: Float[Array, "short short"]
+) -> Float[Array, "count short"]:
+    """The part of each vector that lies in the span of some orthonormal rows."""
+    return matmul(matmul(onto, vectors.T).T, onto)
 
 
 def _variation(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -43,7 +43,8 @@ def unit_svd(xp: Any, a: Float[Any, "rows columns"], noise: float) -> tuple:
     norms = xp.linalg.norm(a, axis=0)
     shrink = 1 / xp.where(norms == 0, 1, norms)
     u, s, vt = xp.linalg.svd(a * shrink[None], full_matrices=False)
-    return u, (s > noise * s[0]) / xp.where(s == 0, 1, s), vt.T, shrink
+    gain = xp.where(s <= noise * s[0], 0, 1 / xp.where(s == 0, 1, s))
+    return u, gain, vt.T, shrink
 
 
 def step_to_solution(
