@@ -16,8 +16,9 @@ There are two ways to eliminate an unknown, and we take the one with the smaller
 
 Neither divides by l2, so both hold as l2 goes to zero. The Gram matrix is factorised once, by
 Cholesky's method, or by an SVD where that would lose digits. `lax.custom_root` then gives the
-derivatives, in both modes and of any order: each is one more solve with the same factors, and no
-factorisation is ever differentiated.
+derivatives, in both modes and nested: each is one more solve with the same factors, and no
+factorisation is ever differentiated. So the batched LAPACK calls form a single chain, which
+matters because two that run side by side can deadlock a CPU's thread pool.
 
 Like `coef` itself, every vector here is stored as a row, with one row for each target.
 """
@@ -33,7 +34,7 @@ from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxbasics.core.estimator import Info, Status
-from jaxbasics.numerics.arrays import centre, divide, matmul
+from jaxbasics.numerics.arrays import centre, divide, matmul, weighted_mean
 from jaxbasics.solvers.least_squares import rank_noise, unit_svd
 
 Table = Float[Array, "rows features"]
@@ -67,8 +68,8 @@ def ridge(
     """The coefficients, the intercept and the status, in the dtype of x.
 
     `l2` has shape (), (features,) or (targets, 1). Where dependent columns leave many optima, this
-    is the shortest, and its derivative holds for changes that keep the rank. The program is
-    smallest when `weight` is None and `l2` is a positive constant.
+    is the shortest, and its first and second derivatives hold for changes that keep the rank. The
+    program is smallest when `weight` is None and `l2` is a positive constant.
     """
     # Inside `jit` every number is a tracer, so this is the last place where l2 can be read.
     penalised = not isinstance(l2, jax.core.Tracer) and bool(np.all(np.asarray(l2) > 0))
@@ -96,8 +97,7 @@ def _ridge(
         return _primal_form(x, y, weight, jnp.broadcast_to(l2, features))
 
     if l2.ndim == 2:
-        # Each target needs factors of its own. They are made in turn, since batched
-        # factorisations that run side by side can deadlock a CPU's thread pool.
+        # Each target needs factors of its own. They are made in turn, not side by side.
         coef = jax.lax.map(lambda each: solve(*each)[0], (y.T[:, None], l2[:, 0]))
     else:
         coef = solve(y.T, l2)
@@ -154,7 +154,7 @@ def _dual_form(
     """Solve through AAᵀ + l2, which is rows × rows."""
     features = x.shape[1]
     if centred:
-        x = _with_constant_column(x)
+        x = _with_constant_column(x, weight)
     a, b = _scale_rows(x, y, weight)
     factors = _factorise(a, l2, dual=True)
     if not penalised:
@@ -245,14 +245,14 @@ def _pull_of_weightless_rows(x: Table, y: Targets, weight: Weight, coef: Coef) -
     return matmul((y - matmul(coef, x.T)) * zeros[None], x)
 
 
-def _with_constant_column(x: Table) -> Float[Array, "rows features+1"]:
+def _with_constant_column(x: Table, weight: Weight | None) -> Float[Array, "rows wider"]:
     """Centred rows sum to zero, so AAᵀ is singular, and a small l2 would call for the SVD.
 
     A constant column, as large as x's entries, fills the missing direction. Its coefficient is
     zero because y is centred too, so it changes no other.
     """
-    size = stop_gradient(abs(x).mean())
-    return jnp.pad(x, ((0, 0), (0, 1)), constant_values=size)
+    size = abs(x).mean() if weight is None else weighted_mean(abs(x), weight).mean()
+    return jnp.pad(x, ((0, 0), (0, 1)), constant_values=stop_gradient(size))
 
 
 def _factorise(a: Table, l2: Array, dual: bool) -> Factors:
@@ -287,7 +287,8 @@ def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[A
     root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
     rounding = jnp.diag(gram) * limits.eps + b.shape[1] * limits.tiny  # products may underflow
     accurate = (root**2 * rounding[None]).sum() < limits.eps**0.5
-    return Factors(root, matmul(root, b), 0 * root), ~accurate
+    no_null_space = 0 * root  # one kernel fewer to compile than `zeros_like`
+    return Factors(root, matmul(root, b), no_null_space), ~accurate
 
 
 def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
@@ -345,7 +346,7 @@ def _mix_dependent_rows(
     pseudo_inverse = jnp.where(l2 == 0, matmul(factors.root.T, factors.basis), 0)
     change = matmul(pseudo_inverse, _variation(x * scale[:, None]).T)
     tilt = _project(change, factors.null) * scale[None]
-    tilt += matmul(pseudo_inverse, x.T) * jnp.where(weight == 0, weight, 0)[None]
+    tilt += matmul(pseudo_inverse, x.T * jnp.where(weight == 0, weight, 0)[None])
     mixing = jnp.diag(scale) + tilt - matmul(change, tilt)
     return matmul(mixing, x), matmul(y, mixing.T)
 
