@@ -46,6 +46,10 @@ Pair = tuple[Array, Array]  # the unknowns (dual, coef), or a value for each of 
 Solver = Callable[[Array, Array | None], Pair]
 Solution = tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]
 
+# Refinement squares a solve's error, so in float32 it can undo an inflation of 1/√eps. Float64 gets
+# no more, since dependent rows lose this factor whether or not the solve is refined.
+MOST_INFLATION = 3000
+
 
 class Factors(NamedTuple):
     """The inverse of a Gram matrix B · Bᵀ + l2, where B is Aᵀ in the primal form and A in the dual.
@@ -183,7 +187,7 @@ def _dual_form(
 
     within_span = _refined(eliminate, a, p=jnp.ones((), a.dtype), q=l2)
 
-    def inverse(on_rows: Targets, on_features: Coef) -> Pair:
+    def inverse(on_rows: Targets, on_features: Coef | None) -> Pair:
         dual, coef = within_span(on_rows, on_features)
         return dual + _project(on_rows, factors.null) * over_l2, coef
 
@@ -217,6 +221,8 @@ def _differentiable(solution: Pair, equations: Callable[[Pair], Pair], inverse: 
     """
 
     def tangent_solve(matrix: Callable[[Pair], Pair], sides: Pair) -> Pair:
+        # JAX cannot transpose the solve if only one side depends on the change. This ties them.
+        sides = jax.lax.optimization_barrier(sides)
         return jax.lax.custom_linear_solve(matrix, sides, lambda _, v: inverse(*v), symmetric=True)
 
     found = stop_gradient(solution)
@@ -276,17 +282,16 @@ def _factorise(a: Table, l2: Array, dual: bool) -> Factors:
 def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[Array, ""]]:
     """The factors, and whether they are too rough for one step of refinement to make up for.
 
-    Forming the Gram matrix squares the condition number. A solve is then wrong by about the sum of
-    (gram⁻¹)ᵢᵢ times the rounding error of gramᵢᵢ, which is eps times the sum of the variance
-    inflation factors. Refinement squares that error, so it may be as large as √eps. If the
-    factorisation breaks down, the sum is NaN and fails the test too.
+    Forming the Gram matrix squares the condition number. A solve is then wrong by about eps times
+    the sum of the variance inflation factors, gramᵢᵢ · (gram⁻¹)ᵢᵢ. If the factorisation breaks
+    down, that sum is NaN and fails the test too.
     """
     limits, identity = jnp.finfo(b.dtype), jnp.eye(len(b), dtype=b.dtype)
     gram = matmul(b, b.T) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
     lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-    rounding = jnp.diag(gram) * limits.eps + b.shape[1] * limits.tiny  # products may underflow
-    accurate = (root**2 * rounding[None]).sum() < limits.eps**0.5
+    diagonal = jnp.diag(gram) + b.shape[1] * limits.tiny / limits.eps  # products may underflow
+    accurate = (root**2 * diagonal[None]).sum() < MOST_INFLATION
     no_null_space = 0 * root  # one kernel fewer to compile than `zeros_like`
     return Factors(root, matmul(root, b), no_null_space), ~accurate
 

@@ -198,6 +198,14 @@ def test_it_traces_under_strict_promotion(shape):
 
 
 @both_shapes
+def test_each_input_can_be_differentiated_alone(shape):
+    problem = make(shape, 1)
+    for index, value in enumerate(problem):
+        gradient = jax.grad(lambda *problem: by_ridge(*problem).sum(), index)
+        assert jax.eval_shape(gradient, *problem).shape == value.shape
+
+
+@both_shapes
 def test_batched_gradients_factorise_once_and_leave_the_svd_in_its_loop(shape):
     """Batched LAPACK calls that run side by side can deadlock. These two must run in turn."""
     x, y, _, _ = narrow(make(shape, 1))
