@@ -12,6 +12,7 @@ from jaxbasics.core.estimator import Estimator, Info, Status, Traits, checked_ro
 from jaxbasics.core.settings import continuous, static
 from jaxbasics.linear import implicit
 from jaxbasics.linear.loss import ABSENT, Loss, as_cells
+from jaxbasics.linear.ridge import ridge
 from jaxbasics.linear.traced import Problem, Theta, optimum
 from jaxbasics.numerics.arrays import Rows, as_bcoo, as_float, cast, centre, is_sparse, matmul
 from jaxbasics.solvers.auto import AutoSolver
@@ -84,6 +85,11 @@ class Linear(Estimator):
         key: PRNGKeyArray | None = None,
     ) -> tuple[LinearParams, Info]:
         rows = self._rows(x, y, weight)
+        squared = self._loss.form == "quadratic" and self._l1 is None and self._is_plain
+        if squared and isinstance(self.solver, AutoSolver) and not is_sparse(rows.x):
+            weight = None if weight is None else rows.weight  # None makes a smaller program
+            coef, intercept, info = ridge(rows.x, rows.y, weight, self.l2, self.intercept)
+            return LinearParams(coef, intercept), info
         return cast(self, rows.x.dtype)._solve(rows)
 
     @jax.jit
