@@ -1,1 +1,19 @@
-"""The linear models under the verbs: passes over tiles of rows, and a loop on the host."""
+"""The linear models under the verbs: compiled passes over the rows, and a loop on the host.
+
+XLA takes about as long to compile a kernel on a hundred numbers as on a million, so the verbs
+compile only what touches the rows, and run the solvers of `jaxbasics.linear` from Python.
+
+The table:
+- `layout.py` sorts the rows by fold and cuts them into tiles; `sparse.py` is a sparse tile.
+- `table.py` keeps the tiles on the device, and runs a pass: **`vmap` over the fits is there.**
+- `columns.py` lets each fold standardise the one shared table in its own way.
+- `design.py` puts those together for a group of folds, and `passes.py` offers it to the solvers.
+- `resources.py` has every size that depends on the device or the memory.
+
+The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `requests.py`:
+- `path.py` and `whitening.py`: many L2 penalties under a smooth loss, by L-BFGS in float32.
+- `least_squares.py`: ridge and the lasso, from Gram matrices; and `qr.py`, where those lose digits.
+- `exact.py`: Newton's method, and the solvers of kinked losses, in float64.
+
+What follows from a fit: `scores.py`, `hypergradient.py` and `inference.py`.
+"""

@@ -1,157 +1,205 @@
-"""An `Imputer` and a `StandardScaler`, learned from the columns' moments and applied to each tile.
+"""Each fold's `Imputer` and `StandardScaler`, applied to the coefficients and not to the rows.
 
-So they need no copy of the table and no program, and a sparse table stays sparse.
+Both steps are affine. A fold's standardised feature is
+
+    multiplier · (x + fill · is_blank - shift),
+
+where x and is_blank are columns of the table. So a coefficient of that feature is the same as
+coefficients of those two columns and of the column of ones. All folds can then share one table and
+one matrix product, and a sparse table stays sparse.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
-from scipy import sparse
+from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Params
-from jaxbasics.engine.design import Design
-from jaxbasics.engine.resources import Resources
-from jaxbasics.engine.sparse_design import SparseDesign
+from jaxbasics.engine.layout import Layout
 from jaxbasics.features.imputer import Filling, Imputer
 from jaxbasics.features.scalers import Scaling, StandardScaler
-from jaxbasics.runtime.precision import typical_row
+from jaxbasics.linear.tiles import Selection
+from jaxbasics.runtime.placement import Placement
 
-Column = Float[np.ndarray, " features"]
-Index = Int[np.ndarray, " rows"]
+ByFold = Float[np.ndarray, "folds features"]
+Folds = Int[np.ndarray, " fits"]
 
-SAMPLED_ROWS = 15
+
+class Moments(NamedTuple):
+    """Of the table's columns, over each fold's training rows."""
+
+    first: Float[np.ndarray, "folds width"]  # the weighted sums
+    second: Float[np.ndarray, "folds width"]  # the weighted sums of squares
+    largest: Float[np.ndarray, "folds width"]  # no value is larger in size
 
 
 class Columns(NamedTuple):
-    """The design is (x - origin) · multiplier, and the steps' features are that less `shift`.
+    """How the solvers' features come from the table's columns.
 
-    The intercept absorbs any origin. The median keeps the most digits, whatever the outliers.
+    With an intercept, the solvers' dense features stay centred on the table's median, which keeps
+    the most digits whatever the outliers. The steps' own features are those less `recentring`.
     """
 
-    median: Column
-    origin: Column
-    multiplier: Column
-    shift: Column
-    fill: Column | None
-    intercept: bool
-    params: tuple[Params, ...]  # of the steps
+    multiplier: ByFold
+    shift: ByFold | None
+    blank_columns: Int[np.ndarray, " blanks"]  # the features that have any
+    fill: Float[np.ndarray, "folds blanks"]
+    has_intercept: bool
+    table_width: int
+    recentring: ByFold
+    variance: ByFold  # before the scaler
+    step_params: tuple[Params, ...]  # each with a leading axis of folds
 
-    def design(
-        self, x: Any, index: Index, dtype: Any, tile_rows: int, resources: Resources
-    ) -> Design:
-        if sparse.issparse(x):
-            rows = _centred(x[index], self.median)
-            if self.fill is not None:
-                rows.data = np.where(
-                    np.isnan(rows.data), (self.fill - self.median)[rows.indices], rows.data
-                )
-            rows.data = (rows.data * self.multiplier[rows.indices]).astype(dtype, copy=False)
-            rest = (self.origin - self.median) * self.multiplier
-            return SparseDesign(rows, rest, self.intercept, tile_rows, resources)
+    @property
+    def features(self) -> int:
+        return self.multiplier.shape[1]
 
-        shape = (len(index), x.shape[1] + 1)
-        kept = shape[0] * shape[1] * np.dtype(dtype).itemsize <= resources.memory
+    @property
+    def _blanks(self) -> slice:
+        return slice(self.features, self.features + len(self.blank_columns))
 
-        def read(span: slice) -> np.ndarray:
-            block = _centred(x[index[span]], self.origin)
-            if self.fill is not None:
-                np.copyto(block, self.fill - self.origin, where=np.isnan(block))
-            tile = np.empty((len(block), shape[1]), dtype)
-            if kept:  # by columns, with a stride that is no power of two, products are faster
-                tile = np.empty((shape[1], len(block) + 16), dtype)[:, : len(block)].T
-            np.multiply(block, self.multiplier, out=tile[:, :-1])
-            tile[:, -1] = self.intercept
-            return tile
+    def to_table(self, folds: Folds, theta: np.ndarray) -> np.ndarray:
+        """Coefficients that give the same logits on the table's columns."""
+        found = np.zeros((*theta.shape[:-1], self.table_width), theta.dtype)
+        coef = found[..., : self.features]
+        np.multiply(theta[..., :-1], _of(self.multiplier, folds, theta), out=coef)
+        if len(self.blank_columns):
+            found[..., self._blanks] = coef[..., self.blank_columns] * _of(self.fill, folds, theta)
+        if self.has_intercept:
+            found[..., -1] = theta[..., -1]
+        if self.shift is not None:
+            found[..., -1] -= np.vecdot(coef, _of(self.shift, folds, theta))
+        return found
 
-        return Design(read, shape, dtype, tile_rows, resources)
+    def from_table(self, folds: Folds, values: np.ndarray) -> np.ndarray:
+        """The transpose of `to_table`: it turns a row of the table, or a gradient, into a fold's."""
+        found = np.empty((*values.shape[:-1], self.features + 1), values.dtype)
+        own, ones = found[..., :-1], values[..., -1:]
+        own[...] = values[..., : self.features]
+        if len(self.blank_columns):
+            own[..., self.blank_columns] += values[..., self._blanks] * _of(
+                self.fill, folds, values
+            )
+        if self.shift is not None:
+            own -= ones * _of(self.shift, folds, values)
+        own *= _of(self.multiplier, folds, values)
+        found[..., -1:] = ones if self.has_intercept else 0
+        return found
+
+    def squares(self, folds: Folds, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """A fold's weighted sums of squares, from the table's sums and sums of squares."""
+        total, squares = first[..., : self.features].copy(), second[..., : self.features].copy()
+        mass, blank_mass, fill = (
+            first[..., -1:],
+            first[..., self._blanks],
+            _of(self.fill, folds, first),
+        )
+        total[..., self.blank_columns] += fill * blank_mass
+        squares[..., self.blank_columns] += fill**2 * blank_mass
+        if self.shift is not None:
+            shift = _of(self.shift, folds, first)
+            squares = np.maximum(squares - shift * (2 * total - shift * mass), 0)
+        squares = squares * _of(self.multiplier, folds, first) ** 2
+        return np.concatenate([squares, mass * self.has_intercept], axis=-1)
+
+    def selection(self, folds: Folds, features: Int[np.ndarray, "fits chosen"]) -> Selection:
+        """The same map for a few features of each fit, to be applied to the rows in a pass."""
+        is_intercept = features == self.features
+        cells = folds[:, None], np.where(is_intercept, 0, features)
+        found = Selection(
+            source=np.where(is_intercept, self.table_width - 1, features),
+            multiplier=np.where(is_intercept, float(self.has_intercept), self.multiplier[cells]),
+            shift=np.zeros(features.shape),
+        )
+        if self.shift is not None:
+            found = found._replace(shift=np.where(is_intercept, 0, self.shift[cells]))
+        if not len(self.blank_columns):
+            return found
+        place = self.blank_columns.searchsorted(features).clip(max=len(self.blank_columns) - 1)
+        has_blanks = self.blank_columns[place] == features
+        fill = np.where(has_blanks, self.fill[folds[:, None], place], 0)
+        return found._replace(blank=self.features + place, fill=fill)
+
+    def to_params(self, fold: int, theta: np.ndarray) -> np.ndarray:
+        """The coefficients and the intercept that the model keeps, after its steps."""
+        params = np.array(theta, float)
+        params[..., -1] += params[..., :-1] @ self.recentring[fold]
+        return params
+
+    def from_params(self, fold: int, params: np.ndarray) -> np.ndarray:
+        theta = np.array(params, float)
+        theta[..., -1] -= theta[..., :-1] @ self.recentring[fold]
+        return theta
+
+    def astype(self, dtype: Any) -> "Columns":
+        """So that the map does not widen a solver's float32 arrays."""
+        shift = None if self.shift is None else self.shift.astype(dtype)
+        multiplier, fill = self.multiplier.astype(dtype), self.fill.astype(dtype)
+        return self._replace(multiplier=multiplier, shift=shift, fill=fill)
 
 
 def learn_columns(
     steps: tuple[Any, ...],
-    intercept: bool,
-    x: Any,
-    index: Index,
-    weight: np.ndarray,
-    resources: Resources,
+    has_intercept: bool,
+    layout: Layout,
+    moments: Moments,
+    placement: Placement,
 ) -> Columns:
-    imputes = any(isinstance(step, Imputer) for step in steps)
-    scaler = next((step for step in steps if isinstance(step, StandardScaler)), None)
-    median = typical_row(resources.placement.pool(_median(x, index, weight)))
-    zeros, ones = np.zeros_like(median), np.ones_like(median)
-    if not (steps or sparse.issparse(x)):
-        origin = median * intercept
-        return Columns(median, origin, ones, -origin, None, intercept, ())
+    """Fit the steps, an `Imputer` and a `StandardScaler` or fewer, on each fold's moments."""
+    features, mass = layout.features, moments.first[:, -1:]
+    first, second = moments.first[:, :features], moments.second[:, :features]
+    observed = layout.is_observed.astype(float)
+    known_mass = mass - layout.blank_weight
+    # A blank is zero in the table, and is filled with the mean, so it adds to neither moment.
+    gap = np.divide(first, known_mass, out=np.zeros_like(first), where=known_mass > 0)
+    mean = (layout.origin + gap) * observed
+    variance = np.maximum(second - first * gap, 0) / mass
+    # A square that overflowed was held at the largest number, and so means nothing.
+    variance[moments.largest[:, :features] ** 2 == np.inf] = np.nan
 
-    mass, binary = resources.total([weight.sum()]), bool(scaler and scaler.skip_binary)
-    size = len(index) if sparse.issparse(x) else max(2**17 // x.shape[1], 64)
+    offset, scale = np.zeros_like(mean), np.ones_like(mean)
+    step_params: list[Any] = []
+    for step in steps:
+        if isinstance(step, Imputer):
+            step_params.append(Filling._make((mean, observed)))
+        else:
+            skipped = _skipped(step, layout, mean, placement)
+            offset = np.where(skipped, 0, mean)
+            scale = np.sqrt(np.where(skipped | (variance == 0), 1, variance))
+            step_params.append(Scaling._make((offset, scale)))
 
-    def sums(tile: int) -> list[Column]:
-        span = slice(tile * size, (tile + 1) * size)
-        block, own = x[index[span]], weight[span]
-        odd = own @ _each(block, lambda v: (v != 0) & (v != 1) & (v == v)) if binary else ones
-        block = _centred(block, median)
-        blank = own @ _each(block, np.isnan) if imputes else zeros
-        seen = _count(block) if imputes else ones
-        block = _each(block, lambda v: np.where(np.isnan(v), 0, v)) if imputes else block
-        return [own @ block, own @ _each(block, np.square), blank, seen, odd]
-
-    first, second, blank, seen, odd = resources.total(
-        resources.over_tiles(sums, -(-len(index) // size))
-    )
-    observed = (seen > 0).astype(float)
-    gap = np.divide(first, mass - blank, out=zeros.copy(), where=mass > blank)
-    mean, offset, scale = (median + gap) * observed, zeros, ones
-    params: list[Params] = [Filling(mean, observed)] * imputes  # type: ignore[arg-type]
-    if scaler:
-        variance = np.maximum(second - first * gap, 0) / mass
-        skipped = scaler._skipped(len(mean)) | ((odd == 0) & ((blank == 0) | np.isin(mean, (0, 1))))
-        offset, scale = (
-            np.where(skipped, 0, mean),
-            np.sqrt(np.where(skipped | (variance == 0), 1, variance)),
-        )
-        params.append(Scaling(offset, scale))  # type: ignore[arg-type]
-    origin = offset if not intercept else mean if sparse.issparse(x) else median
+    # The solvers' features are centred at the table's origin plus `shift`.
+    if not has_intercept:
+        shift = np.where(offset == mean, gap, offset - layout.origin)
+    else:  # a sparse column's median is mostly zero, far from where its weight lies
+        shift = gap if layout.is_sparse else np.zeros_like(gap)
     multiplier = observed / scale
-    shift = (offset - origin) * multiplier
+    recentring = (offset - layout.origin - shift) * multiplier
     return Columns(
-        median, origin, multiplier, shift, mean if imputes else None, intercept, tuple(params)
+        multiplier=multiplier,
+        shift=shift if shift.any() else None,
+        blank_columns=layout.blank_columns,
+        fill=gap[:, layout.blank_columns],
+        has_intercept=has_intercept,
+        table_width=layout.width,
+        recentring=recentring if has_intercept else np.zeros_like(recentring),
+        variance=variance,
+        step_params=tuple(step_params),
     )
 
 
-def _median(x: Any, index: Index, weight: np.ndarray) -> Column:
-    """Of a few rows, drawn by weight. It is always one of the column's own values."""
-    mass = weight.cumsum()
-    sample = x[index[mass.searchsorted((np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * mass[-1])]]
-    median, wanted = np.zeros(x.shape[1]), np.ones(x.shape[1], bool)
-    if sparse.issparse(x):
-        wanted = 2 * np.bincount(sample.indices, minlength=x.shape[1]) > SAMPLED_ROWS
-        sample = sample[:, wanted].toarray()
-    median[wanted] = typical_row(sample)
-    for column in np.flatnonzero(np.isnan(median)):  # blank in every sampled row
-        values = x[:, [column]][index]
-        median[column] = np.fmax.reduce(values.toarray() if sparse.issparse(x) else values)[0]
-    return np.nan_to_num(median)
+def _skipped(
+    scaler: StandardScaler, layout: Layout, mean: ByFold, placement: Placement
+) -> Bool[np.ndarray, "folds features"]:
+    skipped = np.broadcast_to(scaler._skipped(layout.features), mean.shape)
+    if not scaler.skip_binary:
+        return skipped
+    others = layout.count(lambda x: (x != 0) & (x != 1) & ~np.isnan(x), layout.train)
+    fill_is_binary = (layout.blank_weight == 0) | np.isin(mean, (0, 1))
+    return skipped | ((placement.total(others) == 0) & fill_is_binary)
 
 
-def _centred(block: Any, origin: Column) -> Any:
-    """A block that is the caller's own, less an origin. A sparse block's is nearly all zeros."""
-    block = block.astype(float, copy=False)
-    if not sparse.issparse(block):
-        return np.subtract(block, origin, out=block)
-    if not origin.any():
-        return block
-    return block - sparse.csr_array(np.ones((block.shape[0], 1))) @ sparse.csr_array(origin[None])
-
-
-def _each(block: Any, function: Callable) -> Any:
-    """A function of each cell, which must be zero at zero."""
-    if not sparse.issparse(block):
-        return function(block)
-    return sparse.csr_array((function(block.data), block.indices, block.indptr), block.shape)
-
-
-def _count(block: Any) -> Column:
-    """Of the cells that are not blank."""
-    return block.shape[0] - np.ones(block.shape[0]) @ _each(block, np.isnan)
+def _of(by_fold: np.ndarray, folds: Folds, like: np.ndarray) -> np.ndarray:
+    """Each fit's line of an array, shaped to broadcast with `like`."""
+    lines = by_fold if len(by_fold) == 1 else by_fold[folds]
+    return lines.reshape(len(lines), *[1] * (like.ndim - 2), lines.shape[-1])

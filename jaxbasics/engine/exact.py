@@ -1,126 +1,182 @@
-"""Candidates solved in float64, one copy of the targets at a time."""
+"""Fits by the exact methods, in float64: Newton's, and those for kinked losses.
 
-from collections.abc import Callable
-from typing import Any
+These are the solvers of the pure `solve`, under the host's driver. This file only puts the fits in
+batches and chooses their starts.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Status
-from jaxbasics.engine import ridge
-from jaxbasics.engine.design import Design
-from jaxbasics.engine.fold import Part
-from jaxbasics.engine.kinked import is_nearly_kinked, solve_kinked
-from jaxbasics.engine.newton import Objective
-from jaxbasics.engine.passes import Passes
-from jaxbasics.engine.path import Lasso, Newton, solve_in_turn
-from jaxbasics.engine.penalties import Solved
-from jaxbasics.engine.requests import FIT, Request
-from jaxbasics.linear.loss import ABSENT, Loss
+from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.requests import FIT, SEARCH, Request, Solved
+from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.kinked import kinked_optimum
+from jaxbasics.linear.objective import Objective
+from jaxbasics.linear.optimum import Optimum, smooth_optimum
+from jaxbasics.linear.plan import Method, Plan
+from jaxbasics.linear.stopping import Tolerance
+from jaxbasics.linear.tiles import Fit
+from jaxbasics.runtime.workers import in_threads
+from jaxbasics.solvers.driver import HOST
 
-Starts = Float[np.ndarray, "candidates copies outputs width"] | None
+MOST_FITS = 60  # in one batch of Newton's method
+MOST_HESSIAN_CELLS = 2**22  # of one such batch
+KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
+LONGEST_STRIDE = 1.5  # that a start is extrapolated, as a multiple of the last step along the path
+# The squared loss is its own quadratic model, so a step of any ordinary length is exact.
+QUADRATIC_SEARCH = Tolerance(movement=3.0, held_out=0.3)
 
-WIDEST_GRAM = {False: 6000, True: 2048}  # by whether the design is sparse
-
-
-def solve_exactly(
-    part: Part, request: Request, starts: Starts, tolerance: float | None = None
-) -> Solved:
-    loss, width = request.loss, part.design(np.float64).width
-    if loss.form == "quadratic" and request.penalties.l1 is None and gram_fits(part, width):
-        return ridge.by_qr(part, request.penalties)
-    if tolerance is not None:
-        request = request._replace(accuracy=request.accuracy._replace(newton=tolerance))
-    return _each_copy(part, request, _one_copy, None if loss.form == "smooth" else starts)
+Starts = Float[np.ndarray, "candidates folds target_sets outputs width"]
+Chosen = Bool[np.ndarray, "candidates folds target_sets"]
 
 
-def solve_lasso(part: Part, request: Request) -> Solved:
-    def one(part: Part, request: Request, _: Any) -> Solved:
-        first = first_theta(part, request.loss, part.design(np.float64).width)[0]
-        return solve_in_turn(Lasso(part, request.loss), request.penalties, first)
+class Cells(NamedTuple):
+    """Where some fits lie in a `Solved`."""
 
-    return _each_copy(part, request, one, None)
+    candidate: Int[np.ndarray, " fits"]
+    fold: Int[np.ndarray, " fits"]
+    target_set: Int[np.ndarray, " fits"]
+
+    @property
+    def fits(self) -> Fit:
+        return Fit(self.fold, self.target_set)
+
+    def in_batches(self, size: int) -> list["Cells"]:
+        firsts = range(0, len(self.fold), size)
+        return [Cells(*(each[first : first + size] for each in self)) for first in firsts]
 
 
-def _each_copy(part: Part, request: Request, solver: Callable, starts: Starts) -> Solved:
-    each = [
-        solver(
-            part._replace(y=y[None]),
-            request.take(slice(None), [copy]),
-            None if starts is None else starts[:, copy],
+def kinked_batch(rows: int) -> int:
+    return max(KINKED_CELLS // rows, 1)
+
+
+class ExactSolver(NamedTuple):
+    passes: CompiledPasses
+    request: Request
+    plan: Plan
+    null: NullModel  # with the axes (folds, target_sets, outputs)
+
+    def solve(self, chosen: Chosen, starts: Starts | None) -> Solved:
+        """The chosen fits. Any start that is NaN, or worse than having none, is not used."""
+        shape = (*chosen.shape, self.passes.outputs, self.passes.width)
+        solved = Solved(np.zeros(shape), np.zeros(chosen.shape, int), np.zeros(chosen.shape, int))
+        cells = Cells(*chosen.nonzero())
+        if self.plan.exact is not Method.NEWTON:
+            self._kinked(solved, cells, self.plan.exact, self.request.accuracy.duality_gap)
+            return solved
+
+        if self.plan.huber_start:
+            self._kinked(solved, cells, Method.INTERIOR_POINT, FIT.duality_gap)
+            starts = solved.theta.copy()
+        if self._is_convex and starts is None and chosen.all():
+            self._along_the_path(solved)
+            return solved
+        for batch in cells.in_batches(self._newton_batch):
+            objective, start = self.objective(batch), self._null_point(batch)
+            if starts is not None and self._is_convex:
+                start = _better_of(objective, starts[batch].reshape(start.shape), start)
+            _record(solved, batch, smooth_optimum(objective, start, self.request.max_steps))
+        return solved
+
+    def objective(self, batch: Cells) -> Objective:
+        passes, loss, accuracy = self.passes, self.request.loss, self.request.accuracy
+        shape = passes.outputs, passes.width
+        l2, l1 = self.request.penalties.of_fits(batch.candidate, batch.target_set, shape)
+        is_quadratic_search = loss.form == "quadratic" and accuracy.newton == SEARCH.newton
+        return Objective(
+            driver=HOST,
+            passes=passes,
+            fits=batch.fits,
+            l2=l2,
+            l1=l1,
+            present=self.null.present[batch.fits],
+            has_intercept=passes.columns.has_intercept,
+            ignores_shift=loss.ignores_shift(passes.outputs),
+            plan=self.plan,
+            tolerance=QUADRATIC_SEARCH if is_quadratic_search else accuracy.newton,
         )
-        for copy, y in enumerate(part.y)
-    ]
-    return Solved.joined(each, 1)
+
+    @property
+    def _is_convex(self) -> bool:
+        """If not, the minimum that is wanted is the one reached from the null model."""
+        loss = self.request.loss
+        return loss.form != "smooth" or (loss.is_likelihood and loss.variance_power <= 2)
+
+    @property
+    def _newton_batch(self) -> int:
+        size = self.passes.outputs * self.passes.width
+        return max(min(MOST_FITS, MOST_HESSIAN_CELLS // size**2), self.passes.block)
+
+    def _along_the_path(self, solved: Solved) -> None:
+        """Each candidate in turn, on all folds at once, from where the last ones point."""
+        totals, max_steps = self.request.penalties.totals(), self.request.max_steps
+        problems = Cells(*np.ones((1, *solved.status.shape[1:]), bool).nonzero())
+        for batch in problems.in_batches(self._newton_batch):
+            null, points = self._null_point(batch), list[np.ndarray]()
+            for candidate in range(len(totals)):
+                own = batch._replace(candidate=np.full_like(batch.fold, candidate))
+                start = self._next_start(points, totals[: candidate + 1]) if points else null
+                found = smooth_optimum(self.objective(own), start, max_steps)
+                _record(solved, own, found)
+                is_proper = found.status == Status.CONVERGED
+                points.append(np.where(is_proper[:, None], found.theta.reshape(null.shape), null))
+
+    def _next_start(self, points: list[np.ndarray], totals: np.ndarray) -> np.ndarray:
+        """`totals` are l2 and l1 of the candidates that gave the points, and of the next."""
+        l2, l1 = totals.T
+        if l1[-1] > l1[-2]:  # a grid's next row, which is nearest to the first of the last row
+            return points[np.flatnonzero(l2 == l2[-2])[0]]
+        varies = np.ptp(totals[-3:], axis=0) > 0
+        if len(points) < 2 or varies.sum() != 1:
+            return points[-1]
+
+        # The lasso's path is straight in l1 between its bends. Others are straighter in the log.
+        position = totals[-3:, varies.argmax()]
+        position = position if self.request.loss.form == "quadratic" else np.log(position)
+        stride = (position[2] - position[1]) / (position[1] - position[0])
+        if not 0 < stride < LONGEST_STRIDE:
+            return points[-1]
+        guess = points[-1] + stride * (points[-1] - points[-2])
+        # No entry leaves zero or crosses it.
+        return guess if self.request.penalties.l1 is None else guess * (guess * points[-1] > 0)
+
+    def _null_point(self, batch: Cells) -> np.ndarray:
+        theta = np.zeros((len(batch.fold), self.passes.outputs, self.passes.width))
+        theta[..., -1] = self.null.intercept[batch.fits]
+        return theta.reshape(len(theta), -1)
+
+    def _kinked(self, solved: Solved, cells: Cells, method: Method, duality_gap: float) -> None:
+        passes, layout, request = self.passes, self.passes.layout, self.request
+
+        def solve_batch(batch: Cells) -> None:
+            found = kinked_optimum(
+                HOST,
+                passes,
+                batch.fits,
+                layout.y[batch.target_set, 0].astype(float),
+                layout.train[batch.fold],
+                request.penalties.of_fits(batch.candidate, batch.target_set, (1, passes.width)),
+                NullModel(*(each[batch.fits] for each in self.null)),
+                has_intercept=passes.columns.has_intercept,
+                method=method,
+                duality_gap=duality_gap,
+                max_steps=request.max_steps if request.loss.form == "kinked" else None,
+            )
+            _record(solved, batch, found)
+
+        size = min(kinked_batch(layout.rows), passes.block)
+        in_threads(solve_batch, cells.in_batches(size), passes.design.resources.threads)
 
 
-def _one_copy(part: Part, request: Request, starts: np.ndarray | None) -> Solved:
-    (loss, penalties, accuracy, max_steps, held_out), design = request, part.design(np.float64)
-    if not (present := present_outputs(part, loss)).all():
-        return _with_absent_outputs(part, request, present)
-    if loss.form == "kinked":
-        return solve_kinked(part, loss, penalties, accuracy.duality_gap, max_steps)
-
-    first, passes = first_theta(part, loss, design.width)[0], part.passes(loss, np.float64)
-    if is_nearly_kinked(part, loss):
-        starts = solve_kinked(part, loss, penalties, FIT.duality_gap, None).theta[:, 0]
-    if starts is not None:
-        starts = _better_than(first, starts, request, design, passes)
-    solved = solve_in_turn(
-        Newton(part, loss, passes, max_steps, accuracy.newton, held_out), penalties, first, starts
-    )
-    if loss.ignores_shift(len(first)):
-        shift = solved.theta.mean(2, keepdims=True)
-        if penalties.l1 is not None:  # l1 does see a shift
-            shift[..., :-1] *= penalties.l1[:, :, None] == 0
-        solved.theta[...] -= shift
-    return solved
+def _better_of(objective: Objective, start: np.ndarray, null: np.ndarray) -> np.ndarray:
+    start = np.where(objective.movable, start, null)
+    every_fit, no_step = np.ones(len(null), bool), np.zeros_like(null)
+    values = [objective.evaluate(point, no_step, every_fit).value for point in (start, null)]
+    return np.where((values[0] < values[1])[:, None], start, null)
 
 
-def _better_than(
-    first: np.ndarray, starts: np.ndarray, request: Request, design: Design, passes: Passes
-) -> np.ndarray:
-    """The starts, with NaN for any that is worse than having none."""
-    every, columns = np.ones(first.shape, bool), np.tile(np.arange(design.width), len(first))
-    starts = np.array(starts, float)
-    for index, start in enumerate(starts):
-        penalties = request.penalties.of(index, design.width, columns)
-        cost = Objective(design, passes, request.loss, every, *penalties).objective
-        if not cost(start.ravel()) < cost(first.ravel()):
-            start[...] = np.nan
-    return starts
-
-
-def _with_absent_outputs(part: Part, request: Request, present: np.ndarray) -> Solved:
-    """A class without rows, or a count that is always zero, gets a fixed and finite logit."""
-    count, outputs = len(request.penalties.l2), len(present)
-    theta = np.zeros((count, 1, outputs, part.design(np.float64).width))
-    theta[..., -1] = ABSENT if outputs > 1 or part.mean()[0, 0] == 0 else -ABSENT
-    if present.sum() < 2:
-        theta[:, :, present] = 0
-        status = Status.DEGENERATE if request.loss.link == "log" else Status.CONVERGED
-        return Solved(theta, np.full((count, 1), status), np.zeros((count, 1), int))
-    rest = _one_copy(part._replace(y=part.y[:, present]), request, None)
-    theta[:, :, present] = rest.theta
-    return rest._replace(theta=theta)
-
-
-def present_outputs(part: Part, loss: Loss) -> np.ndarray:
-    """For each output of the first copy, whether its intercept has a finite optimum."""
-    known = loss.is_likelihood or loss.form == "kinked" or loss.ignores_shift(2)
-    if not (known and part.intercept) or loss.link == "identity":
-        return np.ones(part.y.shape[1], bool)
-    some = part.resources.largest([(part.y[0] > 0).any(1)]) > 0
-    if loss.link == "log" or len(some) > 1:
-        return some
-    return some & (part.resources.largest([(part.y[0] < 1).any(1)]) > 0)
-
-
-def first_theta(part: Part, loss: Loss, width: int) -> Float[np.ndarray, "copies outputs width"]:
-    theta = np.zeros((*part.y.shape[:2], width))
-    theta[..., -1] = loss.start(np, part.mean()) * part.intercept
-    return theta
-
-
-def gram_fits(part: Part, width: int) -> bool:
-    return width <= WIDEST_GRAM[part.is_sparse]
+def _record(solved: Solved, batch: Cells, found: Optimum) -> None:
+    solved.theta[batch], solved.status[batch], solved.steps[batch] = found

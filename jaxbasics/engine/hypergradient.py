@@ -1,62 +1,45 @@
-"""The slope of a held-out score in a penalty, by the implicit function theorem, on the host."""
+"""The slope of a held-out score in a penalty, by the implicit function theorem.
 
-from typing import Any
+At the optimum, among the entries that can move, H · d theta = -theta · d l2, or -sign(theta) · d l1.
+So with g the score's gradient in theta, one solve for H⁻¹ · g gives the slope in every feature's
+penalty. `Objective.inverse_hessian` is the same H that `jax.grad` of the pure `solve` uses.
+"""
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from jaxbasics.engine.fold import Fold
-from jaxbasics.engine.newton import Objective
-from jaxbasics.engine.passes import Passes
+from jaxbasics.engine.design import Design
+from jaxbasics.engine.exact import Cells, ExactSolver
+from jaxbasics.engine.passes import CompiledPasses, block_for
 from jaxbasics.engine.requests import Request
-from jaxbasics.engine.scores import Scorer
-from jaxbasics.linear.loss import Cells
-from jaxbasics.runtime.precision import resolve_dtype
+from jaxbasics.engine.scores import Scorer, score_and_slope
+from jaxbasics.engine.solve import null_of
+from jaxbasics.linear.plan import Plan
 
 
-class ScoreAndSlopes(Scorer):
-    def __call__(self, _: Any, logits: Cells, y: Cells, weight: Array) -> list[Array]:
-        score, slopes = jax.value_and_grad(lambda z: Scorer.__call__(self, _, z, y, weight)[0][0])(
-            logits
-        )
-        return [score[None], slopes]
-
-
-def score_and_slope(
-    fold: Fold,
+def scores_and_slopes(
+    design: Design,
     request: Request,
-    theta: Float[np.ndarray, "copies outputs width"],
-    scorer: ScoreAndSlopes,
-    name: str,
-) -> tuple[float, Float[np.ndarray, " features"]]:
-    """The score, and its derivative in each feature's l1 or l2.
+    plan: Plan,
+    theta: Float[np.ndarray, "folds target_sets outputs width"],
+    scorer: Scorer,
+    penalty: str,
+) -> tuple[Float[np.ndarray, " folds"], Float[np.ndarray, "folds features"]]:
+    """One candidate's score on each fold, and its derivative in each feature's "l1" or "l2"."""
+    each_fold = [score_and_slope(design, scorer, own, fold) for fold, own in enumerate(theta)]
+    scores, gradient = map(np.array, zip(*each_fold, strict=True))
 
-    At the optimum, H · d theta = -theta · d l2, or -sign(theta) · d l1, among the active entries.
-    """
-    train, test, width = fold.train, fold.test, fold.width
-    assert test is not None
-    rows = len(test.weight)
-    y, size = test.y.reshape(1, -1, rows), 1 << max(rows - 1, 255).bit_length()
-    passes = Passes((), y, test.weight, resolve_dtype(None, np.float64), size, test.resources)
-    score, slopes = passes.over(scorer, test.design(np.float64).times(theta).reshape(y.shape))
-    pulls, total = test.design(np.float64).pull(slopes.reshape(test.y.shape)), np.zeros(width)
+    cells = Cells(*np.ones((1, *theta.shape[:2]), bool).nonzero())
+    passes = CompiledPasses(design, request.loss, np.float64, block_for(len(cells.fold)))
+    solver, response = (
+        ExactSolver(passes, request, plan, null_of(design, request)),
+        np.empty_like(theta),
+    )
+    for batch in cells.in_batches(passes.block):
+        optimum = theta[batch.fits].reshape(len(batch.fold), -1)
+        inverse = solver.objective(batch).inverse_hessian(optimum, rough=False)
+        found = inverse(gradient[batch.fits].reshape(optimum.shape))
+        response[batch.fits] = found.reshape(-1, *theta.shape[2:])
 
-    for copy, (own, pull) in enumerate(zip(theta, pulls, strict=True)):
-        penalties = request.penalties.take([0], [copy])
-        l1 = penalties.of(0, width, np.arange(width))[1]
-        chosen = np.ones(own.shape, bool) if l1 is None else (own != 0) | (l1 == 0)
-        columns, (_, entry) = np.flatnonzero(chosen.any(0)), chosen.nonzero()
-        objective = Objective(
-            train.design(np.float64).columns(columns),
-            train._replace(y=train.y[[copy]]).passes(request.loss, np.float64),
-            request.loss,
-            chosen[:, columns],
-            *penalties.of(0, width, entry),
-        )
-        model = objective.expand(own[chosen], 0)
-        response = model.solve(train.resources.driver, pull[chosen])
-        total -= np.bincount(
-            entry, response * (own if name == "l2" else np.sign(own))[chosen], width
-        )
-    return score.item(), total[:-1]
+    push = theta if penalty == "l2" else np.sign(theta)
+    return scores, -(response * push).sum((1, 2))[:, :-1]

@@ -8,46 +8,48 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit
 
-from jaxbasics.engine.fold import Fold
-from jaxbasics.engine.ridge import triangle_of
+from jaxbasics.engine.design import Design
+from jaxbasics.engine.qr import triangle
 from jaxbasics.linear.loss import Loss
 from jaxbasics.solvers.least_squares import rank_noise, unit_svd
 
-WIDEST = 2048
+WIDEST = 2048  # sparse table; its rows are factorised as dense ones
 
 
 def inference_facts(
-    fold: Fold, loss: Loss, theta: Float[np.ndarray, "copies outputs width"], penalised: bool
+    design: Design,
+    loss: Loss,
+    theta: Float[np.ndarray, "target_sets outputs width"],
+    penalised: bool,
 ) -> dict[str, np.ndarray]:
     """What `Fitted.summary` needs. Weights are frequencies.
 
     `standard_error` is (*targets, 1 + features), the intercept's first, and is NaN for a term that
     the data does not determine. `dispersion` is Pearson's, for a log link.
     """
-    part, (copies, outputs, width) = fold.train, theta.shape
-    too_wide = (
-        fold.basis is not None
-        or width - 1 > len(part.weight)
-        or (part.is_sparse and width > WIDEST)
-    )
-    if not loss.is_likelihood or outputs > 1 or too_wide:
+    layout, (target_sets, outputs, width) = design.layout, theta.shape
+    too_wide = width - 1 > layout.rows or (layout.is_sparse and width > WIDEST)
+    if not loss.is_likelihood or outputs > 1 or too_wide or design.rotation is not None:
         return {}
-    variance, dispersion, rank = np.full((copies, width), np.nan), np.full(copies, np.nan), np.nan
+    weight = layout.train[0]
+    variance = np.full((target_sets, width), np.nan)
+    dispersion = np.full(target_sets, np.nan)
+    rank = np.nan
     if not penalised and np.isfinite(theta).all():
-        information, squares = _per_row(
-            loss, part.design(np.float64).times(theta[:, 0]), part.y[:, 0]
-        )
-        each, ranks = zip(*(_invert(fold, part.weight * own) for own in information), strict=True)
+        blocks = design.host_rows(0, np.arange(layout.rows))
+        logits = np.concatenate([theta[:, 0] @ x.T for _, x in blocks], axis=1)
+        information, squares = _per_row(loss, logits, layout.y[:, 0])
+        each, ranks = zip(*(_invert(design, weight * own) for own in information), strict=True)
         rank = max(ranks)
-        dispersion = squares @ part.weight / (part.mass - rank)
-        variance = (
-            np.array(each) * (dispersion if loss.has_dispersion else np.ones(copies))[:, None]
-        )
-    facts = {"standard_error": np.sqrt(variance), "dispersion": dispersion}
-    facts = {name: value[0, ...] if copies == 1 else value for name, value in facts.items()}
-    if loss.link != "log":
-        del facts["dispersion"]
-    return facts | {"degrees_of_freedom": np.array(part.mass - rank)}
+        dispersion = squares @ weight / (weight.sum() - rank)
+        factor = dispersion if loss.has_dispersion else np.ones(target_sets)
+        variance = np.array(each) * factor[:, None]
+
+    facts = {"standard_error": np.sqrt(variance)}
+    if loss.link == "log":
+        facts["dispersion"] = dispersion
+    facts = {name: value[0, ...] if target_sets == 1 else value for name, value in facts.items()}
+    return facts | {"degrees_of_freedom": np.array(weight.sum() - rank)}
 
 
 def _per_row(loss: Loss, logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -60,13 +62,13 @@ def _per_row(loss: Loss, logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray,
     return np.exp((2 - power) * logits), (y - np.exp(logits)) ** 2 * np.exp(-power * logits)
 
 
-def _invert(fold: Fold, weight: np.ndarray) -> tuple[Float[np.ndarray, " 1+features"], int]:
+def _invert(design: Design, weight: np.ndarray) -> tuple[Float[np.ndarray, " 1+features"], int]:
     """The inverse information's diagonal, and its rank."""
-    design, eps = fold.train.design(np.float64), float(np.finfo(float).eps)
-    triangle = triangle_of(design, weight, np.arange(design.width), np.empty((0, len(weight))))
-    if not np.isfinite(triangle).all():
-        return np.full(design.width, np.nan), 0
-    _, gain, v, shrink = unit_svd(np, triangle, rank_noise(eps, *design.shape))
-    terms = np.roll(fold.to_params((shrink[:, None] * v).T).T, 1, axis=0)
+    eps, width = float(np.finfo(float).eps), design.width
+    factor = triangle(design, 0, weight, np.arange(width), np.empty((0, len(weight))))
+    if not np.isfinite(factor).all():
+        return np.full(width, np.nan), 0
+    _, gain, v, shrink = unit_svd(np, factor, rank_noise(eps, len(weight), width))
+    terms = np.roll(design.to_params(0, (shrink[:, None] * v).T).T, 1, axis=0)
     determined = terms**2 @ (gain == 0) <= eps * (terms**2).sum(1)
     return np.where(determined, terms**2 @ gain**2, np.nan), int(np.count_nonzero(gain))

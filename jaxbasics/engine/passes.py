@@ -1,177 +1,244 @@
-"""The compiled part of the engine: the loss and its derivatives, on one tile of logits.
+"""The passes of `linear/passes.py` on a design's table, and a few that only the verbs need."""
 
-Each function here sees one lane, which is one candidate with one copy of the targets, and `vmap`
-runs a block of lanes. Blocks and tiles are padded to a few sizes, so a few programs serve all.
-"""
-
-import threading
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from jaxbasics.data.memory import aligned_empty
-from jaxbasics.engine.resources import Resources, scratch
-from jaxbasics.linear.loss import Cells, Loss, stiffness
-from jaxbasics.runtime.compiler import compiled
+from jaxbasics.engine.design import Design
+from jaxbasics.engine.layout import FOLD_SLOTS, Spans, median_row
+from jaxbasics.engine.qr import triangle
+from jaxbasics.engine.resources import rounded_up
+from jaxbasics.engine.table import Pass
+from jaxbasics.linear import tiles
+from jaxbasics.linear.loss import Loss
+from jaxbasics.linear.passes import Coefs, Passes, Thetas
+from jaxbasics.linear.stopping import HeldOut
+from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
+from jaxbasics.solvers.driver import Mask, Scalars
 
-Weight = Float[Array, " rows"]
-Copies = Int[np.ndarray, " lanes"]
-
-BLOCK_CELLS = 2**18
-_compiling = threading.Lock()
-
-
-def slopes(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
-    return (_weighted(loss.slope(logits, y), weight),)
-
-
-def values(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
-    return (_weighted(loss.rows(logits, y)[None], weight),)
-
-
-def curvatures(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
-    return (_weighted(loss.curvature(logits, y), weight),)
+FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each size is compiled
+NEEDS_NO_LOSS = {
+    tiles.least_squares,
+    tiles.matvec,
+    tiles.transposed_matvec,
+    tiles.gram,
+    tiles.gram_diagonal,
+}
 
 
-def derivatives(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array, ...]:
-    """For Newton's method: each row's value, slope, curvature and stiffness."""
-    each = (loss.rows(logits, y)[None], loss.slope(logits, y), loss.curvature(logits, y))
-    return tuple(_weighted(part, weight) for part in (*each, stiffness(*each)))
+class LowerHessians(NamedTuple):
+    """For each of some folds, a Hessian that lies below those of its probes."""
+
+    matrices: np.ndarray  # (folds, blocks, width, width), or diagonals (folds, outputs, width)
+    noise: Float[np.ndarray, "folds blocks width"]  # a bound on the rounding, as a diagonal
+    pull: Float[np.ndarray, "folds probes"]  # see `stopping.bending_unit`
+    stiffness: Float[np.ndarray, "folds probes"]
+    is_convex: Mask  # whether no row's loss curves downward
 
 
-def bends(loss: Loss, logits_and_move: Cells, y: Cells, weight: Weight) -> tuple[Cells]:
-    logits, move = jnp.split(logits_and_move, 2)
-    return (_weighted(loss.bend(logits, y, move), weight),)
+class Grams(NamedTuple):
+    """Weighted sums over some rows of each fold, in its features, with y less its origin."""
+
+    xx: Float[np.ndarray, "folds width width"]
+    yx: Float[np.ndarray, "folds target_sets width"]
+    yy: Float[np.ndarray, "folds target_sets"]
+    y: Float[np.ndarray, "folds target_sets"]
+    mass: Float[np.ndarray, " folds"]
+    noise: Float[np.ndarray, "folds width"]  # a bound on the rounding of xx, as a diagonal
 
 
-def hessians(loss: Loss, logits: Cells, y: Cells, weight: Weight) -> tuple[Array]:
-    """(outputs, outputs, rows), for a loss that couples them."""
+class CompiledPasses(Passes):
+    """Each call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
 
-    def column(unit: Array) -> Cells:
-        return _weighted(
-            loss.bend(logits, y, jnp.broadcast_to(unit[:, None], logits.shape)), weight
-        )
+    def __init__(self, design: Design, loss: Loss, dtype: Any, block: int) -> None:
+        self.xp, self.loss, self.width = np, loss, design.width
+        self.design, self.dtype, self.block = design, np.dtype(dtype), block
+        self.layout, self.table = design.layout, design.table(dtype)
+        self.columns = design.columns.astype(dtype)
+        self.outputs = design.layout.y.shape[1]
+        # A bound on a Gram matrix's rounding error, as a share of its diagonal.
+        self.rounding_share = 4 * self.width**0.5 * float(np.finfo(dtype).eps)
+        self.shares = _shares_of_parts(design)
 
-    return (jax.vmap(column)(jnp.eye(len(logits), dtype=logits.dtype)),)
-
-
-class Passes:
-    """Some rows' targets and weights, in tiles, and the means to run a function over them."""
-
-    def __init__(
+    def run(
         self,
-        settings: Any,
-        y: Float[np.ndarray, "copies outputs rows"],
-        weight: Float[np.ndarray, " rows"],
-        dtype: Any,
-        tile_rows: int,
-        resources: Resources,
-        lanes: int = 1,
-    ) -> None:
-        """`settings` is each function's first argument. `lanes` is the most that will be run."""
-        self.y, self.weight, self.dtype = y, weight, np.dtype(dtype)
-        self.tile_rows, self.resources = tile_rows, resources
-        leaves, self.tree = jax.tree.flatten(settings)
-        self.leaves = [np.asarray(leaf, dtype) for leaf in leaves]
-        room = BLOCK_CELLS // (tile_rows * max(y.shape[1], 4))
-        wanted = 1 if lanes == 1 else 32 if lanes <= 256 else 256
-        fits = (size for size in (256, 32, 16, 4) if size <= min(room, wanted))
-        self.lanes = wanted if resources.on_accelerator(dtype) else next(fits, 1)
-        self._tiles: dict[int, Any] = {}
-        self._programs: dict[Any, Callable] = {}
+        function: Callable[..., Totals],
+        fits: Fit,
+        *arguments: Any,
+        wanted: Mask | None = None,
+        per_row: Any = None,
+        spans: Spans | None = None,
+        **static: Any,
+    ) -> Totals:
+        """By default a fit's span is its fold's training rows."""
+        layout, block, logits = self.layout, self.block, 2 * self.outputs
+        if spans is None:
+            spans = layout.train_spans[fits.fold]
+            if function is tiles.evaluate and layout.test is not None:
+                spans = np.broadcast_to([0, layout.rows], spans.shape)
+        if columns := self._gram_columns(function, arguments, static):
+            logits = columns * columns // layout.width + 1
+            work = layout.rows * columns * columns * block
+            block = block if work <= self.design.resources.sizes(self.dtype).gram_work else 1
+        loss = None if function in NEEDS_NO_LOSS else self.loss
+        task = Pass(function, loss, block, logits, tuple(static.items()))
+        return self.table.run(task, (fits, *arguments), spans, wanted, per_row)
 
-    def over(self, function: Callable, logits: np.ndarray, copy: Copies | None = None) -> Any:
-        """On all rows, from (lanes, outputs, rows). The tiles' results join on the last axis."""
-        size, rows = self.tile_rows, logits.shape[-1]
-        if rows <= size:
-            return self.call(function, 0, logits, copy)
+    def _gram_columns(self, function: Callable, arguments: tuple, static: dict[str, Any]) -> int:
+        """The side of a square Gram matrix that costs as much as this pass, if it makes any."""
+        if function is tiles.hessian:
+            return arguments[0].shape[1]
+        blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
+        return int(self.layout.width * blocks**0.5)
 
-        def of_tile(index: int) -> Any:
-            return self.call(function, index, logits[..., index * size : (index + 1) * size], copy)
+    def to_table(self, fits: Fit, theta: Any) -> Any:
+        return self.columns.to_table(fits.fold, theta)
 
-        # The first tile shows which results have a value for each row, and which one for the tile.
-        first, tiles = of_tile(0), -(-rows // size)
-        joined = [
-            np.empty((*a.shape[:-1], rows if a.shape[-1] == size else tiles), a.dtype)
-            for a in first
-        ]
+    def from_table(self, fits: Fit, values: Any) -> Any:
+        return self.columns.from_table(fits.fold, values)
 
-        def fill(index: int) -> None:
-            for whole, part, like in zip(
-                joined, of_tile(index) if index else first, first, strict=True
-            ):
-                whole[..., index * like.shape[-1] : (index + 1) * like.shape[-1]] = part
+    def diagonal_from_table(self, fits: Fit, moments: Any) -> Any:
+        return self.columns.squares(fits.fold, moments[:, 0], moments[:, 1])
 
-        list(self.resources.over_tiles(fill, tiles))
-        return joined
+    def selection(self, fits: Fit, features: Int[Any, "fits chosen"], like: Any) -> Selection:
+        return self.columns.selection(fits.fold, features)
 
-    def call(self, function: Callable, index: int, logits: Any, copy: Copies | None = None) -> Any:
-        """On one tile. The results are on the host if the logits are."""
-        (count, _, rows), size = logits.shape, self.lanes
-        copies = None if len(self.y) == 1 else np.resize(copy, count + -count % size)  # type: ignore[arg-type]
-        blocks, padded = [], self._padded(logits)
-        with self.resources.scope(self.dtype, index):
-            for start in range(0, count, size):
-                own = None if copies is None else copies[start : start + size].astype(np.int32)
-                arguments = (self.leaves, padded[start : start + size], own, *self._tile(index))
-                blocks.append(self._program(function, index, arguments)(arguments))
-        xp = np if isinstance(logits, np.ndarray) else jnp
-        return [
-            (xp.concatenate(parts) if len(parts) > 1 else xp.asarray(parts[0]))[:count, ..., :rows]
-            for parts in zip(*blocks, strict=True)
-        ]
+    def column_squares(self, fits: Fit) -> Coefs:
+        first, second, _ = self.design.moments
+        return self.columns.squares(fits.fold, first[fits.fold], second[fits.fold])
 
-    def _program(self, function: Callable, index: int, arguments: tuple) -> Callable:
-        key = (function, index % max(len(self.resources.devices), 1))
-        if key not in self._programs:
-            with _compiling:  # the other folds want the same program
-                self._programs[key] = compiled(
-                    _over_lanes, arguments, function, self.tree, serial=True
-                ).run
-        return self._programs[key]
+    def hessian(self, fits: Fit, coef: Any, entries: Any, damping: Scalars, wanted: Mask) -> Any:
+        """The entries are padded by repeats of the first, with coefficients of zero."""
+        count, every_entry = entries.shape[1], self.outputs * self.layout.width
+        room = min(rounded_up(max(count, FEWEST_ENTRIES)), every_entry)
+        if room > 4 * FEWEST_ENTRIES:  # the arithmetic now outweighs the compiling
+            room = min(rounded_up(count, digits=2), every_entry)
+        padded_coef, padded = np.zeros((len(coef), room)), entries[:, :1].repeat(room, axis=1)
+        padded_coef[:, :count], padded[:, :count] = coef, entries
+        return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
 
-    def _padded(self, logits: Any) -> Any:
-        (count, outputs, rows), size = logits.shape, self.tile_rows
-        shape = (count + -count % self.lanes, outputs, size)
-        if not isinstance(logits, np.ndarray):
-            return jnp.pad(logits, ((0, shape[0] - count), (0, 0), (0, 0)))
-        block = scratch(shape, self.dtype)
-        block[:count, :, :rows], block[:count, :, rows:], block[count:] = logits, 0, 0
-        return block
+    def effect(
+        self, fits: Fit, theta: Thetas, step: Thetas, enough: Scalars
+    ) -> tuple[Scalars, HeldOut]:
+        """A bound on how far a step moves any training logit, and its change of the held-out loss.
 
-    def _tile(self, index: int) -> tuple[Array, Array]:
-        if index not in self._tiles:
-            span = slice(index * self.tile_rows, (index + 1) * self.tile_rows)
-            y, weight = (
-                aligned_empty((*self.y.shape[:2], self.tile_rows), self.dtype),
-                np.zeros(self.tile_rows, self.dtype),
-            )
-            count = len(self.weight[span])
-            y[..., :count], y[..., count:], weight[:count] = (
-                self.y[..., span],
-                self.y[..., -1:],
-                self.weight[span],
-            )
-            self._tiles[index] = jax.device_put((y, weight))
-        return self._tiles[index]
+        If the columns' largest values show that the move is short `enough`, only the held-out rows
+        are read.
+        """
+        theta, step = self.to_table(fits, theta), self.to_table(fits, step)
+        largest = self.design.moments.largest.astype(self.dtype)[fits.fold, None]
+        bound = np.vecdot(abs(step), largest).max(-1)
+        is_short = bound <= enough
+        spans = np.where(
+            is_short[:, None], self.layout.test_spans[fits.fold], [0, self.layout.rows]
+        )
+        totals = self.run(tiles.effect, fits, theta, step, spans=spans)
+        return np.where(is_short, bound, totals.maxima), HeldOut(*totals.sums.T.astype(float))
+
+    def lower_hessians(
+        self, folds: Int[np.ndarray, " folds"], probes: Fit, thetas: np.ndarray, blocks: int
+    ) -> LowerHessians:
+        """`probes` and `thetas` have a line for each fold, or one line for all.
+
+        One line makes a single Gram matrix of the whole table serve all folds; see `_by_fold`.
+        """
+        lines, count = thetas.shape[:2]
+        flat = Fit(probes.fold.ravel(), probes.target_set.ravel())
+        thetas = self.to_table(flat, thetas.reshape(lines * count, *thetas.shape[2:]))
+        arguments = probes, thetas.reshape(lines, count, *thetas.shape[1:]), None
+        by_parts = lines < len(folds)
+        totals, _ = self._by_fold(tiles.curvature, folds, arguments, by_parts, blocks=blocks)
+
+        (matrices, scales), fits = totals.sums, Fit(folds, None)
+        pull, stiffness = np.moveaxis(scales, -1, 0)
+        if not blocks:
+            diagonal = self.diagonal_from_table(fits, matrices)
+            return LowerHessians(diagonal, diagonal, pull, stiffness, totals.maxima <= 0)
+        gram = self.gram_from_table(fits, matrices)
+        noise = self._noise(fits, matrices, gram)
+        return LowerHessians(gram, noise, pull, stiffness, totals.maxima <= 0)
+
+    def grams(self) -> tuple[np.ndarray, Grams, Grams | None]:
+        """The targets' origin; the training rows' sums; and the held-out rows', if they are free."""
+        layout, placement = self.layout, self.design.resources.placement
+        origin = np.zeros(len(layout.y))
+        if self.columns.has_intercept:
+            origin = placement.pool(median_row(layout.y[:, 0].T, layout.train.sum(0)))[0]
+
+        folds, by_parts = np.arange(self.design.folds), self.shares is not None
+        totals, parts = self._by_fold(tiles.least_squares, folds, (origin[None],), by_parts)
+        fits = Fit(folds, None)
+
+        def in_features(xx: np.ndarray, yx: np.ndarray, yy: np.ndarray) -> Grams:
+            gram, target = self.gram_from_table(fits, xx), self.from_table(fits, yx)
+            return Grams(gram, target, yy, yx[..., -1], xx[:, -1, -1], self._noise(fits, xx, gram))
+
+        held_out = None
+        if parts is not None and layout.test is not None:
+            own_parts = np.where(layout.part == folds[:, None], layout.train.max(0), 0)
+            if not placement.largest((own_parts != layout.test).any()):
+                held_out = in_features(*(each[folds] for each in parts.sums))
+        return origin, in_features(*totals.sums), held_out
+
+    def triangle(
+        self, fold: int, order: np.ndarray, y_origin: np.ndarray
+    ) -> tuple[np.ndarray, int]:
+        """The R of these columns with the targets beside them, and the number of rows behind it."""
+        y, weight = self.layout.y[:, 0] - y_origin[:, None], self.layout.train[fold]
+        rows = self.design.resources.placement.total(np.count_nonzero(weight))
+        return triangle(self.design, fold, weight, order, y), int(rows)
+
+    def _by_fold(
+        self, function: Callable, folds: np.ndarray, arguments: tuple, by_parts: bool, **static: Any
+    ) -> tuple[Totals, Totals | None]:
+        """Each fold's totals over its training rows, and the parts' totals if it went `by_parts`.
+
+        A fold trains on the other folds' held-out rows, so its sum is the sum of theirs. Those are
+        added, and not subtracted from the whole, so that no enormous held-out row can reach it.
+        """
+        count = self.design.folds + 1 if by_parts else len(folds)
+        arguments = jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape[1:])), arguments)
+        if not by_parts or self.shares is None:
+            whole = np.full(count, WHOLE_FOLD)
+            return self.run(function, Fit(folds, None), whole, *arguments, **static), None
+
+        fits, shares = Fit(np.zeros(count, int), None), self.shares[folds]
+        options = {"spans": self.layout.part_spans, "wanted": self.shares.any(0), **static}
+        parts = self.run(function, fits, np.arange(count), *arguments, **options)
+
+        def of_folds(combine: np.ufunc, each_part: np.ndarray) -> np.ndarray:
+            return np.array([combine.reduce(each_part[own]) for own in shares])
+
+        sums = jax.tree.map(functools.partial(of_folds, np.add), parts.sums)
+        return Totals(
+            sums, jax.tree.map(functools.partial(of_folds, np.maximum), parts.maxima)
+        ), parts
+
+    def _noise(self, fits: Fit, in_table: np.ndarray, in_features: np.ndarray) -> np.ndarray:
+        """Rounding is a share of the diagonal, as it was before any centring made it smaller."""
+        uncentred = self.columns._replace(shift=None).squares(
+            fits.fold, in_table[..., -1, :], np.einsum("...ii->...i", in_table)
+        )
+        return self.rounding_share * np.maximum(uncentred, np.einsum("...ii->...i", in_features))
 
 
-def _over_lanes(arguments: tuple, function: Callable, tree: Any) -> Any:
-    leaves, logits, copy, y, weight = arguments
-    settings = tree.unflatten(leaves)
-
-    def one(lane: Cells, own: Cells) -> Any:
-        with jax.disable_jit():  # to trace each `jnp` call apart takes longer than compiling
-            return function(settings, lane, own, weight)
-
-    if copy is None:  # what depends on the targets alone is then computed once
-        return jax.vmap(one, (0, None))(logits, y[0])
-    return jax.vmap(one)(logits, y[copy])
+def block_for(fits: int) -> int:
+    """For a solver that works on a few fits at a time: one of a few sizes."""
+    return next((size for size in FOLD_SLOTS if size >= fits), max(FOLD_SLOTS))
 
 
-def _weighted(values: Cells, weight: Weight) -> Cells:
-    return jnp.where(weight[None] > 0, weight[None] * values, 0)
+def _shares_of_parts(design: Design) -> np.ndarray | None:
+    """Which parts each fold trains on, (folds, parts); or None if it does not take them whole."""
+    layout, placement = design.layout, design.resources.placement
+    if design.folds == 1:
+        return None
+    shares = np.array([layout.train[:, start:stop].any(1) for start, stop in layout.part_spans]).T
+    shares = placement.largest(shares)
+    differs = (np.where(shares[:, layout.part], layout.train.max(0), 0) != layout.train).any()
+    # The last part is of the rows that no fold holds out, and often there are none.
+    is_used = shares.any(0)[:-1].all()
+    return None if placement.largest(differs) or not is_used else shares

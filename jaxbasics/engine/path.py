@@ -1,169 +1,301 @@
-"""Candidates in turn, each from the one before. Under L1, only a working set of columns is solved.
+"""Many L2 penalties under a smooth loss, for all folds at once, by following the path.
 
-So the cost follows the features that are active. One product with all the columns then confirms a
-few candidates at once, by the optimality conditions: no other slope may exceed its penalty.
+The optimum is a smooth function of log l2. So only a few penalties, the *anchors*, are solved by
+L-BFGS, from the strongest to the weakest, each from a polynomial through those before it. The other
+candidates are interpolated between the anchors. Where the path is flat, the polynomial is already
+the answer, and an anchor costs one pass.
+
+Nothing rests on that interpolation. Each fit must then pass `certify` on its own, or descend
+further and try again. One that never passes is left `UNSURE`, and Newton's method redoes it.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
-from jaxbasics.core.estimator import Status
-from jaxbasics.engine.design import Design
-from jaxbasics.engine.fold import Part
-from jaxbasics.engine.newton import Objective, RunningGram
-from jaxbasics.engine.passes import Passes, derivatives
-from jaxbasics.engine.penalties import UNSURE, Penalties, Solved
-from jaxbasics.engine.ridge import centred_targets, gram_noise
-from jaxbasics.linear.loss import Loss
-from jaxbasics.solvers.active_set import DENSE, Quadratic, minimise_quadratic
-from jaxbasics.solvers.driver import HOST, Vector
+from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.requests import Request, Solved
+from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.engine.whitening import Whitening, whitening
+from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.passes import Thetas
+from jaxbasics.linear.plan import Plan
+from jaxbasics.linear.stopping import bending_unit, is_negligible
+from jaxbasics.linear.tiles import Fit
+from jaxbasics.solvers.lbfgs import lbfgs
 
-Theta = Float[np.ndarray, "outputs width"]
-Chosen = Bool[np.ndarray, "outputs width"]
-Solver = Callable[[Vector, Any, Vector], tuple[Vector, int, int]]  # from l2, l1 and a start
+# Distances along the path are in decades of l2.
+ANCHOR_SPACING = 0.3
+BAND = 2.0  # the candidates that are certified under one measurement of the curvature
+REACH = 2.0  # anchors further than this from a candidate do not shape its start
+NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpolate or extrapolate
 
-NEWCOMERS = 48  # the fewest that a working set takes in beside the active entries
-
-
-class Newton(NamedTuple):
-    """Any smooth loss."""
-
-    part: Part
-    loss: Loss
-    passes: Passes
-    max_steps: int | None
-    tolerance: float
-    held_out: Part | None  # whose logits must settle too
-    stretch: int = 4  # candidates that share a working set
-
-    def restricted(self, columns: np.ndarray, chosen: Chosen) -> tuple[Design, Solver]:
-        design = self.part.design(np.float64).columns(columns)
-        watched = self.held_out and self.held_out.design(np.float64).columns(columns)
-        gram = RunningGram(design) if self.tolerance > 0.01 and chosen.size <= DENSE else None
-
-        def solve(l2: Vector, l1: Any, start: Vector) -> tuple[Vector, int, int]:
-            objective = Objective(design, self.passes, self.loss, chosen, l2, l1, watched, gram)
-            return objective.minimise(start, self.max_steps, self.tolerance)
-
-        return design, solve
-
-    def slopes(self, logits: Float[np.ndarray, "lanes outputs rows"]) -> np.ndarray:
-        return self.passes.over(derivatives, logits)[1]
-
-    def position(self, strength: np.ndarray) -> np.ndarray:
-        """A scale of the penalty on which the path is nearly straight."""
-        return np.log(strength)
+PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
+ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
+TIGHTENINGS = (0.1, 1e-3)  # of L-BFGS's tolerance, for a fit that has failed to be certified
+ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
 
-class Lasso(NamedTuple):
-    """The squared loss is its own quadratic model, so one Gram matrix serves a working set."""
+class Batch(NamedTuple):
+    """Fits, in order of their folds and then of falling strength."""
 
-    part: Part
-    loss: Loss
-    stretch: int = 8
+    fold: Int[np.ndarray, " fits"]
+    target_set: Int[np.ndarray, " fits"]
+    strength: Float[np.ndarray, " fits"]
+    theta: Thetas
 
-    def restricted(self, columns: np.ndarray, chosen: Chosen) -> tuple[Design, Solver]:
-        design = self.part.design(np.float64).columns(columns)
-        if design.width > 4 * DENSE:
-            return design, lambda l2, l1, start: (start, UNSURE, 0)
-        (y,), (mean,) = centred_targets(self.part)
-        weight, noise = self.part.weight, gram_noise(design.dtype, design.width)
-        gram, target = design.gram(weight), design.pull(y * weight)
-        total, diagonal = design.resources.total([y**2 @ weight]), gram.diagonal().copy()
-        padded = diagonal * (1 + noise) + (diagonal == 0)
+    @property
+    def fits(self) -> Fit:
+        return Fit(self.fold, self.target_set)
 
-        def solve(l2: Vector, l1: Vector, start: Vector) -> tuple[Vector, int, int]:
-            gram.flat[:: len(gram) + 1], start[-1] = padded + l2, start[-1] - mean
-            model = Quadratic(start, gram @ start - target, gram, padded + l2, l1)
-            end, solved = minimise_quadratic(HOST, model)
-            point = end.point
-            value = (total + point @ (end.slope - target)) / 2 + l1 @ abs(point)
-            resolved = noise * (diagonal @ point**2 + total) <= 1e-9 * value
-            point[-1] += mean
-            return point, Status.CONVERGED if solved and resolved else UNSURE, 1
-
-        return design, solve
-
-    def slopes(self, logits: Float[np.ndarray, "lanes outputs rows"]) -> np.ndarray:
-        return self.part.weight * (logits - self.part.y)
-
-    def position(self, strength: np.ndarray) -> np.ndarray:
-        return strength
+    def take(self, index: np.ndarray) -> "Batch":
+        return Batch(*(each[index] for each in self))
 
 
-def solve_in_turn(
-    method: Newton | Lasso, penalties: Penalties, first: Theta, starts: np.ndarray | None = None
-) -> Solved:
-    """For one copy of the targets. A candidate begins at its own start, if that is finite."""
-    design, agreed = method.part.design(np.float64), method.part.resources.agreed
-    count, convex, l1 = len(penalties.l2), method.loss.form != "smooth", penalties.l1
-    thetas, ends = np.zeros((count, *first.shape)), np.zeros((2, count), int)
-    position = method.position(
-        np.sum([each.sum((1, 2)) for each in penalties if each is not None], 0)
-    )
-    own_start = np.zeros(count, bool) if starts is None else agreed(np.isfinite(starts).all((1, 2)))
-    screens = l1 is not None and first.size > (3 if isinstance(method, Newton) else 6) * NEWCOMERS
-    missed_at = -1  # the candidate that begins at its own solution on too few columns
-    done, start, slope, forced = 0, first, None, np.zeros(first.shape, bool)
+class Curvature(NamedTuple):
+    whitening: Whitening
+    unit: Float[np.ndarray, " fits"]  # see `stopping.bending_unit`; NaN if the loss is not convex
+    size: Float[np.ndarray, " fits"]  # what a move of every logit by one unit would add to the loss
 
-    while done < count:
-        if own_start[done] and not forced.any():
-            start, slope = starts[done], None  # type: ignore[index]
-        alone = not convex or own_start[done:].any()
-        members = range(
-            done, min(done + (1 if alone else method.stretch if screens else count), count)
-        )
-        chosen = np.ones(first.shape, bool)
-        if screens and l1 is not None:
-            if slope is None:
-                slope = design.pull(method.slopes(design.times(start[None])))[0]
-            weakest = np.append(l1[members, 0].min(0) + np.zeros(design.width - 1), 0)
-            chosen = agreed(_working_set(start, slope, weakest) | forced)
-        columns = np.flatnonzero(chosen.any(0))
-        small, solve = method.restricted(columns, chosen[:, columns])
 
-        entries = np.flatnonzero(chosen)
-        flat, point = thetas.reshape(count, -1), start.ravel()[entries]
-        flat[members] = 0
-        for index in members:
-            if not alone and index >= 2 and index != missed_at:
-                point = _extrapolated(
-                    flat[index - 2, entries], point, position[index - 2 : index + 1]
-                )
-            point, *ends[:, index] = solve(
-                *penalties.of(index, design.width, entries % design.width), point
+def lbfgs_block(problems: int, outputs: int, logits_a_row: int) -> int:
+    """The fits in one call of a pass. A *problem* is one fold with one target set."""
+    anchors_at_once = max(logits_a_row // (problems * outputs), 1)
+    most = max(16 * logits_a_row // outputs, 1)
+    return min(problems * anchors_at_once, most)
+
+
+def follow_path(
+    passes: CompiledPasses, request: Request, plan: Plan, null: NullModel
+) -> Iterator[tuple[np.ndarray, Solved]]:
+    """Yield a band of candidates at a time, with their numbers."""
+    multiples = request.penalties.l2_as_multiples()
+    assert multiples is not None
+    strength, path = multiples[0][:, 0], _Path(passes, request, plan, null, multiples[1])
+
+    # Without a penalty there may be no optimum, and only Newton's method looks into that.
+    penalised = np.count_nonzero(strength)
+    position = np.log10(strength[:penalised])
+    anchors = _Anchors(path, position)
+    fit_bytes = ARRAYS_A_FIT * path.null_theta.nbytes
+    most = max(int(passes.design.resources.memory * FITS_SHARE) // fit_bytes, 1)
+
+    start = 0
+    while start < penalised:
+        in_band = np.count_nonzero(position[start:] >= position[start] - BAND - 1e-3)
+        members = np.arange(start, start + min(in_band, most))
+        batch = path.batch(strength[members], anchors.interpolate(position[members]))
+        is_sure = path.finish(batch)
+        by_candidate = functools.partial(path.by_candidate, candidates=len(members))
+        yield members, Solved.checked(by_candidate(batch.theta), by_candidate(is_sure))
+        start += len(members)
+
+    if members := list(range(penalised, len(strength))):
+        theta = np.full((len(members), *path.null_theta.shape), np.nan)
+        yield np.array(members), Solved.checked(theta, np.zeros(theta.shape[:3], bool))
+
+
+class _Path:
+    """The steps that any batch of this design's fits can take."""
+
+    def __init__(
+        self,
+        passes: CompiledPasses,
+        request: Request,
+        plan: Plan,
+        null: NullModel,
+        pattern: np.ndarray,
+    ) -> None:
+        assert request.accuracy.lbfgs is not None
+        self.passes, self.plan, self.tolerance = passes, plan, request.accuracy.lbfgs
+        self.present = null.present
+        self.folds, self.target_sets, outputs = null.present.shape
+        self.null_theta = np.zeros((*null.present.shape, passes.width), passes.dtype)
+        self.null_theta[..., -1] = null.intercept
+        self.pattern = np.zeros(passes.width, passes.dtype)
+        self.pattern[:-1] = pattern
+        self.ignores_shift = passes.loss.ignores_shift(outputs)
+        self.shares_curvature = plan.folds_share_curvature and passes.shares is not None
+
+    def batch(self, strength: np.ndarray, theta: np.ndarray) -> Batch:
+        """Every fold and target set, for these strengths and their thetas."""
+        fold, candidate, target_set = np.indices((self.folds, len(strength), self.target_sets))
+        flat = theta.swapaxes(0, 1).reshape(-1, *theta.shape[3:])
+        own_strength = strength[candidate.ravel()].astype(theta.dtype)
+        return Batch(fold.ravel(), target_set.ravel(), own_strength, flat.copy())
+
+    def by_candidate(self, values: np.ndarray, candidates: int) -> np.ndarray:
+        """A whole batch's values, with the axes (candidates, folds, target_sets)."""
+        shape = (self.folds, candidates, self.target_sets, *values.shape[1:])
+        return values.reshape(shape).swapaxes(0, 1)
+
+    def finish(self, batch: Batch) -> Bool[np.ndarray, " fits"]:
+        """Certify the batch, improving its thetas where that fails. Returns which fits passed."""
+        doubtful = np.flatnonzero(~self.certify(batch, self.shares_curvature))
+        for tightening in TIGHTENINGS:
+            if len(doubtful):
+                some = batch.take(doubtful)
+                self.descend(some, tightening)
+                batch.theta[doubtful] = some.theta
+                shared = self.shares_curvature and tightening == TIGHTENINGS[0]
+                doubtful = doubtful[~self.certify(some, shared)]
+        return ~np.isin(np.arange(len(batch.fold)), doubtful)
+
+    def descend(self, batch: Batch, tightening: float = 1) -> None:
+        """Move the batch's thetas toward their optima, with fresh curvature ever less often."""
+        running = np.arange(len(batch.fold))
+        for turn, steps in enumerate(ROUNDS):
+            some, every_fit = batch.take(running), np.arange(len(running))
+            curvature = self.measure(some, self.shares_curvature and turn < 2, cautious=False)
+            white = curvature.whitening
+            # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
+            tolerance = tightening * (self.tolerance.held_out or 0) ** 2 * curvature.size / 4
+            step, unfinished = lbfgs(
+                functools.partial(self._white_gradient, some, white),
+                white.whiten(self._gradient(some), every_fit).reshape(len(running), -1),
+                tolerance,
+                steps + self._patience(len(running)),
             )
-            flat[index, entries] = point
+            batch.theta[running] += white.restore(step.reshape(some.theta.shape), every_fit)
+            if not len(running := running[unfinished]):
+                return
 
-        confirmed, slope = len(members), None
-        if screens and l1 is not None:
-            slopes = design.pull(method.slopes(small.times(thetas[members][..., columns])))
-            missed = agreed((abs(slopes[..., :-1]) > l1[members] * (1 + 1e-9)) & ~chosen[:, :-1])
-            confirmed = int(np.append(missed.any((1, 2)), True).argmax())
-            slope = slopes[min(confirmed, len(members) - 1)]
-        # A candidate that missed a feature goes on with more, and never fewer, entries.
-        forced = chosen if confirmed == 0 else np.zeros_like(chosen)
-        start, done = thetas[min(done + confirmed, members[-1])].copy(), done + confirmed
-        if confirmed and not convex:
-            start, slope = first, None
-        missed_at = done if confirmed < len(members) else -1
-    return Solved(thetas[:, None], *ends[..., None])
+    def certify(self, batch: Batch, shared: bool) -> Bool[np.ndarray, " fits"]:
+        """Whether the step that remains is negligible, by the rule of `linear/stopping.py`.
+
+        It is a Newton step under the least curvature that each row has among similar fits, less
+        all that may be rounding, so it errs on the long side.
+        """
+        white, unit, _ = self.measure(batch, shared, cautious=True)
+        every_fit = np.arange(len(batch.fold))
+        step = white.restore(white.whiten(self._gradient(batch), every_fit), every_fit)
+        enough = self.tolerance.movement * unit
+        movement, held_out = self.passes.effect(batch.fits, batch.theta, step, enough)
+        return is_negligible(np, self.tolerance, movement, unit, held_out) & np.isfinite(unit)
+
+    def measure(self, batch: Batch, shared: bool, cautious: bool) -> Curvature:
+        """The curvature near a batch's thetas: for each fold, or `shared`, in one pass for all."""
+        folds, fold_number = np.unique(batch.fold, return_inverse=True)
+        probes = self._probes(batch, folds, shared)
+        probe_fits = Fit(batch.fold[probes], batch.target_set[probes])
+        found = self.passes.lower_hessians(folds, probe_fits, batch.theta[probes], self.plan.blocks)
+
+        # A fit takes the least unit and size among the probes of its own fold and target set.
+        is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.pull.shape)
+        cells = is_own.nonzero()[0], np.broadcast_to(probe_fits.target_set, is_own.shape)[is_own]
+        pull, stiffness = found.pull[is_own], found.stiffness[is_own]
+        probe_unit = bending_unit(np, self.passes.loss, pull, stiffness)
+        unit, size = np.full((2, len(folds), self.target_sets), np.inf)
+        np.minimum.at(unit, cells, probe_unit)
+        np.minimum.at(size, cells, probe_unit * pull)
+        unit[~found.is_convex] = np.nan  # there may be several minima, and no bound holds
+
+        white = whitening(
+            found,
+            fold_number,
+            batch.strength,
+            self.pattern,
+            self.present[batch.fold, batch.target_set],
+            ignores_shift=self.ignores_shift,
+            cautious=cautious,
+            threads=self.passes.design.resources.threads,
+        )
+        own = fold_number, batch.target_set
+        return Curvature(white, unit[own], size[own])
+
+    def _probes(self, batch: Batch, folds: np.ndarray, shared: bool) -> np.ndarray:
+        """The numbers of a few fits of each problem, with a line for each fold, or one for all.
+
+        Along one path the logits move smoothly, so a few fits show what all of them span. Lines are
+        filled up with repeats to one length, so that they share a program.
+        """
+        problem = batch.fold * self.target_sets + batch.target_set
+        order = np.argsort(problem, kind="stable")
+        _, first, count = np.unique(problem[order], return_index=True, return_counts=True)
+        places = np.rint(np.linspace(0, 1, PROBES) * (count[:, None] - 1)).astype(int)
+        probes = order[(first[:, None] + places).ravel()]
+        length = PROBES * self.target_sets * (self.folds if self.shares_curvature else 1)
+        lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
+        return np.array([np.resize(line, length) for line in lines])
+
+    def _patience(self, fits: int) -> int:
+        """The steps that cost about as much as measuring the curvature anew, within limits."""
+        if not self.plan.blocks:
+            return 20
+        width, rows = self.passes.width, self.passes.layout.rows
+        return int(min(width * (1 + 60 * width / rows) * self.folds / (2 * fits), 20))
+
+    def _white_gradient(
+        self, batch: Batch, white: Whitening, step: np.ndarray, fits: np.ndarray
+    ) -> np.ndarray:
+        moved = white.restore(step.reshape(len(fits), *batch.theta.shape[1:]), fits)
+        some = batch if len(fits) == len(batch.fold) else batch.take(fits)
+        moved += some.theta
+        return white.whiten(self._gradient(some._replace(theta=moved)), fits).reshape(len(fits), -1)
+
+    def _gradient(self, batch: Batch) -> Thetas:
+        gradient = batch.theta * self.pattern
+        gradient *= batch.strength[:, None, None]
+        gradient += self.passes.gradient(batch.fits, batch.theta)
+        return gradient
 
 
-def _working_set(theta: Theta, slope: Theta, l1: Vector) -> Chosen:
-    """The active and the unpenalised entries, and those whose slopes near their penalties."""
-    chosen = (theta != 0) | (l1 == 0)
-    nearness = np.where(chosen, 0, np.nan_to_num(abs(slope) / l1, copy=False)).ravel()
-    room = min(NEWCOMERS + int(np.count_nonzero(chosen)) // 2, nearness.size - 1)
-    chosen.flat[np.argpartition(-nearness, room)[:room]] = True
+class _Anchors:
+    """The anchors, which are solved as the candidates come to need them."""
+
+    def __init__(self, path: _Path, position: Float[np.ndarray, " candidates"]) -> None:
+        self.path = path
+        self.waiting = _spaced(position)
+        self.solved: dict[float, np.ndarray] = {}
+        self.at_once = max(path.passes.block // (path.folds * path.target_sets), 1)
+
+    def interpolate(self, position: Float[np.ndarray, " candidates"]) -> np.ndarray:
+        """Thetas for candidates that are no stronger than any asked for before."""
+        margin = ANCHOR_SPACING * NODES_BETWEEN / 2
+        while self.waiting and min(self.solved, default=np.inf) > position[-1] - margin:
+            self._solve_next()
+        self.solved = {at: theta for at, theta in self.solved.items() if at <= position[0] + REACH}
+        return self._predicted(position, NODES_BETWEEN)
+
+    def _solve_next(self) -> None:
+        wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - BAND]
+        del self.waiting[: len(wave)]
+        batch = self.path.batch(10 ** np.array(wave), self._predicted(np.array(wave), NODES_BEYOND))
+        self.path.descend(batch)
+        for at, theta in zip(wave, self.path.by_candidate(batch.theta, len(wave)), strict=True):
+            is_finite = np.isfinite(theta).all((-2, -1), keepdims=True)
+            self.solved[at] = np.where(is_finite, theta, self.path.null_theta)
+
+    def _predicted(self, position: np.ndarray, nodes: int) -> np.ndarray:
+        """By Lagrange's polynomial through the nearest anchors."""
+        null = self.path.null_theta
+        if not self.solved:
+            return np.broadcast_to(null, (len(position), *null.shape))
+        known = np.array(list(self.solved))
+        distance = abs(position[:, None] - known)
+        rank = distance.argsort(1).argsort(1)
+        is_node = (rank == 0) | ((rank < nodes) & (distance <= REACH))
+
+        ratios = (position[:, None, None] - known) / (known[:, None] - known)
+        is_factor = is_node[:, None] & ~np.eye(len(known), dtype=bool)
+        shares = np.where(is_factor, ratios, 1).prod(-1) * is_node
+        used, thetas = is_node.any(0), list(self.solved.values())
+        stacked = np.array([theta for theta, is_used in zip(thetas, used, strict=True) if is_used])
+        predicted = np.tensordot(shares[:, used].astype(null.dtype), stacked, 1)
+        return np.where(self.path.present[..., None], predicted, null)
+
+
+def _spaced(position: Float[np.ndarray, " candidates"]) -> list[float]:
+    """Some of the falling positions, with both ends, no two much closer than the spacing."""
+    chosen: list[float] = []
+    for at in position.tolist():
+        if not chosen or chosen[-1] - at >= ANCHOR_SPACING:
+            chosen.append(at)
+    if chosen and (gap := chosen[-1] - position[-1]) > 0:
+        if gap < ANCHOR_SPACING / 2 and len(chosen) > 1:
+            chosen.pop()
+        chosen.append(float(position[-1]))
     return chosen
-
-
-def _extrapolated(before: Vector, last: Vector, strength: Float[np.ndarray, " 3"]) -> Vector:
-    """Onward along the path, but no entry leaves zero or crosses it."""
-    pace = (strength[2] - strength[1]) / (strength[1] - strength[0])
-    guess = last + (last - before) * (pace if 0 < pace < 1.5 else 0)
-    return guess * (guess * last > 0)

@@ -1,106 +1,89 @@
-"""What one fold's work may use: memory, threads, devices and the other hosts."""
+"""The memory, threads and devices that the engine may use, and the sizes that follow from them.
+
+This is the only file of the engine that asks what the backend is, and it chooses only numbers.
+"""
 
 import contextlib
 import dataclasses
-import functools
-import math
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import CancelledError
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from jaxbasics.data.memory import aligned_empty
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope
-from jaxbasics.solvers.driver import HOST, Driver
+from jaxbasics.runtime.threads import cores
 
-TILE_ROWS = (256, 1024, 4096)
-ACCELERATOR_TILE_ROWS = (1024, 8192, 65536)
-TILE_CELLS = 2**21
-SCRATCH_BYTES = 2**23
-_thread = threading.local()
+TABLE_SHARE = 0.35  # of the memory, for the float32 table and again for the float64 one
+FITS_SHARE = 0.25  # for the solvers' own arrays
+
+
+class Sizes(NamedTuple):
+    tile_rows: int  # on a CPU, few enough to stay in cache between a product and its transpose
+    sparse_tile_rows: int
+    slab_bytes: int  # the tiles that one call of a program loops over
+    logits_a_row: int  # that one call computes, for all of its fits together
+    gram_work: int  # rows × columns² of the Gram matrices that one call makes together
+
+
+CPU = Sizes(256, 4096, 2**28, 16, 2**22)
+ACCELERATOR = Sizes(16384, 65536, 2**32, 256, 2**40)
 
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
-    memory: int
+    memory: int  # in bytes
     placement: Placement = Placement()
-    devices: tuple[Any, ...] = ()  # to deal the tiles to, if not the default one
-    each: Callable = map  # over the tiles
+    devices: tuple[Any, ...] = ()  # to deal the slabs to; by default JAX's default device
+    threads: int = 1
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
 
-    def on_accelerator(self, dtype: Any) -> bool:
-        """Whether products with the rows are JAX's. On a CPU, NumPy's BLAS is twice as fast."""
-        backend = jax.default_backend()
-        return backend != "cpu" and not (backend == "tpu" and dtype == np.float64)
+    def devices_for(self, dtype: Any) -> tuple[Any, ...]:
+        """A TPU has no float64, so there the same programs run on the host's CPU."""
+        if _on_tpus_host(dtype):
+            return (jax.local_devices(backend="cpu")[0],)
+        return self.devices or (None,)
 
-    def tile_rows(self, rows: int, columns: int) -> int:
-        """One of a few sizes, so that the number of rows is in no program."""
-        large = jax.default_backend() != "cpu"
-        sizes = ACCELERATOR_TILE_ROWS if large else TILE_ROWS
-        most = min(TILE_CELLS << 5 * large, self.memory // 16)
-        allowed = [size for size in sizes if size * columns <= most] or sizes[:1]
-        # Padding a small tile costs less than a second call.
-        return next((n for n in allowed if rows <= n * (1 + (n > sizes[0]))), allowed[-1])
+    def sizes(self, dtype: Any) -> Sizes:
+        return CPU if self._is_on_cpu(dtype) else ACCELERATOR
 
-    def over_tiles(self, function: Callable[[int], Any], tiles: int) -> Iterable[Any]:
-        def one(index: int) -> Any:
-            if self.stop.is_set():
-                raise CancelledError
-            with np.errstate(all="ignore"):  # an overflow ends as a status
-                return function(index)
+    def pass_threads(self, dtype: Any) -> int:
+        """One for each device; or for a lone CPU device, one for each core."""
+        devices = len(self.devices_for(dtype))
+        return self.threads if devices == 1 and self._is_on_cpu(dtype) else devices
 
-        return (self.each if tiles > 1 else map)(one, range(tiles))
-
-    def scope(self, dtype: np.dtype, tile: int) -> Any:
-        """Where JAX works on this tile, and in what precision."""
-        if not self.devices and jax.default_backend() == "cpu":
-            return jax.enable_x64(dtype == np.float64)
-        scopes = contextlib.ExitStack()
-        if self.devices:
-            scopes.enter_context(jax.default_device(self.devices[tile % len(self.devices)]))
-        scopes.enter_context(precision_scope(dtype))
-        scopes.enter_context(jax.default_matmul_precision("highest"))
-        return scopes
-
-    def total(self, parts: Iterable[Any]) -> Any:
-        """The sum over this host's tiles, and over the hosts that have rows of their own."""
-        parts = map(np.asarray, parts)
-        total = next(parts)
-        for part in parts:
-            total = np.add(total, part, dtype=float)
-        return self.placement.pool(total.astype(float)).sum(0) if self.is_shared else total
-
-    def largest(self, parts: Iterable[Any]) -> Any:
-        most = functools.reduce(np.maximum, parts)
-        return self.placement.pool(np.asarray(most, float)).max(0) if self.is_shared else most
-
-    def agreed(self, decision: Any) -> Any:
-        """The first host's. Processors round differently, yet all must make the same passes."""
-        return self.placement.pool(decision)[0] if self.is_shared else decision
-
-    @property
-    def is_shared(self) -> bool:
-        return self.placement.rows_elsewhere
-
-    @property
-    def driver(self) -> Driver:
-        if not self.is_shared:
-            return HOST
-        return HOST._replace(
-            while_loop=lambda test, *rest: HOST.while_loop(lambda s: self.agreed(test(s)), *rest),
-            cond=lambda condition, *sides: HOST.cond(self.agreed(condition), *sides),
-        )
+    def _is_on_cpu(self, dtype: Any) -> bool:
+        return jax.default_backend() == "cpu" or _on_tpus_host(dtype)
 
 
-def scratch(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """This thread's buffer. JAX reads it in place, and fresh memory would cost more than a pass."""
-    size = math.prod(shape) * dtype.itemsize
-    if size > SCRATCH_BYTES:
-        return aligned_empty(shape, dtype)
-    if len(getattr(_thread, "buffer", ())) < size:
-        _thread.buffer = aligned_empty((size,), np.uint8)
-    return _thread.buffer[:size].view(dtype).reshape(shape)
+def resources_for(memory: int, placement: Placement, spreads: bool) -> Resources:
+    """Work that `spreads` takes all of this host's devices, unless the caller has chosen one."""
+    chosen = getattr(jax.config, "jax_default_device")  # noqa: B009  (mypy does not know it)
+    if chosen is not None:
+        devices = (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
+    else:
+        devices = tuple(jax.local_devices()[: None if spreads else 1])
+    return Resources(int(placement.pool(memory).min()), placement, devices, cores())
+
+
+@contextlib.contextmanager
+def on_device(device: Any, dtype: Any) -> Iterator[None]:
+    """JAX's settings belong to a thread, so each of the engine's threads enters this."""
+    with precision_scope(np.dtype(dtype)), jax.default_device(device):
+        yield
+
+
+def rounded_up(count: int, digits: int = 1) -> int:
+    """To a number with this many leading binary digits, so that many counts share a program.
+
+    >>> [rounded_up(100), rounded_up(100, digits=4), rounded_up(128)]
+    [128, 104, 128]
+    """
+    unit = 1 << max((count - 1).bit_length() - (digits if digits > 1 else 0), 0)
+    return -(-count // unit) * unit
+
+
+def _on_tpus_host(dtype: Any) -> bool:
+    return jax.default_backend() == "tpu" and np.dtype(dtype) == np.float64

@@ -1,77 +1,211 @@
-"""A fold's held-out predictions, and the metrics of them."""
+"""The fits' held-out predictions, and the metrics of them.
 
-import dataclasses
-from typing import Any
+A metric that is a mean over the rows is summed tile by tile, in a pass. Any other, such as the area
+under the ROC curve, needs all of a fold's held-out logits at once.
+"""
 
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxbasics.engine.fold import Part
-from jaxbasics.engine.passes import Passes
-from jaxbasics.engine.penalties import Solved
+from jaxbasics import metrics
+from jaxbasics.engine.design import Design
+from jaxbasics.engine.requests import Solved, SquaredErrors
+from jaxbasics.engine.resources import on_device, rounded_up
+from jaxbasics.engine.table import Pass
+from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Cells, rows_first
+from jaxbasics.linear.tiles import Fit, Theta, Tile, Totals
 from jaxbasics.metrics import Metric, is_mean_of_rows
-from jaxbasics.runtime.precision import resolve_dtype
+from jaxbasics.runtime.compiler import compiled, fetch
 
 MOST_LOGITS = 2**22  # held at once
+FEWEST_ROWS = 256  # that a fold's held-out rows are padded to
+
+Scores = Float[np.ndarray, "candidates folds metrics copies"]
 
 
-@dataclasses.dataclass(frozen=True)
-class Scorer:
-    """A pass that gives each metric's score. Equal scorers share a program."""
+class Scorer(NamedTuple):
+    """The target sets are scored as this many `copies`: all together as one, or each on its own."""
 
     metrics: tuple[Metric, ...]
     log_link: bool
+    copies: int = 1
 
-    def __call__(self, _: Any, logits: Cells, y: Cells, weight: Array) -> list[Array]:
+    def of(
+        self, logits: Cells, y: Cells, weight: Float[Array, " rows"]
+    ) -> Float[Array, " metrics"]:
+        logits = jnp.where(weight[None] > 0, logits, 0)  # a training row's may overflow
         outputs = rows_first(jnp.exp(logits) if self.log_link else logits)
-        return [metric(outputs, rows_first(y), weight)[None] for metric in self.metrics]
+        return jnp.stack([metric(outputs, rows_first(y), weight) for metric in self.metrics])
+
+
+def score_tile(_: None, tile: Tile, fit: Fit, theta: Theta, *, scorer: Scorer) -> Totals:
+    """The pass: each metric on the tile's held-out rows, times their weight."""
+    weight = tiles.row_of(tile.test, fit.fold)
+    y = tiles.row_of(tile.y.reshape(scorer.copies, -1, len(weight)), fit.target_set)
+    scores, mass = scorer.of(tiles.logits(theta, tile.x), y, weight), weight.sum()
+    return Totals(sums=jnp.where(mass > 0, scores * mass, 0))
+
+
+def score(design: Design, solved: Solved, scorer: Scorer) -> Scores:
+    if solved.errors is not None and set(scorer.metrics) <= {metrics.mse, metrics.rmse, metrics.r2}:
+        return _from_squared_errors(solved.errors, scorer)
+    theta = _by_copy(solved, scorer.copies)
+    if all(map(is_mean_of_rows, scorer.metrics)):
+        return _by_tiles(design, theta, scorer)
+
+    each_fold = []
+    for fold in range(design.folds):
+        y, weight = held_out_targets(design, fold, scorer.copies)
+        scores = [
+            _on_whole_fold(design, _scores_of, scorer, logits, copy, y, weight)
+            for copy, logits in held_out_logits(design, theta[:, fold], fold)
+        ]
+        each_fold.append(np.concatenate(scores).reshape(len(theta), scorer.copies, -1))
+    return np.stack(each_fold, axis=1).swapaxes(2, 3).astype(float)
+
+
+def held_out_outputs(design: Design, solved: Solved, fold: int) -> np.ndarray:
+    """The logits (candidates, rows, outputs) of a fold's held-out rows, in the data's order."""
+    theta, rows = _by_copy(solved, 1)[:, fold], _held_out_rows(design, fold)
+    logits = np.concatenate([each for _, each in held_out_logits(design, theta, fold)])
+    return logits[..., design.layout.order[rows].argsort()].mT
+
+
+def held_out_targets(design: Design, fold: int, copies: int) -> tuple[np.ndarray, np.ndarray]:
+    """y as (copies, outputs, rows), and the weights, of this host's held-out rows."""
+    layout, rows = design.layout, _held_out_rows(design, fold)
+    assert layout.test is not None
+    y = layout.y.take(rows, -1)
+    return y.reshape(copies, y.shape[0] * y.shape[1] // copies, -1), layout.test[fold, rows]
 
 
 def held_out_logits(
-    part: Part, solved: Solved
-) -> Float[np.ndarray, "candidates copies outputs rows"]:
-    design = part.design(solved.theta.dtype)
-    return (design if solved.basis is None else design.rotated(solved.basis)).times(solved.theta)
+    design: Design, theta: Float[np.ndarray, "candidates copies outputs width"], fold: int
+) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "fits outputs rows"]]]:
+    """Yield a few fits at a time, each with the number of its copy."""
+    layout, rows = design.layout, _held_out_rows(design, fold)
+    copies, outputs = theta.shape[1:3]
+    flat, table = theta.reshape(-1, *theta.shape[2:]), design.table(theta.dtype)
+    all_rows = int(design.resources.placement.largest(layout.rows))
+    at_once = rounded_up(max(MOST_LOGITS // (all_rows * outputs), 1))
+    task = Pass(tiles.matvec, None, min(_block(design, theta), at_once), outputs)
+    for first in range(0, len(flat), at_once):
+        own = flat[first : first + at_once]
+        folds = np.full(len(own), fold)
+        each_fit = Fit(folds, None), design.columns.to_table(folds, own.astype(float))
+        logits = table.run(task, each_fit, layout.test_spans[folds]).per_row
+        yield np.arange(first, first + len(own)) % copies, logits.take(rows, -1)
 
 
-def score(
-    part: Part, solved: Solved, scorer: Scorer, copies: int
-) -> Float[np.ndarray, "candidates metrics copies"]:
-    """The outputs are scored as this many `copies`: all as one, or each on its own."""
-    resources, count = part.resources, len(solved.theta)
-    y, weight, size = part.y.reshape(copies, -1, len(part.weight)), part.weight, part.tile_rows
-    # Padding costs logarithms, so the tiles are smaller than those of a gradient.
-    size = min(size, resources.tile_rows(len(weight), 2048 if count * copies < 1000 else 8192))
-    by_tile = all(map(is_mean_of_rows, scorer.metrics))
-    if not by_tile:
-        y, weight = _from_all_hosts(part, y, "edge"), _from_all_hosts(part, weight, "constant")
-        size = 1 << max(len(weight) - 1, 255).bit_length()
-    passes = Passes(
-        (),
-        y,
-        weight,
-        np.float32 if solved.theta.dtype == np.float32 else resolve_dtype(None, np.float64),
-        size,
-        resources,
-        max(count * copies, 2),
+def score_and_slope(
+    design: Design, scorer: Scorer, theta: Float[np.ndarray, "target_sets outputs width"], fold: int
+) -> tuple[float, Float[np.ndarray, "target_sets outputs width"]]:
+    """One fit's first score, and its gradient in theta."""
+    layout, rows = design.layout, _held_out_rows(design, fold)
+    together = theta.reshape(1, 1, -1, theta.shape[-1])
+    ((copy, logits),) = held_out_logits(design, together, fold)
+    y, weight = held_out_targets(design, fold, 1)
+    found = _on_whole_fold(design, _slopes_of, scorer, logits, copy, y, weight)[0]
+
+    slopes, folds = np.zeros((*logits.shape[:2], layout.rows)), np.array([fold])
+    slopes[..., rows] = found[1:].reshape(*logits.shape[:2], -1)[..., : len(rows)]
+    task = Pass(tiles.transposed_matvec, None, 1, len(y[0]))
+    each_fit, spans = (Fit(folds, None),), layout.test_spans[folds]
+    pull = design.table(float).run(task, each_fit, spans, per_row=slopes).sums
+    return float(found[0]), design.columns.from_table(folds, pull).reshape(theta.shape)
+
+
+def _by_tiles(design: Design, theta: np.ndarray, scorer: Scorer) -> Scores:
+    layout, outputs = design.layout, theta.shape[3]
+    assert layout.test is not None
+    _, fold, copy = (each.ravel() for each in np.indices(theta.shape[:3]))
+    in_table = design.columns.astype(theta.dtype).to_table(
+        fold, theta.reshape(-1, *theta.shape[3:])
     )
-    masses = np.add.reduceat(weight, np.arange(0, len(weight), size))
-
-    found, step = [], max(MOST_LOGITS // int(resources.agreed(y.size)), 1)
-    for start in range(0, count, step):
-        logits = held_out_logits(part, solved.take(slice(start, start + step)))
-        logits = logits.reshape(-1, y.shape[1], logits.shape[-1])
-        logits = logits if by_tile else _from_all_hosts(part, logits, "constant")
-        scores = np.stack(passes.over(scorer, logits, np.arange(len(logits)) % copies), 1)
-        found.append(resources.total([scores @ masses]) / part.mass if by_tile else scores[..., 0])
-    return np.concatenate(found).reshape(count, copies, -1).swapaxes(1, 2)
+    task = Pass(score_tile, None, _block(design, theta[:, 0]), outputs, (("scorer", scorer),))
+    totals = design.table(theta.dtype).run(
+        task, (Fit(fold, copy), in_table), layout.test_spans[fold]
+    )
+    mass = design.resources.placement.total(layout.test.sum(1))
+    return (totals.sums / mass[fold, None]).reshape(*theta.shape[:3], -1).swapaxes(2, 3)
 
 
-def _from_all_hosts(part: Part, values: np.ndarray, padding: Any) -> np.ndarray:
-    if not part.resources.is_shared:
-        return values
-    missing = int(part.resources.largest([values.shape[-1]])) - values.shape[-1]
-    padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, missing)], padding)
-    return np.concatenate(list(part.resources.placement.pool(padded)), -1)
+def _on_whole_fold(
+    design: Design,
+    function: Any,
+    scorer: Scorer,
+    logits: np.ndarray,
+    copy: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+) -> np.ndarray:
+    """Run a function of all held-out rows, of all hosts, for each fit. Sizes are padded to a few."""
+    placement, dtype = design.resources.placement, logits.dtype
+    rows = rounded_up(max(int(placement.largest(len(weight))), FEWEST_ROWS))
+    filler = design.layout.y[..., :1].reshape(*y.shape[:2], 1)  # a target that any metric takes
+
+    def padded(values: np.ndarray, fill: Any = 0) -> np.ndarray:
+        whole = np.empty((*values.shape[:-1], rows), dtype)
+        whole[..., : len(weight)], whole[..., len(weight) :] = values, fill
+        return np.concatenate(list(placement.pool(whole)), axis=-1)
+
+    logits, y, all_weight = padded(logits), padded(y, filler), padded(weight)
+    block, found = (
+        1 if len(logits) == 1 else min(16, rounded_up(MOST_LOGITS // logits[0].size + 1)),
+        [],
+    )
+    with on_device(design.resources.devices_for(dtype)[0], dtype):
+        for first in range(0, len(logits), block):
+            own = np.arange(first, first + block).clip(max=len(logits) - 1)
+            arguments = logits[own], y[copy[own]] if len(y) > 1 else y, all_weight
+            with jax.default_matmul_precision("highest"):
+                program = compiled(function, arguments, scorer, quickly=True)
+            found.append(fetch(program.run(arguments), design.resources.stop))
+    return np.concatenate(found)[: len(logits)]
+
+
+def _scores_of(arguments: tuple[Array, Array, Array], scorer: Scorer) -> Array:
+    logits, y, weight = arguments
+    if len(y) == 1:
+        return jax.vmap(scorer.of, (0, None, None))(logits, y[0], weight)
+    return jax.vmap(scorer.of, (0, 0, None))(logits, y, weight)
+
+
+def _slopes_of(arguments: tuple[Array, Array, Array], scorer: Scorer) -> Array:
+    """For one fit: its first score, followed by that score's slope in each logit."""
+    logits, y, weight = arguments
+    value, slopes = jax.value_and_grad(lambda z: scorer.of(z, y[0], weight)[0])(logits[0])
+    return jnp.append(value, slopes)[None]
+
+
+def _from_squared_errors(errors: SquaredErrors, scorer: Scorer) -> Scores:
+    def by_copy(values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:2], scorer.copies, -1).mean(-1)
+
+    mse, r2 = by_copy(errors.of_fits), by_copy(1 - errors.of_fits / errors.of_mean)
+    known = {metrics.mse: mse, metrics.rmse: np.sqrt(mse), metrics.r2: r2}
+    return np.stack([known[metric] for metric in scorer.metrics], axis=2)
+
+
+def _by_copy(solved: Solved, copies: int) -> np.ndarray:
+    """theta, with the target sets that are scored together as the outputs of one fit."""
+    theta = solved.expanded().theta
+    return theta.reshape(*theta.shape[:2], copies, -1, theta.shape[-1])
+
+
+def _block(design: Design, theta: Float[np.ndarray, "candidates copies outputs width"]) -> int:
+    """It does not depend on the number of candidates, so that every grid shares the program."""
+    copies, outputs = theta.shape[1:3]
+    logits = design.resources.sizes(theta.dtype).logits_a_row
+    return max(min(max(logits, copies), 16 * logits) // outputs, 1)
+
+
+def _held_out_rows(design: Design, fold: int) -> np.ndarray:
+    assert design.layout.test is not None
+    return np.flatnonzero(design.layout.test[fold])

@@ -1,100 +1,109 @@
-"""The choice of solver, from the loss, the penalty and the design's shape.
+"""A request's fits on a design: the plan's quick method, and its exact one for what that leaves."""
 
-A quick solver says of each candidate whether it can vouch for it. An exact one redoes the rest.
-"""
-
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxbasics.engine import ridge
-from jaxbasics.engine.exact import (
-    Starts,
-    first_theta,
-    gram_fits,
-    present_outputs,
-    solve_exactly,
-    solve_lasso,
-)
-from jaxbasics.engine.fold import Fold
-from jaxbasics.engine.kinked import is_nearly_kinked
-from jaxbasics.engine.penalties import UNSURE, Solved
-from jaxbasics.engine.requests import FIT, FLOAT64_SEARCH, Request
-from jaxbasics.engine.smooth import SmoothPath
-from jaxbasics.runtime.precision import needs_float64
+from jaxbasics.core.estimator import Status
+from jaxbasics.engine.design import Design
+from jaxbasics.engine.exact import Chosen, ExactSolver, Starts, kinked_batch
+from jaxbasics.engine.least_squares import by_qr, lasso_by_gram, ridge_by_gram
+from jaxbasics.engine.passes import CompiledPasses, block_for
+from jaxbasics.engine.path import follow_path, lbfgs_block
+from jaxbasics.engine.requests import FLOAT64_SEARCH, UNSURE, Request, Solved
+from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.linear.intercepts import NullModel, null_model, with_classes_centred
+from jaxbasics.linear.plan import Method, Plan
+from jaxbasics.runtime.leader import led_by_first_host
 
-Quick = Callable[[np.ndarray], Solved]
+Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' numbers
 
 
-def solve(
-    fold: Fold, request: Request, starts: Starts = None
-) -> Iterator[tuple[np.ndarray, Solved]]:
-    """Yield as many candidates at a time as the memory allows, with their numbers."""
-    train, resources, count = fold.train, fold.train.resources, len(request.penalties.l2)
-    quick, copies_held = _quick_solver(fold, request)
-    each = train.y[..., 0].size * (
-        fold.width * copies_held + resources.agreed(len(train.weight)) // 8
+def solve(design: Design, request: Request, plan: Plan, starts: Starts | None = None) -> Chunks:
+    """Yield as many candidates at a time as the memory allows. Only Newton's method takes starts."""
+    if plan.quick is None:
+        chunks = _exactly(design, request, plan, starts)
+    else:
+        chunks = (
+            (members, _with_unsure_redone(design, request.take(members), plan, solved))
+            for members, solved in _quickly(design, request, plan)
+        )
+    for members, solved in chunks:
+        yield members, _with_classes_centred(design, request.take(members), solved)
+
+
+def null_of(design: Design, request: Request) -> NullModel:
+    return null_model(np, request.loss, design.target_sums, design.columns.has_intercept)
+
+
+def _quickly(design: Design, request: Request, plan: Plan) -> Chunks:
+    target_sets, outputs, _ = design.layout.y.shape
+    dtype = design.dtype if plan.quick is Method.LBFGS else np.float64
+    block = lbfgs_block(
+        design.folds * target_sets, outputs, design.resources.sizes(dtype).logits_a_row
     )
-    groups = -(-count // max(resources.memory // (8 * each), 1))
-    for members in np.array_split(np.arange(count), groups):
-        own = request.take(members)._replace(held_out=fold.test)
-        if quick is None:
-            yield members, solve_exactly(train, own, None if starts is None else starts[members])
-            continue
-        solved = quick(members)
-        if (unsure := resources.agreed(solved.status == UNSURE)).any():
-            solved = solved.expanded()._replace(exact=True)
-            theta = solved.theta.astype(float, copy=False)
-            # Candidates that are unsure on the same copies are redone together.
-            patterns, which = np.unique(unsure, axis=0, return_inverse=True)
-            for index in np.flatnonzero(patterns.any(1)):
-                cells = np.ix_(which.ravel() == index, patterns[index])
-                redone = solve_exactly(
-                    train._replace(y=train.y[patterns[index]]),
-                    own.take(cells[0][:, 0], patterns[index]),
-                    theta[cells],
-                    min(request.accuracy.newton, FLOAT64_SEARCH.newton),
-                )
-                theta[cells], solved.status[cells], solved.steps[cells] = redone[:3]
-            solved = solved._replace(theta=theta)
-        yield members, solved
+    method: Callable[..., Chunks]
+    if plan.quick is Method.LBFGS:
+        method = functools.partial(follow_path, plan=plan, null=null_of(design, request))
+    else:
+        method = ridge_by_gram if plan.quick is Method.RIDGE else lasso_by_gram
+    passes = CompiledPasses(design, request.loss, dtype, block)
+    return led_by_first_host(design.resources.placement, passes, lambda own: method(own, request))
 
 
-def _quick_solver(fold: Fold, request: Request) -> tuple[Quick | None, int]:
-    """The solver, and how many float64 thetas it holds for each candidate."""
-    (loss, penalties, accuracy, max_steps, _), (copies, outputs, _) = request, fold.train.y.shape
-    part = fold.stand_ins[0] if fold.stand_ins else fold.train
-    shared_pattern = penalties.l2.shape[2] == 1 or len(penalties.l2) == 1
-    if loss.form == "kinked" or (max_steps or 100) < 100:
-        return None, 2
-    if penalties.l1 is not None:
-        if loss.form != "quadratic" or accuracy is FIT:
-            return None, 2
-        return lambda members: solve_lasso(part, request.take(members)), 2
-    if not shared_pattern:
-        return None, 2
-    if loss.form == "quadratic" and gram_fits(fold.train, fold.width):
-        return ridge.by_gram(part, penalties, accuracy.gram, accuracy is FIT), 3
-    several_minima = loss.form == "smooth" and (loss.link == "logit" or outputs > 1)
-    if accuracy.held_out is None or fold.test is None or several_minima:
-        return None, 2
-    if is_nearly_kinked(part, loss) or (copies == 1 and not present_outputs(part, loss).all()):
-        return None, 2
+def _exactly(design: Design, request: Request, plan: Plan, starts: Starts | None) -> Chunks:
+    count, (target_sets, outputs, _) = len(request.penalties.l2), design.layout.y.shape
+    candidate_bytes = 4 * 8 * design.folds * target_sets * outputs * design.width
+    at_once = max(int(design.resources.memory * FITS_SHARE) // candidate_bytes, 1)
+    for members in np.array_split(np.arange(count), -(-count // at_once)):
+        chosen = np.ones((len(members), design.folds, target_sets), bool)
+        own_starts = None if starts is None else starts[members]
+        yield members, _exact_fits(design, request.take(members), plan, chosen, own_starts)
 
-    strengths, pattern = penalties.l2_strengths(fold.width)
-    far = loss.link == "identity" and needs_float64(part.y[:, 0].T)
-    dtype = np.float64 if part.resources.largest([far]) else accuracy.dtype
-    lanes, start = len(strengths) * copies, first_theta(part, loss, fold.width)
-    path = SmoothPath(part, fold.test, loss, pattern, dtype, lanes, accuracy.held_out)
 
-    def smooth(members: np.ndarray) -> Solved:
-        theta: np.ndarray = np.full((len(members), *start.shape), np.nan, dtype)
-        sure = np.zeros(theta.shape[:2], bool)
-        # Without a penalty there may be no optimum, and only Newton's method looks into that.
-        if (penalised := (strengths[members] > 0).all(1) & pattern[:-1].all()).any():
-            theta[penalised], sure[penalised] = path.solve(strengths[members][penalised], start)
-            if sure[penalised][-1].all():
-                start[...] = theta[penalised][-1]
-        return Solved.unless(sure, theta)
+def _with_unsure_redone(design: Design, request: Request, plan: Plan, solved: Solved) -> Solved:
+    if not (unsure := solved.status == UNSURE).any():
+        return solved
+    # What defeated the quick method is likely to be delicate, so it gets a tighter tolerance.
+    if request.accuracy.newton.movement > FLOAT64_SEARCH.newton.movement:
+        request = request._replace(accuracy=FLOAT64_SEARCH)
+    theta = solved.expanded().theta.astype(float)
+    redone = _exact_fits(design, request, plan, unsure, theta)
+    return Solved(
+        theta=np.where(unsure[..., None, None], redone.theta, theta),
+        status=np.where(unsure, redone.status, solved.status),
+        steps=np.where(unsure, redone.steps, solved.steps),
+    )
 
-    return smooth, 12
+
+def _exact_fits(
+    design: Design, request: Request, plan: Plan, chosen: Chosen, starts: Starts | None
+) -> Solved:
+    null, problems = null_of(design, request), chosen[0].size
+    block = block_for(problems)
+    if request.loss.form == "kinked":
+        block = block_for(min(chosen.size, kinked_batch(design.layout.rows)))
+
+    def method(passes: CompiledPasses) -> Iterator[Solved]:
+        if plan.exact is not Method.LEAST_SQUARES:
+            yield ExactSolver(passes, request, plan, null).solve(chosen, starts)
+            return
+        theta = by_qr(passes, request.penalties, null.intercept[..., 0], chosen)
+        yield Solved(
+            theta, np.full(chosen.shape, Status.CONVERGED.value), np.zeros(chosen.shape, int)
+        )
+
+    passes = CompiledPasses(design, request.loss, np.float64, block)
+    (solved,) = led_by_first_host(design.resources.placement, passes, method)
+    return solved
+
+
+def _with_classes_centred(design: Design, request: Request, solved: Solved) -> Solved:
+    """A softmax has many optima. The one to keep is centred in the model's own terms."""
+    if not request.loss.ignores_shift(solved.theta.shape[3]):
+        return solved
+    l1 = request.penalties.l1
+    if l1 is not None:
+        l1 = np.pad(l1 + np.zeros(design.width - 1), ((0, 0), (0, 0), (0, 1)))[:, None, :, None]
+    return solved._replace(theta=with_classes_centred(np, solved.theta, l1))

@@ -1,151 +1,145 @@
-"""A change of basis for each lane, after which its Hessian is near the identity.
+"""A change of basis for each fit, after which its Hessian is near the identity.
 
-Lanes whose penalties are close form a band, and share one factorisation.
+With H = R⁻ᵀ · R⁻¹, a gradient g becomes Rᵀ · g, and a step s in the new basis is R · s in the old. So
+R · Rᵀ · g is a Newton step. H is the loss's Hessian, with one block for each class, plus the penalty.
+Fits of one fold whose penalties are close share a factor R. On a table too wide for a Gram matrix,
+H is only a diagonal.
 """
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+from scipy.linalg import get_lapack_funcs
 
-from jaxbasics.engine import passes
-from jaxbasics.engine.design import Design
-from jaxbasics.engine.passes import Passes
-from jaxbasics.engine.resources import Resources
-from jaxbasics.engine.ridge import gram_noise
-from jaxbasics.engine.sparse_design import SparseDesign
-from jaxbasics.linear.loss import Loss
-from jaxbasics.solvers.curvature import Curvature, factorise
+from jaxbasics.engine.passes import LowerHessians
+from jaxbasics.linear.intercepts import without_shift
+from jaxbasics.linear.passes import Thetas
+from jaxbasics.runtime.workers import in_threads
 
-Theta = Float[np.ndarray, "lanes outputs width"]
-PerLane = Float[np.ndarray, " lanes"]
-Cells = Float[np.ndarray, "outputs rows"]
+SHARED_DECADES = 0.7  # of l2, that one factor serves
+THREADED_CELLS = 2**16  # of all the factors; with fewer, threads only wait for each other
 
-BAND_DECADES = 2
-PROBES = 16
-
-
-class Lanes(NamedTuple):
-    """In order of falling strength."""
-
-    theta: Theta
-    l2: PerLane
-    copy: Int[np.ndarray, " lanes"]
-
-    def take(self, index: Any) -> "Lanes":
-        return Lanes(*(each[index] for each in self))
+Numbers = Int[np.ndarray, " fits"]
 
 
 class Whitening(NamedTuple):
-    bands: list[tuple[int, Curvature]]  # each with the lane at which it ends
-    scale: Theta
-    centres: bool  # the softmax ignores a shift of all classes, so no step may have one
-    unit: PerLane  # of the logits: the distance over which the loss bends
-    size: PerLane  # what a move of every logit by one unit would add to the loss
+    """Its methods take the numbers of the fits that they are given, in rising order."""
 
-    def whiten(self, slope: Theta, lanes: np.ndarray) -> Theta:
-        return self._by_band(Curvature.project, self._centred(slope), lanes) * self._scale(lanes)
+    roots: list[np.ndarray]  # each run's R, (blocks, width, width); or none, with a `scale`
+    run_ends: Int[np.ndarray, " runs"]  # a run is the consecutive fits that share R
+    scale: Thetas | None
+    present: Bool[np.ndarray, "fits outputs"]  # see `linear/intercepts.py`
+    ignores_shift: bool
 
-    def restore(self, step: Theta, lanes: np.ndarray) -> Theta:
-        return self._centred(self._by_band(Curvature.combine, step * self._scale(lanes), lanes))
+    def whiten(self, slope: Thetas, fits: Numbers) -> Thetas:
+        return self._times(self._movable(slope, fits), fits, transposed=False)
 
-    def _scale(self, lanes: np.ndarray) -> Theta:
-        return self.scale if len(lanes) == len(self.scale) else self.scale[lanes]
+    def restore(self, step: Thetas, fits: Numbers) -> Thetas:
+        return self._movable(self._times(step, fits, transposed=True), fits)
 
-    def _centred(self, values: Theta) -> Theta:
-        return values - values.mean(1, keepdims=True) if self.centres else values
+    def _movable(self, values: Thetas, fits: Numbers) -> Thetas:
+        """Without the directions in which no step may go."""
+        if self.present.all():
+            return values - values.mean(1, keepdims=True) if self.ignores_shift else values
+        if self.ignores_shift:
+            return without_shift(np, values, self.present[fits])
+        return np.where(self.present[fits, :, None], values, 0)
 
-    def _by_band(self, change: Any, values: Theta, lanes: np.ndarray) -> Theta:
-        if len(self.bands) == 1 or self.bands[0][1].basis is None:
-            return change(self.bands[0][1], values)
-        ends = lanes.searchsorted([0, *(end for end, _ in self.bands)]).tolist()
-        parts = zip(self.bands, itertools.pairwise(ends), strict=True)
-        return np.concatenate([change(band, values[a:b]) for (_, band), (a, b) in parts])
+    def _times(self, values: Thetas, fits: Numbers, transposed: bool) -> Thetas:
+        if self.scale is not None:
+            return values * (self.scale if len(fits) == len(self.scale) else self.scale[fits])
+        found = np.empty_like(values)
+        ends = fits.searchsorted([0, *self.run_ends]).tolist()
+        for root, (start, stop) in zip(self.roots, itertools.pairwise(ends), strict=True):
+            if stop > start:
+                by_block = values[start:stop].reshape(-1, len(root), values.shape[-1])
+                product = by_block.swapaxes(0, 1) @ (root.mT if transposed else root)
+                found[start:stop] = product.swapaxes(0, 1).reshape(stop - start, *values.shape[1:])
+        return found
 
 
 def whitening(
-    design: Design, run: Passes, loss: Loss, pattern: np.ndarray, lanes: Lanes, cautious: bool
+    hessians: LowerHessians,
+    hessian_of: Numbers,
+    strength: Float[np.ndarray, " fits"],
+    pattern: Float[np.ndarray, " width"],
+    present: Bool[np.ndarray, "fits outputs"],
+    *,
+    ignores_shift: bool,
+    cautious: bool,
+    threads: int,
 ) -> Whitening:
-    """From each row's mean curvature in a band; or if `cautious`, from its least."""
-    resources, (count, outputs, _) = design.resources, lanes.theta.shape
-    number = np.maximum(np.ceil(np.log10(lanes.l2 / lanes.l2[-1]) / BAND_DECADES - 1e-3), 1)
-    ends = [*(np.flatnonzero(resources.agreed(np.diff(number) != 0)) + 1).tolist(), count]
-    rows, pull, bend = _measure(design, run, loss, lanes, ends, cautious)
+    """For fits in order of their Hessians' numbers, and then of falling strength.
 
-    unit, bands, scale, first = pull / bend, [], np.empty_like(lanes.theta), 0
-    for end, own in _merged(ends, rows, cautious, resources):
-        # Where the loss is not convex there may be several minima, and no bound holds.
-        if cautious and resources.largest([-own.min()]) > 0:
-            unit[first:end] = np.nan
-        band = _factorised(design, np.maximum(own, 0), pattern, lanes.l2[end - 1])
-        trusted = np.maximum(band.loss - 2 * band.noise, 0) if cautious else band.loss
-        scale[first:end] = (trusted + lanes.l2[first:end, None, None] * band.penalty) ** -0.5
-        bands.append((end, band))
-        first = end
-    return Whitening(bands, scale, loss.ignores_shift(outputs), unit, unit * pull)
-
-
-def block_grams(design: Design, rows: Cells) -> list[np.ndarray] | None:
-    """The Hessian's block for each output, or one for all, or None, as the width allows."""
-    if not has_gram(design):
-        return None
-    apart = len(rows) * design.width**3 <= 2**28
-    return [design.gram(own).astype(float) for own in (rows if apart else [rows.mean(0)])]
-
-
-def has_gram(design: Design) -> bool:
-    return design.width <= (512 if isinstance(design, SparseDesign) else 2048)
-
-
-def _measure(
-    design: Design, run: Passes, loss: Loss, lanes: Lanes, ends: list[int], cautious: bool
-) -> tuple[Float[np.ndarray, "bands outputs rows"], PerLane, PerLane]:
-    """Each band's curvatures; and each lane's summed sizes of the slopes, and of the curvatures."""
-    every = probes = np.arange(ends[-1])
-    # Along one path the logits move smoothly, so a few lanes show what all of them span.
-    if len(every) > 2 * PROBES and not lanes.copy.any():
-        spread = np.linspace(0, every[-1], max(PROBES - 2 * len(ends), 2)).astype(int)
-        probes = np.unique([*ends[:-1], *spread, *np.subtract(ends, 1)])
-    limits, copy = probes.searchsorted([0, *ends]).tolist(), lanes.copy[probes]
-
-    def of_tile(index: int, logits: Any) -> tuple:
-        (each,) = run.call(passes.curvatures, index, logits, copy)
-        parts = (each[a:b] for a, b in itertools.pairwise(limits))
-        rows = np.array([part.min(0) if cautious else part.mean(0) for part in parts])
-        # Under any other link the unit is 1.
-        pull = (
-            abs(run.call(passes.slopes, index, logits, copy)[0])
-            if loss.link == "identity"
-            else each
-        )
-        return rows, np.array([pull.sum((1, 2)), each.sum((1, 2))])[:, : len(probes)]
-
-    tiles, sums = zip(*design.visit(lanes.theta[probes], of_tile), strict=True)
-    pull, bend = (np.interp(every, probes, each) for each in design.resources.total(sums))
-    return np.concatenate(tiles, -1)[..., : design.shape[0]], pull, bend
-
-
-def _merged(
-    ends: list[int], rows: np.ndarray, cautious: bool, resources: Resources
-) -> list[tuple[int, Cells]]:
-    """Neighbouring bands share a Hessian where their curvatures are alike."""
-    merged = [(ends[0], rows[0])]
-    for end, own in zip(ends[1:], rows[1:], strict=True):
-        common = np.minimum(merged[-1][1], own)
-        shared, most = resources.total([[common.sum(), np.maximum(merged[-1][1], own).sum()]])
-        if resources.agreed(shared >= 0.6 * most):
-            merged[-1] = end, common if cautious else own
-        else:
-            merged.append((end, own))
-    return merged
-
-
-def _factorised(design: Design, rows: Cells, pattern: np.ndarray, pivot: float) -> Curvature:
-    if (grams := block_grams(design, rows)) is None:
+    A `cautious` H lies below the true one, so that its Newton step errs on the long side. It has
+    the weakest penalty of those that share it, and is less all that may be rounding.
+    """
+    if hessians.matrices.ndim == 3:
         # A diagonal bounds nothing from below, so a cautious step trusts the penalty alone.
-        diagonal = design.diagonal(rows)
-        return Curvature(None, diagonal, pattern, diagonal * (pattern > 0))
-    share = gram_noise(design.dtype, design.width)
-    each = [factorise(gram, pattern.astype(float), pivot, share * np.diag(gram)) for gram in grams]
-    return Curvature(*(np.array(part, design.dtype) for part in zip(*each, strict=True)))
+        diagonal = hessians.matrices * (pattern == 0) if cautious else hessians.matrices
+        diagonal = diagonal[hessian_of] + strength[:, None, None] * pattern
+        scale = np.where(diagonal == 0, 0 * diagonal, 1 / np.sqrt(diagonal))
+        return Whitening([], np.zeros(0, int), scale, present, ignores_shift)
+
+    decades = np.log10(strength.max() / strength)
+    bands = max(np.ceil(decades.max() / SHARED_DECADES - 1e-3), 1)
+    band = np.minimum(np.floor(decades / max(decades.max(), 1e-9) * bands), bands - 1)
+    is_last = (np.diff(hessian_of) != 0) | (np.diff(band) != 0)
+    run_ends = np.append(np.flatnonzero(is_last) + 1, len(band))
+    run_starts = np.append(0, run_ends[:-1])
+
+    def roots_of(number: int) -> list[np.ndarray]:
+        gram, noise = hessians.matrices[number], hessians.noise[number]
+        if cautious:
+            trusted = np.array(
+                [
+                    _less_noise(*each, strength.min() * pattern)
+                    for each in zip(gram, noise, strict=True)
+                ]
+            )
+            noise = np.zeros_like(noise)
+        roots = []
+        for start, stop in zip(run_starts, run_ends, strict=True):
+            if hessian_of[start] == number:
+                weakest, strongest = strength[stop - 1], strength[start]
+                ridge = pattern * (weakest if cautious else np.sqrt(weakest) * np.sqrt(strongest))
+                blocks = zip(trusted if cautious else gram, noise, strict=True)
+                roots.append(np.array([_inverse_root(own, ridge + extra) for own, extra in blocks]))
+        return roots
+
+    threads = threads if hessians.matrices.size * bands >= THREADED_CELLS else 1
+    each = in_threads(roots_of, range(len(hessians.matrices)), threads)
+    return Whitening(list(itertools.chain(*each)), run_ends, None, present, ignores_shift)
+
+
+def _inverse_root(gram: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """The R with R · Rᵀ = (gram + ridge)⁻¹; NaN if that is not positive definite."""
+    upper, failed = _cholesky(gram, ridge)
+    if failed:
+        return np.full_like(gram, np.nan)
+    (invert_triangle,) = get_lapack_funcs(["trtri"], [upper])
+    return invert_triangle(upper, overwrite_c=True)[0]
+
+
+def _cholesky(gram: np.ndarray, extra: np.ndarray) -> tuple[np.ndarray, int]:
+    matrix = gram.copy()
+    diagonal = np.einsum("ii->i", matrix)
+    diagonal += extra
+    diagonal[diagonal == 0] = 1  # an empty column with no penalty, whose slope is zero
+    (factorise,) = get_lapack_funcs(["potrf"], [matrix])
+    return factorise(matrix.T, overwrite_a=True)
+
+
+def _less_noise(gram: np.ndarray, noise: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """A Gram matrix less its rounding, but nowhere far below zero, since the true one is not."""
+    trusted = gram - np.diag(noise)
+    if not np.isfinite(trusted).all() or not _cholesky(trusted, ridge / 2)[1]:
+        return trusted
+    unit = np.sqrt(np.where(noise > 0, noise, 1))
+    values, vectors = np.linalg.eigh(gram / unit / unit[:, None])  # the noise is now 1
+    unresolved = vectors[:, values < 1] * unit[:, None]
+    return trusted + (unresolved * (1 - values[values < 1])) @ unresolved.T * np.outer(
+        noise > 0, noise > 0
+    )

@@ -12,7 +12,8 @@ from jaxbasics import losses
 from jaxbasics.core.estimator import Status, Traits
 from jaxbasics.core.settings import continuous
 from jaxbasics.linear.loss import Loss, as_cells
-from jaxbasics.linear.model import Elastic, LinearParams
+from jaxbasics.linear.model import Elastic
+from jaxbasics.linear.params import LinearParams
 from jaxbasics.numerics.arrays import Rows
 
 
@@ -88,6 +89,15 @@ class TweedieRegression(Family):
             link="log",
             setting=self.power,
             is_likelihood=True,
+        )
+
+    def _advice(self, status: Status) -> str:
+        if status != Status.DEGENERATE:
+            return super()._advice(status)
+        return (
+            f"{super()._advice(status)} Or, with a power above 2, the deviance is not convex, and "
+            "most of it comes from a few targets far below their predictions, so the fit may be "
+            "only a local minimum. Use a power of 2 or less, or look into the smallest targets."
         )
 
 

@@ -13,9 +13,6 @@ from jaxbasics.numerics.arrays import matmul
 
 Cells = Float[Array, "outputs rows"]  # rows last, so that they fill the processor's vectors
 
-# The logit of a class that has no training row. Its true optimum is minus infinity.
-ABSENT = -36.0
-
 
 class Loss(Settings):
     """`function(logits, targets)`, or `function(logits, targets, setting)`, gives one value a row.
@@ -65,9 +62,10 @@ class Loss(Settings):
         return matmul(weight, self.rows(logits, y))
 
     def slope(self, logits: Cells, y: Cells) -> Cells:
+        """Each row's gradient in its own logits."""
         return jax.grad(lambda logits: self.rows(logits, y).sum())(logits)
 
-    def bend(self, logits: Cells, y: Cells, direction: Cells) -> Cells:
+    def hvp(self, logits: Cells, y: Cells, direction: Cells) -> Cells:
         """Each row's Hessian, times a change of its logits."""
         return jax.jvp(lambda logits: self.slope(logits, y), (logits,), (direction,))[1]
 
@@ -78,40 +76,29 @@ class Loss(Settings):
         if len(logits) > 1 and self.link == "logit":
             p = jax.nn.softmax(logits, axis=0)
             return p * (1 - p)
-        return self.bend(logits, y, jnp.ones_like(logits))
+        return self.hvp(logits, y, jnp.ones_like(logits))
 
     def stiffness(self, logits: Cells, y: Cells) -> Cells:
+        """A positive curvature to damp with. It is not zero where the loss is a straight line.
+
+        slope² / (2 · loss) is the curvature of the parabola that has this value and this slope,
+        and that touches zero.
+        """
+        curvature = abs(self.curvature(logits, y))
         if self.form == "whole":
-            return self.curvature(logits, y)
-        return stiffness(
-            self.rows(logits, y)[None], self.slope(logits, y), self.curvature(logits, y)
-        )
+            return curvature
+        value, slope = self.rows(logits, y)[None], self.slope(logits, y)
+        return curvature + slope * jnp.where(value != 0, slope / abs(2 * value), 0)
 
     def ignores_shift(self, outputs: int) -> bool:
         """Whether adding one number to all of a row's logits changes nothing: the softmax."""
-        known = self.function in (losses.log_loss, losses.focal, losses.dice)
-        return outputs > 1 and known
+        return outputs > 1 and self.function in (losses.log_loss, losses.focal, losses.dice)
 
-    def start(self, xp: Any, mean: Float[Any, "... outputs"]) -> Float[Any, "... outputs"]:
-        """A safe intercept, from the targets' mean."""
-        if self.link == "identity":
-            return mean
-        if self.link == "log":
-            return xp.where(mean == 0, ABSENT, xp.log(mean))
-        if self.form != "convex":  # of several minima, the one wanted is reached from zero
-            return xp.zeros_like(mean)
-        logit = xp.log(mean) - (xp.log1p(-mean) if mean.shape[-1] == 1 else 0)
-        logit = xp.clip(logit, ABSENT, -ABSENT)
-        return logit - (logit.mean(-1, keepdims=True) if mean.shape[-1] > 1 else 0)
-
-    def kink(self, y: Float[Any, " rows"]) -> tuple[Float[Any, " rows"], Float[Any, " rows"]]:
+    def kink(self, xp: Any, y: Float[Any, "*cells"]) -> tuple[Any, Any]:
         """Where a kinked loss is zero, and its slope to the right of there."""
-        return (2 * y - 1, 1 - y) if self.link == "logit" else (y, 1 - self.setting + 0 * y)
-
-
-def stiffness(value: Float[Array, "1 rows"], slope: Cells, curvature: Cells) -> Cells:
-    """A positive curvature to damp with. It is not zero where the loss is a straight line."""
-    return abs(curvature) + slope * jnp.where(value != 0, slope / abs(2 * value), 0)
+        if self.link == "logit":
+            return 2 * y - 1, 1 - y
+        return y, xp.ones_like(y) - self.setting
 
 
 def as_cells(values: Float[Any, "rows ..."]) -> Float[Any, "outputs rows"]:

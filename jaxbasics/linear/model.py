@@ -1,30 +1,26 @@
 """What the linear models share: their parameters, their objective and its derivatives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxbasics.core.estimator import Estimator, Info, Status, Traits, checked_rows, is_overridden
 from jaxbasics.core.settings import continuous, static
-from jaxbasics.linear import implicit
-from jaxbasics.linear.loss import ABSENT, Loss, as_cells
+from jaxbasics.linear.intercepts import with_classes_centred
+from jaxbasics.linear.loss import Loss, as_cells
+from jaxbasics.linear.params import LinearParams, Table, apply
+from jaxbasics.linear.plan import Facts, Method, Plan, plan
 from jaxbasics.linear.ridge import ridge
-from jaxbasics.linear.traced import Problem, Theta, optimum
-from jaxbasics.numerics.arrays import Rows, as_bcoo, as_float, cast, centre, is_sparse, matmul
+from jaxbasics.linear.tiles import Theta
+from jaxbasics.linear.traced import Problem, objective_of, optimum
+from jaxbasics.numerics.arrays import Rows, cast, centre, is_sparse, matmul
 from jaxbasics.solvers.auto import AutoSolver
 from jaxbasics.solvers.descent import GradientDescent
 from jaxbasics.solvers.implicit import at_optimum
-
-Table = Any  # (rows, features): an array, or JAX's BCSR or BCOO
-
-
-class LinearParams(NamedTuple):
-    coef: Float[Array, "*outputs features"]
-    intercept: Float[Array, "*outputs"]
 
 
 class Linear(Estimator):
@@ -55,9 +51,7 @@ class Linear(Estimator):
         return getattr(self, "l1", None)
 
     def apply(self, params: LinearParams, x: Table) -> Float[Array, "rows *outputs"]:
-        coef = jnp.asarray(params.coef).T
-        product = as_bcoo(x) @ coef if is_sparse(x) else matmul(as_float(x), coef)
-        return product + jnp.asarray(params.intercept)[None]
+        return apply(params, x)
 
     def objective(
         self,
@@ -85,10 +79,9 @@ class Linear(Estimator):
         key: PRNGKeyArray | None = None,
     ) -> tuple[LinearParams, Info]:
         rows = self._rows(x, y, weight)
-        squared = self._loss.form == "quadratic" and self._l1 is None and self._is_plain
-        if squared and isinstance(self.solver, AutoSolver) and not is_sparse(rows.x):
-            weight = None if weight is None else rows.weight  # None makes a smaller program
-            coef, intercept, info = ridge(rows.x, rows.y, weight, self.l2, self.intercept)
+        if isinstance(self.solver, AutoSolver) and self._plan(rows).exact is Method.LEAST_SQUARES:
+            own_weight = None if weight is None else rows.weight  # None makes a smaller program
+            coef, intercept, info = ridge(rows.x, rows.y, own_weight, self.l2, self.intercept)
             return LinearParams(coef, intercept), info
         return cast(self, rows.x.dtype)._solve(rows)
 
@@ -102,48 +95,67 @@ class Linear(Estimator):
         if self._traits.ignores_origin and not is_sparse(rows.x):
             x, mean = centre(rows.x, rows.weight)  # centred columns lose fewer digits
             rows = rows._replace(x=x)
-        theta, info = Linear._optimum(*jax.lax.stop_gradient((self, rows)))
-        coef, intercept = self._unpack(self._differentiable(theta, info, rows), rows)
-        shift = matmul(coef, mean)
-        if self._loss.ignores_shift(len(theta)):  # the intercepts still sum to zero
-            shift -= shift.mean(where=intercept != ABSENT) * (intercept != ABSENT)
-        return LinearParams(coef, intercept - shift), info
 
-    def _optimum(self, rows: Rows) -> tuple[Theta, Info]:
-        (count, features), steps = rows.x.shape, self.solver.max_steps  # type: ignore[union-attr]
-        one_penalty = self._l1 is None and not np.ndim(self.l2)
-        if features <= count or is_sparse(rows.x) or not (one_penalty and self._is_plain):
-            return optimum(self._problem(rows), steps, self._is_plain)
-        # Under one L2 penalty the optimum lies in the span of the rows, and a rotation keeps norms.
-        x = jnp.where(rows.weight[:, None] > 0, rows.x, 0)
-        basis, triangle = jnp.linalg.qr(x.T)
-        turn, values, _ = jnp.linalg.svd(triangle)
-        basis = matmul(basis, turn) * (values > count * jnp.finfo(x.dtype).eps * values[0])[None]
-        theta, info = optimum(self._problem(rows._replace(x=matmul(x, basis))), steps, True)
-        return jnp.c_[matmul(theta[:, :-1], basis.T), theta[:, -1]], info
+        # The solver's steps are never differentiated. `_differentiable` supplies the derivative.
+        fixed_model, fixed_rows = jax.lax.stop_gradient((self, rows))
+        problem = fixed_model._problem(fixed_rows)
+        theta, info = optimum(problem, self._plan(rows), self.solver.max_steps)
+        theta = self._differentiable(theta, info, rows)
+
+        theta = theta.at[:, -1].add(-matmul(theta[:, :-1], mean))
+        if self._is_plain and self._loss.ignores_shift(len(theta)):
+            theta = with_classes_centred(jnp, theta, problem.l1)
+        return self._unpack(theta, rows), info
 
     def _differentiable(self, theta: Theta, info: Info, rows: Rows) -> Theta:
+        """The same theta, with its derivative by the implicit function theorem."""
         if self._loss.form == "kinked":
             return _without_derivative(theta, (self, rows))
-        problem, converged = self._problem(rows), jnp.equal(info.status, Status.CONVERGED.value)
-        support = implicit.support(problem, theta)
-        theta = at_optimum(_stationarity, _preconditioner, theta, (self, rows), converged)
-        theta = theta if support is None else support * theta
-        return implicit.among_optima(problem, theta) if self._is_plain else theta
+        converged = info.status == Status.CONVERGED.value
+        moving = at_optimum(_stationarity, _preconditioner, theta, (self, rows), converged)
+        return jnp.where(self._support(theta, rows), moving, theta)
+
+    def _support(self, theta: Theta, rows: Rows) -> Bool[Array, "outputs width"]:
+        objective = objective_of(self._problem(rows), self._plan(rows))
+        return objective.support(theta.reshape(1, -1)).reshape(theta.shape)
+
+    def _plan(self, rows: Rows) -> Plan:
+        facts = Facts(
+            loss=self._loss,
+            rows=rows.x.shape[0],
+            features=rows.x.shape[1],
+            outputs=rows.y.size // len(rows.y),
+            is_sparse=is_sparse(rows.x),
+            has_l1=self._l1 is not None,
+            l2_is_one_number=not np.ndim(self.l2),
+            is_plain=self._is_plain and self._loss.form != "whole",
+        )
+        return plan(facts)
 
     def _problem(self, rows: Rows) -> Problem:
-        smooth = self if self._l1 is None else self.replace(l1=None)
-        return Problem(
-            lambda theta: smooth._cost(theta, rows) * rows.weight.sum(),
-            lambda theta: as_cells(self.apply(self._unpack(theta, rows), rows.x)),
-            self._loss,
-            rows.x,
-            as_cells(rows.y),
-            rows.weight,
-            _zeros(rows).at[:, :-1].set(self.l2),
-            None if self._l1 is None else _zeros(rows).at[:, :-1].set(self._l1),
-            self.intercept,
+        zeros = _zeros(rows)
+        problem = Problem(
+            loss=self._loss,
+            x=rows.x,
+            y=as_cells(rows.y),
+            weight=rows.weight,
+            l2=zeros.at[:, :-1].set(self.l2),
+            l1=None if self._l1 is None else zeros.at[:, :-1].set(self._l1),
+            has_intercept=self.intercept,
         )
+        if self._is_plain and self._loss.form != "whole":
+            return problem
+        smooth = self if self._l1 is None else self.replace(l1=None)
+
+        def own_cost(theta: Theta) -> Float[Array, ""]:
+            """`Objective` adds the usual L2 penalty, so that is taken out here."""
+            whole = smooth._cost(theta, rows) * rows.weight.sum()
+            return whole - (problem.l2 * theta**2).sum() / 2
+
+        return problem._replace(own_cost=own_cost, own_logits=self._logits(rows))
+
+    def _logits(self, rows: Rows) -> Callable[[Theta], Array]:
+        return lambda theta: as_cells(self.apply(self._unpack(theta, rows), rows.x))
 
     @property
     def _is_plain(self) -> bool:
@@ -201,7 +213,7 @@ class Linear(Estimator):
 
     def _unpack(self, theta: Theta, rows: Rows) -> LinearParams:
         theta = theta.reshape(*rows.y.shape[1:], -1)
-        return LinearParams(theta[..., :-1], theta[..., -1] * self.intercept)
+        return LinearParams(theta[..., :-1], theta[..., -1] * float(self.intercept))
 
     def _cost(self, theta: Theta, rows: Rows) -> Float[Array, ""]:
         return self.objective(self._unpack(theta, rows), rows.x, rows.y, weight=rows.weight)
@@ -221,14 +233,18 @@ def _zeros(rows: Rows) -> Theta:
 
 
 def _stationarity(theta: Theta, inputs: tuple[Linear, Rows]) -> Theta:
+    """The gradient in the entries that can move. It is zero at the optimum, whatever the inputs."""
     model, rows = inputs
-    if (support := implicit.support(model._problem(rows), theta)) is None:
-        return jax.grad(model._cost)(theta, rows)
-    return support * jax.grad(model._cost)(support * theta, rows)
+    support = model._support(theta, rows)
+    held_fixed = jnp.where(support, theta, jax.lax.stop_gradient(theta))
+    return jnp.where(support, jax.grad(model._cost)(held_fixed, rows), 0)
 
 
 def _preconditioner(theta: Theta, inputs: tuple[Linear, Rows]) -> Callable[[Theta], Theta]:
-    return implicit.rough_inverse_hessian(inputs[0]._problem(inputs[1]), theta)
+    model, rows = inputs
+    objective = objective_of(model._problem(rows), model._plan(rows))
+    inverse = objective.inverse_hessian(theta.reshape(1, -1), rough=True)
+    return lambda gradient: inverse(gradient.reshape(1, -1)).reshape(theta.shape)
 
 
 @jax.custom_jvp

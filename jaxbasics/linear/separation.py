@@ -1,47 +1,48 @@
-"""The proof that an unpenalised likelihood has no maximum, because its rows can be separated."""
+"""The proof that an unpenalised likelihood has no maximum, because its rows can be separated.
 
-from collections.abc import Callable
-from typing import Any
+They can if some direction of the unpenalised coefficients helps a row and harms none (Albert and
+Anderson). A solver follows such a direction until the loss is flat along it. So the direction to
+try is theta's part in the Hessian's null space, and one pass over the rows then tests it.
+"""
 
-from jaxtyping import Bool, Float
+from jaxbasics.linear.objective import Objective
+from jaxbasics.solvers.driver import Chosen, Mask, Vectors
 
-from jaxbasics.linear.loss import Loss
-from jaxbasics.solvers.driver import Matrix, Scalar, Vector
-
-Cells = Float[Any, "outputs rows"]
-
-
-def worst_and_best_margin(xp: Any, loss: Loss, move: Cells, y: Cells, weight: Any) -> Vector:
-    """How far a move of the logits goes the wrong way on any row, and the right way on any."""
-    if loss.link == "log":  # a count of zero gains from any fall; the others, from no long move
-        margin = xp.where(y == 0, -move, -abs(move))
-    else:
-        if len(y) == 1:
-            move, y = xp.concatenate([0 * move, move]), xp.concatenate([1 - y, y])
-        margin = xp.where(y > 0, move, xp.inf).min(0, keepdims=True) - move
-    margin = xp.where(weight[None] > 0, margin, 0)
-    return xp.stack([-margin.min(initial=0), margin.max(initial=0)])
+CLEAR_HELP = 5  # in logits: the direction has taken a row's probability beyond 99%
 
 
-def separates(
-    xp: Any,
-    theta: Vector,
-    free: Bool[Any, " size"],
-    hessian: Matrix | None,
-    sizes: Vector,
-    margins: Callable[[Vector], Vector],
-) -> Scalar:
-    """Whether some direction of the `free` entries helps a row much, and harms none.
+def is_separated(objective: Objective, point: Vectors) -> Mask:
+    xp = objective.driver.xp
+    free = objective.movable & (objective.l2 == 0)
+    if objective.l1 is not None:
+        free = free & (objective.l1 == 0)
+    has_free_feature = objective.as_theta(free)[..., :-1].any((1, 2))
+    suspect = has_free_feature & xp.isfinite(point).all(-1)
 
-    A solver follows such a direction until the loss is flat along it. So the direction to try is
-    theta's part in the Hessian's null space. `sizes` are the columns' sums of squares.
-    """
-    eps, direction = xp.finfo(theta.dtype).eps, theta * free
-    if hessian is not None:
-        unit = xp.sqrt(xp.where(sizes > 0, sizes, 1))
-        scaled = hessian * xp.outer(free / unit, free / unit) + xp.diag(~free)
-        values, vectors = xp.linalg.eigh(xp.nan_to_num(scaled))
-        flat = vectors * (values < eps**0.6 * xp.maximum((xp.diag(scaled) * free).max(), 1))[None]
-        direction = flat @ (flat.T @ (direction * unit)) / unit
-    harm, help_ = margins(direction)
-    return (harm <= eps**0.2) & (help_ > 5)
+    def test() -> Mask:
+        direction = xp.where(free, point, 0)
+        if objective.plan.tests_null_space:
+            direction = _flat_part(objective, point, free, suspect)
+        theta, present = objective.as_theta(direction), objective.present
+        harm, benefit = objective.passes.margins(objective.fits, theta, present, suspect).T
+        return (harm <= float(xp.finfo(point.dtype).eps) ** 0.2) & (benefit > CLEAR_HELP)
+
+    return objective.driver.when(suspect, test, xp.zeros_like(suspect))
+
+
+def _flat_part(objective: Objective, point: Vectors, free: Chosen, wanted: Mask) -> Vectors:
+    """The free entries, projected on the Hessian's null space, with all columns of unit length."""
+    driver, xp = objective.driver, objective.driver.xp
+    squares = objective.passes.column_squares(objective.fits)[:, None]
+    squares = xp.broadcast_to(squares, objective.as_theta(point).shape).reshape(point.shape)
+    length = xp.sqrt(xp.where(squares > 0, squares, 1))
+    shrink = xp.where(free, 1 / length, 0)
+
+    hessian = objective.loss_hessian(point, None, xp.zeros_like(point[:, 0]), wanted)
+    scaled = xp.nan_to_num(hessian * shrink[:, :, None] * shrink[:, None, :])
+    largest = xp.maximum(xp.diagonal(scaled, axis1=1, axis2=2).max(-1, keepdims=True), 1)
+    values, vectors = xp.linalg.eigh(driver.add_diagonal(scaled, xp.where(free, 0, largest)))
+    is_flat = values < float(xp.finfo(point.dtype).eps) ** 0.6 * largest
+
+    along = (vectors.mT @ xp.where(free, point * length, 0)[..., None])[..., 0]
+    return (vectors @ xp.where(is_flat, along, 0)[..., None])[..., 0] * shrink

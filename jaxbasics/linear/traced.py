@@ -1,5 +1,10 @@
-"""A linear model's optimum as one JAX program: the solvers, with all of x as their only tile."""
+"""A linear model's optimum as one JAX program: the solvers under `lax.while_loop`, on one tile.
 
+The verbs run the very same passes and solvers from a Python loop; see `jaxbasics.engine`.
+"""
+
+import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,191 +13,194 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxbasics.core.estimator import Info, Status
-from jaxbasics.linear.loss import ABSENT, Cells, Loss
-from jaxbasics.linear.separation import separates, worst_and_best_margin
-from jaxbasics.numerics.arrays import centre, is_sparse, matmul, weighted_mean
-from jaxbasics.solvers.active_set import DENSE, Quadratic
-from jaxbasics.solvers.driver import TRACED, Vector
-from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
-from jaxbasics.solvers.least_squares import least_squares, rank_noise
-from jaxbasics.solvers.multipliers import minimise_by_multipliers
-from jaxbasics.solvers.newton import newton, padded_diagonal
+from jaxbasics.linear import tiles
+from jaxbasics.linear.intercepts import NullModel, null_model, target_sums
+from jaxbasics.linear.kinked import huber_is_narrow, kinked_optimum
+from jaxbasics.linear.loss import Cells, Loss
+from jaxbasics.linear.objective import Objective
+from jaxbasics.linear.optimum import Optimum, smooth_optimum
+from jaxbasics.linear.passes import Coefs, Measurement, Passes, Thetas
+from jaxbasics.linear.plan import Method, Plan
+from jaxbasics.linear.row_space import row_space
+from jaxbasics.linear.stopping import bending_unit, full_precision
+from jaxbasics.linear.tiles import Fit, Theta, Tile, Totals
+from jaxbasics.numerics.arrays import is_sparse
+from jaxbasics.solvers.driver import TRACED, Mask, Scalars
 
-Theta = Float[Array, "outputs terms"]  # the solvers' view: one matrix, the intercept last
-
-GAP_TOLERANCE = {"float32": 1e-4, "float64": 1e-10}
-MOST_CELLS = 2**27  # of the logits' Jacobian, from which a coupled Hessian is made
+DUALITY_GAP = {"float32": 1e-4, "float64": 1e-10}
 
 
 class Problem(NamedTuple):
-    """Minimise `smooth(theta)` + Σ l1 · |theta|. It is a `Problem` for Newton's method."""
+    """One fit's data and penalties. Each penalty has the shape of theta."""
 
-    smooth: Callable[[Theta], Float[Array, ""]]
-    logits: Callable[[Theta], Cells]
     loss: Loss
     x: Any  # (rows, features), dense or BCOO
     y: Cells
     weight: Float[Array, " rows"]
     l2: Theta
     l1: Theta | None
-    intercept: bool
-
-    @property
-    def eps(self) -> float:
-        return float(jnp.finfo(self.y.dtype).eps)
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the Hessian can be held whole."""
-        jacobian_fits = len(self.y) == 1 or self.y.size * self.l2.size <= MOST_CELLS
-        return self.l2.size <= DENSE and jacobian_fits and not is_sparse(self.x)
-
-    def objective(self, point: Vector) -> Float[Array, ""]:
-        return self._smooth(point) + (0 if self.l1 is None else self.l1.ravel() @ abs(point))
-
-    def expand(self, point: Vector, damping: Array) -> Quadratic:
-        slope, bend = jax.linearize(jax.grad(self._smooth), point)
-        logits, move = jax.linearize(self._logits, point)
-        pull, stiffness = jax.linear_transpose(move, point), self._stiffness(logits)
-        diagonal = (column_squares(self.x, stiffness, self.intercept) + self.l2).ravel()
-        padding = padded_diagonal(TRACED, diagonal)
-
-        def times(v: Vector) -> Vector:
-            return bend(v) + damping * pull(stiffness * move(v))[0] + padding * v
-
-        eye = jnp.eye(len(point), dtype=point.dtype) if self.is_small else None
-        hessian = times if eye is None else jax.vmap(times)(eye)
-        l1 = None if self.l1 is None else self.l1.ravel()
-        return Quadratic(point, slope, hessian, diagonal + padding, l1)
-
-    def movement(self, point: Vector, trial: Vector) -> Float[Array, ""]:
-        logits = self._logits(point)
-        move = jnp.where(self.weight[None] > 0, self._logits(trial) - logits, 0)
-        if self.loss.ignores_shift(len(move)):
-            move = move - move.mean(0, keepdims=True)
-        if self.loss.link != "identity":
-            return abs(move).max()
-        pull = (abs(self.loss.slope(logits, self.y)) @ self.weight).sum()
-        return abs(move).max() * self._stiffness(logits).sum() / pull
-
-    def _smooth(self, point: Vector) -> Float[Array, ""]:
-        return self.smooth(point.reshape(self.l2.shape))
-
-    def _logits(self, point: Vector) -> Cells:
-        return self.logits(point.reshape(self.l2.shape))
-
-    def _stiffness(self, logits: Cells) -> Cells:
-        weight = self.weight[None]
-        return jnp.where(weight > 0, weight * self.loss.stiffness(logits, self.y), 0)
+    has_intercept: bool
+    # If the objective is no plain sum over the rows: all of it but the penalties, and the logits.
+    own_cost: Callable[[Theta], Float[Array, ""]] | None = None
+    own_logits: Callable[[Theta], Cells] | None = None
 
 
-def optimum(problem: Problem, max_steps: int | None, plain: bool) -> tuple[Theta, Info]:
-    """Choose the solver. Unless the problem is `plain`, only its two functions can be trusted."""
-    form = problem.loss.form if plain else "smooth"
+def optimum(problem: Problem, plan: Plan, max_steps: int | None) -> tuple[Theta, Info]:
     with jax.default_matmul_precision("highest"):
-        if form == "kinked":
-            return _kinked(problem, max_steps)
-        if form == "quadratic" and problem.l1 is None and not is_sparse(problem.x):
-            return _least_squares(problem), Info()
-        start = jnp.zeros_like(problem.l2)
-        if problem.intercept and plain:
-            mean = weighted_mean(problem.y.T, problem.weight)
-            start = start.at[:, -1].set(problem.loss.start(jnp, mean))
-        end = newton(TRACED, problem, start.ravel(), max_steps)
-        status = jnp.where(end.converged, Status.CONVERGED.value, Status.STEP_LIMIT.value)
-        if plain and problem.loss.is_likelihood and problem.loss.link != "identity":
-            status = jnp.where(_is_degenerate(problem, end.point), Status.DEGENERATE.value, status)
-        finite = jnp.isfinite(problem.objective(end.point))
-        status = jnp.where(finite, status, Status.NOT_FINITE.value)
-        theta = end.point.reshape(start.shape)
-        return with_classes_pinned(problem, theta) if plain else theta, Info(status, end.steps)
+        if not plan.row_space:
+            found = _optimum(problem, plan, max_steps)
+            theta = found.theta.reshape(problem.l2.shape)
+        else:
+            counted = jnp.where(problem.weight[:, None] > 0, problem.x, 0)
+            basis = row_space(TRACED, counted)
+            # All features have the same penalty, so any of its columns will do, and the last.
+            rotated = problem._replace(x=counted @ basis, l2=problem.l2[:, -len(counted) - 1 :])
+            found = _optimum(rotated, plan, max_steps)
+            theta = found.theta.reshape(rotated.l2.shape)
+            theta = jnp.concatenate([theta[:, :-1] @ basis.T, theta[:, -1:]], axis=1)
+    status = jnp.where(jnp.isfinite(theta).all(), found.status.max(), Status.NOT_FINITE.value)
+    return theta, Info(status.astype(jnp.int32), found.steps.max())
 
 
-def with_classes_pinned(problem: Problem, theta: Theta) -> Theta:
-    """The softmax's coefficients sum to zero, and a class without rows gets a fixed logit."""
-    y, weight = problem.y, problem.weight
-    if not (problem.loss.ignores_shift(2) and problem.intercept):
-        return theta
-    never, present = jnp.zeros_like(theta).at[:, -1].set(ABSENT), (matmul(y, weight) > 0)[:, None]
-    if len(y) == 1:
-        both = present & (matmul(1 - y, weight) > 0)[:, None]
-        return jnp.where(both, theta, jnp.where(present, -never, never))
-    shift = theta.mean(0, keepdims=True, where=present)
-    shift = shift if problem.l1 is None else shift * (problem.l1 == 0)  # l1 does see a shift
-    return jnp.where(present, theta - shift, never)
-
-
-def column_squares(x: Any, values: Cells, intercept: bool) -> Theta:
-    """The diagonal of xᵀ · diag(values) · x, for each output."""
-    return jnp.c_[values @ x**2, intercept * values.sum(1)]
-
-
-def _least_squares(problem: Problem) -> Theta:
-    """x is centred already, if there is an intercept."""
-    x, y, root = problem.x, problem.y.T, jnp.sqrt(problem.weight)[:, None]
-    y, mean = centre(y, problem.weight) if problem.intercept else (y, jnp.zeros_like(y[0]))
-    noise = rank_noise(problem.eps, *x.shape)
-
-    def solve(l2: Float[Array, " features"], y: Float[Array, " rows"]) -> Array:
-        def triangle(coef: Array) -> Array:
-            return jnp.linalg.qr(root * jnp.c_[x, y[:, None] - x @ coef], mode="r")
-
-        return least_squares(TRACED, triangle, l2, jnp.zeros_like(l2)[:, None], noise)[:, 0]
-
-    return jnp.c_[jax.lax.map(lambda each: solve(*each), (problem.l2[:, :-1], y.T)), mean]
-
-
-def _kinked(problem: Problem, max_steps: int | None) -> tuple[Theta, Info]:
-    x, weight, ones = problem.x, problem.weight, float(problem.intercept)
-
-    def gram(values: Array) -> Array:
-        design = jnp.pad(x, ((0, 0), (0, 1)), constant_values=ones)
-        return (design.T * values[None]) @ design
-
-    def solve(each: tuple[Array, Array, Array | None]) -> tuple[Array, Array, Array]:
-        y, l2, l1 = each
-        kinked = Kinked(
-            lambda theta: x @ theta[:-1] + ones * theta[-1],
-            lambda values: jnp.append(values @ x, ones * values.sum()),
-            gram,
-            lambda values: column_squares(x, values[None], problem.intercept)[0],
-            *problem.loss.kink(y),
-            weight,
-            l2,
-        )
-        tolerance = GAP_TOLERANCE[y.dtype.name]
-        minimise = minimise_by_multipliers if is_sparse(x) else minimise_kinked
-        theta, steps, converged = minimise(TRACED, kinked, l1, tolerance, max_steps)
-        if problem.loss.link != "logit" or not problem.intercept:
-            return theta, steps, converged
-        # With rows on one side only, every intercept beyond the margin is as good.
-        none, every = weight @ y == 0, weight @ (1 - y) == 0
-        constant = jnp.zeros_like(theta).at[-1].set(ABSENT * (2 * none - 1).astype(y.dtype))
-        return jnp.where(none | every, constant, theta), steps, converged | none | every
-
-    theta, steps, converged = jax.lax.map(solve, (problem.y, problem.l2, problem.l1))
-    status = jnp.where(converged.all(), Status.CONVERGED.value, Status.STEP_LIMIT.value)
-    return theta, Info(status, steps.max())
-
-
-def _is_degenerate(problem: Problem, point: Vector) -> Array:
-    free = (problem.l2 == 0) & (True if problem.l1 is None else problem.l1 == 0)
-    mass = problem.y @ problem.weight
-    all_present = (mass > 0).all() & (
-        (problem.loss.link == "log") | (mass < problem.weight.sum()).all()
+def objective_of(problem: Problem, plan: Plan) -> Objective:
+    """As a batch of one fit."""
+    is_plain, first = problem.own_cost is None, jnp.zeros(1, jnp.int32)
+    passes = _passes(problem, problem.y[None])
+    if problem.own_cost is not None and problem.own_logits is not None:
+        passes = _OwnCost(passes.loss, passes.tile, problem.own_cost, problem.own_logits)
+    return Objective(
+        driver=TRACED,
+        passes=passes,
+        fits=Fit(first, first),
+        l2=problem.l2.reshape(1, -1),
+        l1=None if problem.l1 is None else problem.l1.reshape(1, -1),
+        present=_null_model(problem, problem.y[None]).present,
+        has_intercept=problem.has_intercept,
+        ignores_shift=is_plain and problem.loss.ignores_shift(len(problem.y)),
+        plan=plan,
+        tolerance=full_precision(float(jnp.finfo(problem.y.dtype).eps)),
     )
 
-    def margins(direction: Vector) -> Float[Array, " margins"]:
-        move = problem._logits(direction)
-        return worst_and_best_margin(jnp, problem.loss, move, problem.y, problem.weight)
 
-    def check(_: tuple[Array, Array]) -> tuple[Array, Array]:
-        hessian = jax.hessian(problem._smooth)(point) if problem.is_small else None
-        weights = jnp.broadcast_to(problem.weight, problem.y.shape)
-        sizes = column_squares(problem.x, weights, problem.intercept).ravel()
-        return jnp.bool_(False), separates(jnp, point, free.ravel(), hessian, sizes, margins)
+def _optimum(problem: Problem, plan: Plan, max_steps: int | None) -> Optimum:
+    if plan.exact in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
+        return _kinked(problem, plan.exact, max_steps)
 
-    # A loop that runs at most once is a branch that stays one under `vmap`.
-    wanted = free[:, :-1].any() & all_present
-    separable = jax.lax.while_loop(lambda state: state[0], check, (wanted, jnp.bool_(False)))[1]
-    return separable | ((problem.loss.link == "log") & problem.intercept & ~all_present)
+    intercept = _null_model(problem, problem.y[None]).intercept[0]
+    start = jnp.zeros_like(problem.l2).at[:, -1].set(intercept).reshape(1, -1)
+    if plan.huber_start:
+        narrow = huber_is_narrow(jnp, problem.loss.setting, problem.y, problem.weight).any()
+
+        def by_interior_point() -> Array:
+            return _kinked(problem, Method.INTERIOR_POINT, None).theta.reshape(1, -1)
+
+        start = TRACED.when(narrow[None], by_interior_point, start)
+    return smooth_optimum(objective_of(problem, plan), start, max_steps, problem.own_cost is None)
+
+
+def _kinked(problem: Problem, method: Method, max_steps: int | None) -> Optimum:
+    """Each output is a fit, with a target set of its own."""
+    outputs, target_sets = len(problem.y), problem.y[:, None]
+    return kinked_optimum(
+        TRACED,
+        _passes(problem, target_sets),
+        Fit(jnp.zeros(outputs, jnp.int32), jnp.arange(outputs, dtype=jnp.int32)),
+        problem.y,
+        jnp.broadcast_to(problem.weight, problem.y.shape),
+        (problem.l2, problem.l1),
+        _null_model(problem, target_sets),
+        has_intercept=problem.has_intercept,
+        method=method,
+        duality_gap=DUALITY_GAP[problem.y.dtype.name],
+        max_steps=max_steps,
+    )
+
+
+def _null_model(problem: Problem, y: Float[Array, "fits outputs rows"]) -> NullModel:
+    """A subclass may mean anything by its intercept, so it starts from zero."""
+    is_known = problem.own_cost is None or problem.loss.form == "whole"
+    sums = target_sums(jnp, y, problem.weight)
+    return null_model(jnp, problem.loss, sums, problem.has_intercept and is_known)
+
+
+def _passes(problem: Problem, y: Float[Array, "target_sets outputs rows"]) -> "_OneTile":
+    x, last_column = problem.x, jnp.full((len(problem.weight), 1), problem.has_intercept, y.dtype)
+    if is_sparse(x):
+        from jax.experimental import sparse  # slow to import, but the user has done so already
+
+        last = sparse.BCOO.fromdense(last_column, nse=len(last_column), index_dtype=x.indices.dtype)
+        x = sparse.bcoo_concatenate([x, last], dimension=1)
+    else:
+        x = jnp.concatenate([x, last_column], axis=1)
+    return _OneTile(problem.loss, Tile(x, y, problem.weight[None]))
+
+
+@dataclasses.dataclass
+class _OneTile(Passes):
+    loss: Loss
+    tile: Tile
+
+    def __post_init__(self) -> None:
+        self.xp, self.width = jnp, self.tile.x.shape[1]
+
+    def run(
+        self,
+        function: Callable[..., Totals],
+        fits: Fit,
+        *arguments: Any,
+        wanted: Mask | None = None,
+        per_row: Any = None,
+        **static: Any,
+    ) -> Totals:
+        of_fit = functools.partial(function, self.loss, self.tile, **static)
+        return jax.vmap(of_fit)(fits, *arguments, *([] if per_row is None else [per_row]))
+
+    def column_squares(self, fits: Fit) -> Coefs:
+        return self.gram_diagonal(fits, self.tile.train[fits.fold])
+
+
+@dataclasses.dataclass
+class _OwnCost(_OneTile):
+    """For the dice loss, or a subclass's objective: derivatives of the whole by `jax.grad`.
+
+    There is one fit. Its rows still supply the damping, the preconditioner and the stopping rule.
+    """
+
+    cost: Callable[[Theta], Float[Array, ""]]
+    logits: Callable[[Theta], Cells]
+
+    def evaluate(self, fits: Fit, theta: Thetas, step: Thetas, wanted: Mask) -> Measurement:
+        value, gradient = jax.vmap(jax.value_and_grad(self.cost))(theta)
+        counted, weight = self.tile.train > 0, self.tile.train
+        logits, move = jax.jvp(self.logits, (theta[0],), (step[0],))
+        movement = jnp.where(counted, abs(move), 0).max()[None]
+        unit = jnp.ones_like(movement)
+        if self.loss.link != "logit":
+            slope = self.loss.slope(logits, self.tile.y[0])
+            pull = jnp.where(counted, weight * abs(slope), 0).sum()
+            unit = bending_unit(jnp, self.loss, pull[None], self._stiffness(theta).sum()[None])
+        return Measurement(value, gradient, movement, unit, None)
+
+    def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
+        product = jax.jvp(jax.grad(self.cost), (theta[0],), (step[0],))[1]
+        _, move = jax.linearize(self.logits, theta[0])
+        (resistance,) = jax.linear_transpose(move, theta[0])(self._stiffness(theta) * move(step[0]))
+        return (product + damping[0] * resistance)[None]
+
+    def hessian(self, fits: Fit, coef: Any, entries: Any, damping: Scalars, wanted: Mask) -> Any:
+        shape = (1, -1, self.width)
+
+        def column(unit: Array) -> Array:
+            return self.hvp(fits, coef.reshape(shape), unit.reshape(shape), damping, wanted).ravel()
+
+        units = jnp.eye(coef.size, dtype=coef.dtype)
+        return jax.lax.map(column, units, batch_size=min(len(units), 64))[None]
+
+    def rough_hessian(
+        self, fits: Fit, theta: Thetas, damping: Scalars, blocks: int, wanted: Mask
+    ) -> Any:
+        return tiles.rmatvec(self.tile.x**2, self._stiffness(theta))[None]
+
+    def _stiffness(self, theta: Thetas) -> Cells:
+        each = self.loss.stiffness(self.logits(theta[0]), self.tile.y[0])
+        return jnp.where(self.tile.train > 0, self.tile.train * each, 0)

@@ -24,9 +24,13 @@ OPTIONS: dict[str, Any] = SAFE_ON_0_10_2 if jax.lib.__version__ == "0.10.2" else
 outermost_jit: Any = functools.partial(jax.jit, compiler_options=OPTIONS or None)
 OLDER_GENERATOR: tuple = (("xla_cpu_use_fusion_emitters", False),)
 SERIAL: tuple = (
-    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
     ("xla_cpu_prefer_vector_width", 512),
+    ("xla_cpu_experimental_ynn_fusion_type", ""),
+    ("xla_cpu_parallel_codegen_split_count", 1),
+    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner,tree_reduction_rewriter"),
+    ("xla_cpu_multi_thread_eigen", False),
 )
+_locks = [threading.RLock() for _ in range(251)]  # enough that two programs seldom share one
 
 
 class Program(NamedTuple):
@@ -41,12 +45,15 @@ def compiled(
 
     If they span several hosts, the result is copied to all, so that each can read it.
     `quickly` takes XLA's older CPU code generator: half the time to compile, but slower scatters.
-    A `serial` program is elementwise and small, and the caller's threads divide the work.
+    A `serial` program keeps to one CPU core, because the caller's own threads divide the work.
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
     wanted = (OLDER_GENERATOR if quickly or serial else ()) + (SERIAL if serial else ())
-    return _compile(function, tree, shapes, static, wanted, trace_context())
+    key = (function, tree, shapes, static, wanted, trace_context())
+    # Threads that want the same program wait for one of them to compile it.
+    with _locks[hash(key) % len(_locks)]:
+        return _compile(*key)
 
 
 def fetch(result: Any, abandon: threading.Event | None = None) -> Any:

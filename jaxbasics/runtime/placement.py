@@ -40,6 +40,13 @@ class Placement:
         """Some summary of the rows, from each host that has rows of its own."""
         return from_all_hosts(local) if self.rows_elsewhere else np.asarray(local)[None]
 
+    def total(self, local: Any) -> Any:
+        """A sum over this host's rows, as one over all hosts' rows. Each gets the same bits."""
+        return from_all_hosts(local).sum(0) if self.rows_elsewhere else local
+
+    def largest(self, local: Any) -> Any:
+        return from_all_hosts(local).max(0) if self.rows_elsewhere else local
+
     def in_shards(
         self, rows: np.ndarray, fill: Any = None
     ) -> Shaped[np.ndarray, "shards rows ..."]:

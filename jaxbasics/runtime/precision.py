@@ -18,6 +18,7 @@ FLOAT32_SPREAD = (1e-12, 1e12)
 FLOAT32_DISTANCE = 100
 SAMPLED_ROWS = 256
 FLOAT32_WHOLE = 2**24  # from here, float32 skips whole numbers
+GUARD = "jax_transfer_guard_host_to_device"
 
 
 def resolve_dtype(dtype: Any, default: type) -> np.dtype:
@@ -37,7 +38,14 @@ def precision_scope(dtype: np.dtype) -> Iterator[None]:
     check_not_forked()
     wide = dtype == np.float64
     on_host = wide and jax.default_backend() == "tpu"
-    with jax.enable_x64(wide), jax.default_device("cpu") if on_host else contextlib.nullcontext():
+    with contextlib.ExitStack() as scopes:
+        scopes.enter_context(jax.enable_x64(wide))
+        if on_host:
+            scopes.enter_context(jax.default_device("cpu"))
+        # A verb takes host arrays and returns host arrays, so its transfers are all deliberate.
+        # A guard that forbids implicit ones is meant for the caller's own code. Logging stays on.
+        if getattr(jax.config, GUARD) == "disallow":
+            scopes.enter_context(jax.transfer_guard("allow"))
         yield
 
 

@@ -1,10 +1,10 @@
-"""A sweep or a fit of a linear model, handed to the engine a fold at a time."""
+"""A sweep or a fit of a linear model, handed to the engine a group of folds at a time."""
 
+import contextlib
 import dataclasses
 import hashlib
-import math
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,31 +13,46 @@ from scipy import sparse
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
-from jaxbasics.engine import moments
-from jaxbasics.engine.division import divided_work
-from jaxbasics.engine.fold import Fold, Table, in_row_space, prepare
-from jaxbasics.engine.penalties import Solved
-from jaxbasics.engine.requests import FLOAT64_SEARCH, SEARCH, Request, requests
-from jaxbasics.engine.resources import Resources
-from jaxbasics.engine.scores import Scorer, held_out_logits, score
+from jaxbasics.data.memory import require_memory
+from jaxbasics.engine.design import Design, designs, in_row_space, transformed
+from jaxbasics.engine.layout import FOLD_SLOTS, FoldedRows
+from jaxbasics.engine.requests import FLOAT64_SEARCH, SEARCH, Request, Solved, requests
+from jaxbasics.engine.resources import Resources, resources_for
+from jaxbasics.engine.scores import Scorer, held_out_outputs, score
 from jaxbasics.engine.solve import solve
+from jaxbasics.features.batching import split_steps
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.features.scalers import StandardScaler
+from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.shortcuts import linear_step
+from jaxbasics.runtime.memory import read_max_memory
 from jaxbasics.runtime.placement import Placement, from_all_hosts
-from jaxbasics.runtime.precision import resolve_dtype
+from jaxbasics.runtime.precision import needs_float64, resolve_dtype
+from jaxbasics.runtime.threads import one_blas_thread, parallel_map
 from jaxbasics.search.grid import Batch
 from jaxbasics.search.program import Metrics
 
 KEPT_BYTES = 2**26
+THREADED_CELLS = 2**14  # of the table; with fewer, threads for the folds only wait for each other
+
+Requests = list[tuple[np.ndarray, Request]]  # each with its candidates' numbers
+
+
+class Chunk(NamedTuple):
+    """Some candidates' results on some folds."""
+
+    members: np.ndarray
+    folds: np.ndarray
+    scores: np.ndarray  # (folds, members, ...)
+    status: np.ndarray  # (folds, members)
 
 
 @dataclasses.dataclass
 class Kept:
     """A search's solutions, by candidate. Later work on the same folds repeats none of them."""
 
-    by_fold: dict[tuple[Any, bytes], Solved] = dataclasses.field(default_factory=dict)
+    by_folds: dict[tuple[Any, bytes], Solved] = dataclasses.field(default_factory=dict)
     starts: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict)  # for a refit
+    size: int = 0  # in bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,144 +67,194 @@ class LinearWork:
 
     def score(
         self, batch: Batch, keys: list[Any], folds: Folds, wanted: np.ndarray, metrics: Metrics
-    ) -> Generator[tuple[np.ndarray, ...]]:
-        """Yield (folds, scores, status) for the wanted folds. `keys` name the candidates."""
-        (train, test), model = map(np.asarray, folds), batch.model
-        table = self.table(model, train[0], test[0])
-        wide = self.dtype is not None and resolve_dtype(self.dtype, np.float32) == np.float64
-        groups = requests(model, batch.swept, table, FLOAT64_SEARCH if wide else SEARCH)
-        longest = int(np.logical_and(test, self.data.weight).sum(1).max())
-        # Hosts that hold the same rows take the folds in turn.
-        hosts, host = (
-            (1, 0) if self.placement.rows_elsewhere else (jax.process_count(), jax.process_index())
-        )
-        rounds = np.resize(wanted, len(wanted) + -len(wanted) % hosts).reshape(-1, hosts)
+    ) -> Generator[Chunk]:
+        """Yield chunks that cover the wanted folds. `keys` name the batch's candidates.
 
-        with self.threads(model, len(rounds)) as (each, resources_for):
-            held_out = self._moments(model, table, folds, each, resources_for)
+        Without metrics, a chunk has the held-out outputs, padded to the longest fold's.
+        """
+        model = batch.model
+        is_wide = self.dtype is not None and resolve_dtype(self.dtype, np.float32) == np.float64
+        accuracy = FLOAT64_SEARCH if is_wide else SEARCH
+        asked = requests(model, batch.swept, len(self.targets(model)), accuracy)
+        longest = int(np.logical_and(folds.test, self.data.weight).sum(1).max())
 
-            def one(index: int) -> tuple[np.ndarray, np.ndarray]:
-                own = table._replace(
-                    train=self.data.training_weight(train[index]),
-                    test=self.data.weight * test[index],
-                )
-                small = held_out and moments.stand_ins(held_out, index, table.x.shape[1])
-                name = hashlib.sha1(train[index].tobytes() + test[index].tobytes()).digest()
-                with np.errstate(all="ignore"):
-                    fold = self.fold(model, own, resources_for(index), small or None)
-                    parts = [
-                        (
-                            members,
-                            self._judged(model, fold, solved, metrics, longest),
-                            _status(fold, solved),
-                        )
-                        for members, solved in self._solutions(fold, groups, keys, name, index == 0)
-                    ]
-                members, scores, status = map(np.concatenate, zip(*parts, strict=True))
-                return scores[members.argsort()], status[members.argsort()]
+        def chunks_of(group: np.ndarray, resources: Resources) -> Iterator[Chunk]:
+            rows = self.rows(model, folds, group)
+            for own_folds, design, plans in self.designs(model, rows, asked, resources):
+                solutions = self._solutions(design, asked, plans, keys, 0 in group[own_folds])
+                for members, solved in solutions:
+                    scores = self._judged(model, design, solved, metrics, longest)
+                    status = worst_status(design, solved)
+                    yield Chunk(members, group[own_folds], scores.swapaxes(0, 1), status.T)
 
-            for chosen, result in zip(rounds, each(one, rounds[:, host]), strict=True):
-                yield (
-                    chosen,
-                    *(from_all_hosts(part) if hosts > 1 else part[None] for part in result),
-                )
+        if jax.process_count() == 1 or self.placement.rows_elsewhere:
+            yield from self.over_folds(model, folds, wanted, asked, chunks_of)
+            return
+        # Hosts that hold the same rows each take some of the folds, and then exchange the results.
+        each_host = np.resize(wanted, (-(-len(wanted) // jax.process_count()), jax.process_count()))
+        own = each_host[:, jax.process_index()]
+        chunks = list(self.over_folds(model, folds, np.unique(own), asked, chunks_of))
+        scores = np.zeros((len(folds.train), len(keys), *chunks[0].scores.shape[2:]))
+        status = np.zeros(scores.shape[:2], int)
+        for chunk in chunks:
+            cells = np.ix_(chunk.folds, chunk.members)
+            scores[cells], status[cells] = chunk.scores, chunk.status
+        pooled = (np.concatenate(from_all_hosts(each[own])) for each in (scores, status))
+        yield Chunk(np.arange(len(keys)), each_host.T.ravel(), *pooled)
 
-    def table(self, model: Estimator, train: Any = 1.0, test: Any = None) -> Table:
-        data = self.data
-        y = np.asarray(data.y).reshape(len(data.weight), -1).T
-        copies = (self.copies or 1) if linear_step(model)._loss.couples_outputs else len(y)
-        held_out = None if test is None else data.weight * test
-        return Table(
-            data.x, y.reshape(copies, -1, y.shape[1]), data.training_weight(train), held_out
-        )
+    def over_folds(
+        self,
+        model: Estimator,
+        folds: Folds,
+        wanted: np.ndarray,
+        asked: Requests,
+        work: Callable[[np.ndarray, Resources], Iterator[Any]],
+    ) -> Generator[Any]:
+        """Yield all that `work(group, resources)` yields, for groups of folds that share a table.
 
-    def fold(
-        self, model: Estimator, table: Table, resources: Resources, stand_ins: Table | None = None
-    ) -> Fold:
-        fold, last = prepare(model, table, self.seed, resources, stand_ins), linear_step(model)
-        last._check_shapes(fold.width - 1, self.data.outputs if not self.copies else ())
-        one_penalty = last._l1 is None and np.shape(last.l2)[-1:] in ((), (1,))
-        return in_row_space(fold) if one_penalty else fold
+        Usually there is one group, and the cores divide each pass. Folds that need tables of their
+        own go to the cores instead.
+        """
+        applied, _ = split_steps(steps_of(model)[:-1])
+        first_fold = self.rows(model, folds, wanted[:1])
+        has_own_tables = bool(applied) or asked[0][1].plan(first_fold, self.placement).row_space
+        count = len(wanted) if has_own_tables else -(-len(wanted) // max(FOLD_SLOTS))
+        groups = np.array_split(wanted, count)
 
-    def threads(self, model: Estimator, jobs: int) -> Any:
-        # A step that must be applied to the rows makes even a small table worth a thread.
-        heavy = math.prod(self.data.outputs) * (4 if len(steps_of(model)) > 2 else 1)
-        return divided_work(self.data.x, heavy, jobs, self.max_memory, self.placement)
-
-    def _moments(
-        self, model: Estimator, table: Table, folds: Folds, each: Callable, resources_for: Callable
-    ) -> list[moments.Moments]:
-        """Of each fold's held-out rows, if they can stand for all the rows and that pays."""
-        (train, test), (rows, features) = map(np.asarray, folds), table.x.shape
-        applies = (
-            linear_step(model)._loss.form == "quadratic"
-            and [(type(s), getattr(s, "skip_binary", 0)) for s in steps_of(model)[:-1]]
-            in ([], [(StandardScaler, False)])
-            and not sparse.issparse(table.x)
-            and 1 < len(test) <= 32
-            and rows > max(len(test), 8) * (features + len(table.y))
-            and (train + test == test.sum(0)).all()
-        )
-        if not self.placement.pool(applies).all():
-            return []
-
-        def measure(fold: int) -> moments.Moments:
-            return moments.held_out_moments(
-                table, self.data.weight * test[fold], resources_for(fold)
+        with self.resources(spreads=True) as resources:
+            is_worth_threads = (
+                has_own_tables and self.data.x.size * (1 + 3 * len(applied)) >= THREADED_CELLS
             )
+            is_alone = len(resources.devices) == 1 and not self.placement.rows_elsewhere
+            workers = min(resources.threads, count) if is_worth_threads and is_alone else 1
+            if workers == 1:
+                for group in groups:
+                    yield from _silently(work(group, resources))
+                return
+            share = dataclasses.replace(resources, memory=resources.memory // workers, threads=1)
+            with parallel_map(workers) as each:
+                try:
+                    for found in each(lambda group: list(_silently(work(group, share))), groups):
+                        yield from found
+                finally:
+                    resources.stop.set()  # after Ctrl-C, the other threads must end too
 
-        return list(each(measure, range(len(test))))
+    @contextlib.contextmanager
+    def resources(self, spreads: bool = False) -> Iterator[Resources]:
+        x, allowed = self.data.x, read_max_memory(self.max_memory)
+        least = 8 * x.shape[1] * (16 if sparse.issparse(x) else min(x.shape[0], 256))
+        require_memory(least, allowed, "One fit", "is allowed by max_memory", "Raise max_memory.")
+        resources = resources_for(allowed, self.placement, spreads or self.placement.divides_rows)
+        with one_blas_thread():
+            try:
+                yield resources
+            finally:
+                resources.stop.set()
+
+    def targets(self, model: Estimator) -> np.ndarray:
+        """y as (target_sets, outputs, rows). Outputs that the loss does not couple are sets."""
+        y = np.asarray(self.data.y).reshape(len(self.data.weight), -1).T
+        target_sets = (self.copies or 1) if linear_step(model)._loss.couples_outputs else len(y)
+        return y.reshape(target_sets, -1, y.shape[1])
+
+    def rows(self, model: Estimator, folds: Folds | None = None, group: Any = None) -> FoldedRows:
+        """With a group of the folds, or else with one fold that trains on every row."""
+        data, y = self.data, self.targets(model)
+        if folds is None:
+            return FoldedRows(data.x, y, data.training_weight()[None])
+        train, test = (np.asarray(part)[group] for part in folds)
+        return FoldedRows(
+            data.x, y, np.array(list(map(data.training_weight, train))), data.weight * test
+        )
+
+    def designs(
+        self, model: Estimator, rows: FoldedRows, asked: Requests, resources: Resources
+    ) -> Iterator[tuple[np.ndarray, Design, list[Plan]]]:
+        """Fit the steps before the linear model. Yield each design's folds, and the plans for it."""
+        last = linear_step(model)
+        applied, implied = split_steps(steps_of(model)[:-1])
+        early_params, early_status = (), Status.CONVERGED.value
+        if applied:
+            rows, early_params, early_status = transformed(applied, rows, self.seed, resources)
+        last._check_shapes(rows.x.shape[1], () if self.copies else self.data.outputs)
+
+        plans = [request.plan(rows, self.placement) for _, request in asked]
+        dtype, rotates = self._table_dtype(rows, asked[0][1], plans), plans[0].row_space
+        groups = np.arange(len(rows.train))[:, None] if rotates else [np.arange(len(rows.train))]
+        for group in groups:
+            own, done = rows.of_folds(group), 0
+            for design in designs(
+                own, implied, last.intercept, float if rotates else dtype, resources
+            ):
+                design = in_row_space(design, own, dtype) if rotates else design
+                design.early_params, design.early_status = early_params, early_status
+                yield group[done : done + design.folds], design, plans
+                done += design.folds
+
+    def _table_dtype(self, rows: FoldedRows, request: Request, plans: list[Plan]) -> type:
+        """float32 is for L-BFGS alone, and only if the targets keep their digits in it."""
+        if all(plan.quick is not Method.LBFGS for plan in plans):
+            return np.float64
+        is_far = request.loss.link == "identity" and needs_float64(rows.y[:, 0].T)
+        return np.float64 if self.placement.largest(is_far) else request.accuracy.lbfgs_dtype
 
     def _solutions(
-        self,
-        fold: Fold,
-        groups: list[tuple[np.ndarray, Request]],
-        keys: list[Any],
-        name: bytes,
-        first: bool,
+        self, design: Design, asked: Requests, plans: list[Plan], keys: list[Any], has_first: bool
     ) -> Iterator[tuple[np.ndarray, Solved]]:
-        kept, size = (
-            self.kept,
-            8 * len(keys) * fold.train.y[..., 0].size * (len(fold.columns.shift) + 1),
-        )
-        for members, request in groups:
-            found: list[Any] = [kept.by_fold.get((keys[member], name)) for member in members]
+        layout, kept = design.layout, self.kept
+        name = hashlib.sha1(layout.order.tobytes() + layout.train.tobytes()).digest()
+        for (members, request), plan in zip(asked, plans, strict=True):
+            found: list[Any] = [kept.by_folds.get((keys[member], name)) for member in members]
             if all(found):
-                yield members, Solved.joined(found, 0)
+                yield members, Solved.joined(found)
                 continue
-            for some, solved in solve(fold, request):
+            for some, solved in solve(design, request, plan):
                 yield members[some], solved
-                if solved.basis is not None or self.copies or size > KEPT_BYTES:
-                    continue  # a closed form is found again at once
-                if first:
-                    starts = zip(members[some], fold.to_params(solved.theta), strict=True)
-                    kept.starts.update({keys[member]: start for member, start in starts})
-                if (
-                    not self.placement.rows_elsewhere
-                    and size * (1 + len(kept.by_fold) / len(keys)) <= KEPT_BYTES
-                ):
-                    for index, member in enumerate(members[some]):
-                        kept.by_fold[keys[member], name] = solved.take(slice(index, index + 1))
+                # A closed form is found again at once, and every host must keep the same.
+                if plan.quick is not Method.RIDGE and not self.copies:
+                    own_keys = [keys[member] for member in members[some]]
+                    self._keep(design, solved, own_keys, name, has_first, len(keys))
+
+    def _keep(
+        self, design: Design, solved: Solved, keys: list[Any], name: bytes, first: bool, count: int
+    ) -> None:
+        """The first fold's params, to start a refit from; and all the thetas, while they fit."""
+        kept = self.kept
+        features = design.width if design.rotation is None else len(design.rotation.basis)
+        if first and 8 * count * solved.theta[0, 0, ..., 0].size * features <= KEPT_BYTES:
+            kept.starts.update(zip(keys, design.to_params(0, solved.theta[:, 0]), strict=True))
+        if kept.size + solved.theta.nbytes <= KEPT_BYTES and not self.placement.rows_elsewhere:
+            kept.size += solved.theta.nbytes
+            for index, key in enumerate(keys):
+                kept.by_folds[key, name] = solved.take(slice(index, index + 1))
 
     def _judged(
-        self, model: Estimator, fold: Fold, solved: Solved, metrics: Metrics, longest: int
+        self, model: Estimator, design: Design, solved: Solved, metrics: Metrics, longest: int
     ) -> np.ndarray:
-        """Each candidate's scores; or without metrics its outputs, padded to the longest fold's."""
-        test: Any = fold.test
-        log_link = model._traits.log_link
-        if metrics is None:
-            logits = (
-                held_out_logits(test, solved).reshape(len(solved.theta), -1, len(test.weight)).mT
-            )
-            logits = np.pad(logits, ((0, 0), (0, longest - len(test.weight)), (0, 0)))
-            outputs = np.exp(logits) if log_link else logits
-            return outputs.reshape(len(logits), longest, *self.data.outputs)
-        if fold.stand_ins and not solved.exact and set(metrics) <= moments.QUADRATIC_METRICS:
-            test = fold.stand_ins[1]
-        scores = score(test, solved, Scorer(metrics, log_link), self.copies or 1)
-        return scores if self.copies else scores[..., 0]
+        """(candidates, folds, ...): the scores, or without metrics the padded outputs."""
+        log_link, count = model._traits.log_link, len(solved.theta)
+        if metrics is not None:
+            scores = score(design, solved, Scorer(metrics, log_link, self.copies or 1))
+            return scores if self.copies else scores[..., 0]
+        logits = np.zeros((count, design.folds, longest, *self.data.outputs))
+        for fold in range(design.folds):
+            own = held_out_outputs(design, solved, fold)
+            logits[:, fold, : own.shape[1]] = own.reshape(*own.shape[:2], *self.data.outputs)
+        return np.exp(logits) if log_link else logits
 
 
-def _status(fold: Fold, solved: Solved) -> np.ndarray:
-    finite = np.isfinite(solved.theta).all((1, 2, 3))
-    return np.where(finite, np.maximum(solved.status.max(1), fold.step_status), Status.NOT_FINITE)
+def worst_status(design: Design, solved: Solved) -> np.ndarray:
+    """(candidates, folds): over the target sets, and the steps before the linear model."""
+    is_finite = np.isfinite(solved.theta).all((2, 3, 4))
+    status = np.maximum(solved.status.max(2), design.early_status)
+    return np.where(is_finite, status, Status.NOT_FINITE.value)
+
+
+def _silently(items: Iterator[Any]) -> Iterator[Any]:
+    """Compute each item with NumPy's warnings off, since an overflow ends as a status."""
+    while True:
+        with np.errstate(all="ignore"):
+            item = next(items, None)
+        if item is None:
+            return
+        yield item

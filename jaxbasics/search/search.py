@@ -101,7 +101,9 @@ class Search:
                 with contextlib.closing(
                     self.linear.score(batch, keys, folds, wanted, metrics)
                 ) as each:
-                    yield from ((batch.members, *chunk) for chunk in each)
+                    yield from (
+                        chunk._replace(members=batch.members[chunk.members]) for chunk in each
+                    )
             if others := [
                 batch
                 for batch in waiting

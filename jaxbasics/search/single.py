@@ -30,6 +30,7 @@ def fit_dataset(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
     dataset, placement = work.data, work.placement
     check_sparse(model, dataset.x)
     check_targets(model, dataset.y)
+    check_seed(work.seed)
     fitted = fit_quietly(model, work, key)
     for message in trouble(model, np.asarray(fitted.info.status)):
         warn(message)

@@ -1,1 +1,15 @@
-"""Optimisers. They know objectives and arrays, and no model by name."""
+"""Optimisers. They know no model, only functions and arrays.
+
+The solvers of the linear models work on a batch of fits at once: every array has a leading axis
+`fits`, and every decision is a mask along it.
+
+- `driver.py` runs such a solver either as a JAX program or as a Python loop.
+- `newton.py` minimises a smooth cost plus an L1 penalty. Each step solves a `quadratic.py`, if need
+  be by `conjugate_gradients.py`.
+- `lbfgs.py` needs only gradients, and is what makes a long sweep quick.
+- `interior_point.py` and `multipliers.py` minimise losses that have a kink.
+- `least_squares.py` solves ridge regression by QR and the SVD.
+- `implicit.py` differentiates an optimum without differentiating the solver.
+
+`descent.py`, `minibatch.py`, `batches.py` and `optimiser.py` train by optax's optimisers.
+"""

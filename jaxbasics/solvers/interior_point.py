@@ -4,123 +4,198 @@ Each row's logit is split as kink + surplus - shortfall, both positive. The row 
 solution with a share of its weight, between 0 and 1. At the optimum pull · surplus and
 (1 - pull) · shortfall are zero. Newton's method drives all those products to zero together, in a
 few dozen steps whatever the scale of the features or of the penalty.
+
+Their weighted sum is the duality gap, which bounds the distance from the least objective. A fit
+stops when the gap is a small share of the objective, and the forces on the coefficients balance.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxtyping import Float
 
-from jaxbasics.solvers.driver import Driver, Matrix, Scalar, Vector
+from jaxbasics.solvers.driver import Driver, Mask, Operator, Scalars, Vectors
 
-PerRow = Float[Any, " rows"]
-Pair = Float[Any, "2 rows"]
+PerRow = Float[Any, "fits rows"]
 
 MAX_STEPS = 300
+TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
 
 
 class Kinked(NamedTuple):
     """Σ weight · (lean · surplus + (1 - lean) · shortfall)  +  ½ Σ l2 · theta².
 
     The hinge has a lean of 0 or 1, by the class, and the pinball loss one less its quantile.
+    The table x is known by four functions.
     """
 
-    logits: Callable[[Vector], PerRow]  # x · theta
-    pull: Callable[[PerRow], Vector]  # its transpose
-    gram: Callable[[PerRow], Matrix]  # xᵀ · diag(values) · x
-    diagonal: Callable[[PerRow], Vector]  # of the same
+    matvec: Operator  # x · theta
+    rmatvec: Operator  # xᵀ · values
+    gram: Operator  # xᵀ · diag(values) · x
+    gram_diagonal: Operator
     kink: PerRow
     lean: PerRow
     weight: PerRow
-    l2: Vector
-    rounding: PerRow | float = 0.0  # the width of a parabola that replaces the kink
+    l2: Vectors
+    rounding: PerRow  # the width of a parabola that replaces the kink; zero but for Huber's loss
+
+    def spread(self, xp: Any) -> Scalars:
+        """The kinks' mean distance from zero, which is the scale of the logits."""
+        spread = xp.vecdot(abs(self.kink), self.weight) / self.weight.sum(-1)
+        return xp.where(spread > 0, spread, 1)
+
+
+class Minimum(NamedTuple):
+    theta: Vectors
+    converged: Mask
+    steps: Any
 
 
 class _Point(NamedTuple):
-    theta: Vector
-    slack: Pair  # surplus and shortfall
-    dual: Pair  # pull and 1 - pull, kept apart so that each has its digits near zero
+    """The unknowns, or a move of them."""
+
+    theta: Vectors
+    surplus: PerRow
+    shortfall: PerRow
+    pull: PerRow
+    push: PerRow  # 1 - pull, kept apart so that each has its digits near zero
+
+
+class _State(NamedTuple):
+    point: _Point
+    converged: Mask
+    steps: Any
 
 
 def minimise_kinked(
-    driver: Driver, problem: Kinked, l1: Vector | None, tolerance: float, max_steps: int | None
-) -> tuple[Vector, Scalar, Scalar]:
-    """theta, the number of steps, and whether the duality gap fell within `tolerance`."""
-    xp, eps = driver.xp, driver.xp.finfo(problem.l2.dtype).eps
-    mass = problem.weight.sum()
-    spread = abs(problem.kink) @ problem.weight / mass
-    spread = xp.where(spread > 0, spread, 1)
-    sizes = xp.sqrt(problem.diagonal(problem.weight) * mass)
-    problem = _with_l1(xp, problem, l1, sizes / mass)
-    logits, pull, gram, _, kink, lean, weight, l2, rounding = problem
-    counted, sign = (weight > 0)[None], xp.asarray([[1], [-1]], l2.dtype)
+    driver: Driver, problem: Kinked, l1: Vectors | None, tolerance: float, max_steps: int | None
+) -> Minimum:
+    """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
+    xp, fits = driver.xp, len(problem.l2)
+    mass, spread = problem.weight.sum(-1), problem.spread(xp)
+    # The most force that the rows could exert on each coefficient.
+    full_force = xp.sqrt(problem.gram_diagonal(problem.weight) * mass[:, None])
+    # A perfect fit has an objective of zero, which no gap can be small beside.
+    least_cost = float(xp.finfo(problem.l2.dtype).eps) ** 0.5 * spread * mass
+    if l1 is not None:
+        problem = _with_l1_as_rows(driver, problem, l1, full_force / mass[:, None])
 
-    def gap(p: _Point) -> Scalar:
-        return (p.slack * p.dual).sum(0) @ weight
+    def step(state: _State, running: Mask) -> _State:
+        moved = _predict_and_correct(driver, problem, state.point, running)
+        point = driver.select(xp.isfinite(_gap(xp, problem, moved)), moved, state.point)
+        closed = _gap(xp, problem, point) <= tolerance * (_cost(xp, problem, point) + least_cost)
 
-    def cost(p: _Point) -> Scalar:
-        parabola = rounding * (p.dual[0] - lean) ** 2 / 2
-        fit = (lean * p.slack[0] + (1 - lean) * p.slack[1] + parabola) @ weight
-        return fit + l2 @ p.theta**2 / 2 + eps**0.5 * spread * mass
+        def balanced() -> Mask:
+            force = _force(problem, point, point.pull)
+            return (abs(force) <= tolerance**0.75 * full_force).all(-1)
 
-    def advance(p: _Point, move: _Point, share: float) -> _Point:
-        """Take the move, or this share of the way to where something would turn negative."""
-        fastest = xp.maximum(-move.slack / p.slack, -move.dual / p.dual).max()
-        length = share / xp.maximum(fastest, share)
-        return _Point(*(value + length * change for value, change in zip(p, move, strict=True)))
+        return _State(point, driver.when(closed & running, balanced, closed), state.steps + 1)
 
-    def step(state: tuple[_Point, Scalar, Scalar]) -> tuple[_Point, Scalar, Scalar]:
-        p, count, _ = state
-        stiffness = 1 / ((p.slack / p.dual).sum(0) + rounding)
-        hessian = gram(weight * stiffness) + xp.diag(l2)
-        hessian = hessian + xp.diag(64 * eps * xp.diag(hessian) + (xp.diag(hessian) == 0))
+    def unfinished(state: _State) -> Mask:
+        return ~state.converged & (state.steps < (max_steps or MAX_STEPS))
 
-        def newton(wanted: Pair) -> _Point:
-            """The move that changes each product by this much, and balances the forces on theta."""
-            push = (sign * wanted / p.dual).sum(0)
-            force = pull(weight * (p.dual[0] - lean + stiffness * push)) - l2 * p.theta
-            theta = driver.solve(hessian, force, None)
-            dual = sign * (stiffness * (push - logits(theta)))[None]
-            slack = (wanted - p.slack * dual) / p.dual
-            return _Point(theta, xp.where(counted, slack, 0), xp.where(counted, dual, 0))
-
-        # Aim straight at zero, see how far that gets, then aim as far as proved realistic.
-        affine = newton(-p.slack * p.dual)
-        target = (gap(advance(p, affine, 1.0)) / gap(p)) ** 3 * gap(p) / (2 * weight.sum())
-        moved = advance(p, newton(target - p.slack * p.dual - affine.slack * affine.dual), 0.99)
-        new = driver.cond(xp.isfinite(gap(moved)), lambda: moved, lambda: p)
-
-        force = pull(weight * (new.dual[0] - lean)) - l2 * new.theta
-        balanced = (abs(force) <= tolerance**0.75 * sizes).all()
-        return new, count + 1, balanced & (gap(new) <= tolerance * cost(new))
-
-    slack = spread + xp.maximum(-sign * kink[None], 0)
-    start = _Point(xp.zeros_like(l2), slack, xp.full_like(slack, 0.5))
-    end, steps, converged = driver.while_loop(
-        lambda state: ~state[2] & (state[1] < (max_steps or MAX_STEPS)),
-        step,
-        (start, xp.int32(0), xp.asarray(False)),
+    half = xp.full_like(problem.kink, 0.5)
+    first = _Point(
+        theta=xp.zeros_like(problem.l2),
+        surplus=spread[:, None] + xp.maximum(-problem.kink, 0),
+        shortfall=spread[:, None] + xp.maximum(problem.kink, 0),
+        pull=half,
+        push=half,
     )
-    if l1 is None:
-        return end.theta, steps, converged
-    # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is on it.
-    zero = (l1 > 0) & (abs(end.theta) * sizes <= tolerance**0.75 * cost(end))
-    return xp.where(zero, 0, end.theta), steps, converged
+    start = _State(first, xp.zeros(fits, bool), xp.zeros(fits, xp.int32))
+    end = driver.repeat(step, start, unfinished=unfinished)
+
+    theta = end.point.theta
+    if l1 is not None:
+        # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is 0.
+        unseen = tolerance**0.75 * (_cost(xp, problem, end.point) + least_cost)
+        theta = xp.where((l1 > 0) & (abs(theta) * full_force <= unseen[:, None]), 0, theta)
+    return Minimum(theta, end.converged, end.steps)
 
 
-def _with_l1(xp: Any, problem: Kinked, l1: Vector | None, unit: Vector) -> Kinked:
-    """An L1 penalty is one more row for each coefficient, with its kink at zero."""
-    if l1 is None:
-        return problem
-    rows, unit, gram = len(problem.kink), xp.where(unit > 0, unit, 1), problem.gram
+def _predict_and_correct(driver: Driver, problem: Kinked, here: _Point, running: Mask) -> _Point:
+    """Aim every product at zero, see how far that gets, then aim as far as proved realistic."""
+    xp, weight = driver.xp, problem.weight
+    counted = weight > 0
+    # How hard a row's pull answers a move of its logit.
+    stiffness = 1 / (here.surplus / here.pull + here.shortfall / here.push + problem.rounding)
+    stiffness = xp.where(counted, stiffness, 0)
+    hessian = driver.add_diagonal(problem.gram(weight * stiffness), problem.l2)
+    diagonal = xp.diagonal(hessian, axis1=1, axis2=2)
+    padding = xp.where(diagonal == 0, 1, 64 * float(xp.finfo(diagonal.dtype).eps) * diagonal)
+    every_entry = xp.broadcast_to(running[:, None], diagonal.shape)
+    solve = driver.factorise(driver.add_diagonal(hessian, padding), every_entry)
+
+    def newton_move(above: PerRow, below: PerRow) -> _Point:
+        """Change pull · surplus by `above` and push · shortfall by `below`, and balance theta."""
+        drift = above / here.pull - below / here.push
+        theta = solve(_force(problem, here, here.pull + stiffness * drift))
+        pull = xp.where(counted, stiffness * (drift - problem.matvec(theta)), 0)
+        surplus = xp.where(counted, (above - here.surplus * pull) / here.pull, 0)
+        shortfall = xp.where(counted, (below + here.shortfall * pull) / here.push, 0)
+        return _Point(theta, surplus, shortfall, pull, -pull)
+
+    above, below = here.surplus * here.pull, here.shortfall * here.push
+    affine = newton_move(-above, -below)
+    gap = _gap(xp, problem, here)
+    progress = _gap(xp, problem, _advance(xp, here, affine, 1.0)) / gap
+    target = (progress**3 * gap / (2 * weight.sum(-1)))[:, None]
+    corrected = newton_move(
+        target - above - affine.surplus * affine.pull,
+        target - below - affine.shortfall * affine.push,
+    )
+    return _advance(xp, here, corrected, TO_THE_BOUNDARY)
+
+
+def _advance(xp: Any, here: _Point, move: _Point, share: float) -> _Point:
+    """Take the move, or this share of the way to where something would turn negative."""
+    falls = [(change / value).min(-1) for value, change in zip(here[1:], move[1:], strict=True)]
+    length = share / xp.maximum(-xp.stack(falls).min(0), share)
+    return _Point(*(a + length[:, None] * b for a, b in zip(here, move, strict=True)))
+
+
+def _force(problem: Kinked, here: _Point, pull: PerRow) -> Vectors:
+    """On the coefficients, from rows that pull so hard, and from the penalty."""
+    return problem.rmatvec(problem.weight * (pull - problem.lean)) - problem.l2 * here.theta
+
+
+def _gap(xp: Any, problem: Kinked, here: _Point) -> Scalars:
+    return xp.vecdot(here.surplus * here.pull + here.shortfall * here.push, problem.weight)
+
+
+def _cost(xp: Any, problem: Kinked, here: _Point) -> Scalars:
+    straight = problem.lean * here.surplus + (1 - problem.lean) * here.shortfall
+    parabola = problem.rounding * (here.pull - problem.lean) ** 2 / 2
+    return xp.vecdot(straight + parabola, problem.weight) + xp.vecdot(problem.l2, here.theta**2) / 2
+
+
+def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors) -> Kinked:
+    """An L1 penalty is one more row for each coefficient, with its kink at zero.
+
+    That row holds `unit` in the coefficient's column, so that its logit is like the others in size.
+    """
+    xp, rows = driver.xp, problem.kink.shape[-1]
+    unit = xp.where(unit > 0, unit, 1)
+
+    def joined(own: Any, added: Any) -> Any:
+        return xp.concatenate([own, added], axis=-1)
+
+    def rmatvec(values: Any) -> Any:
+        return problem.rmatvec(values[:, :rows]) + unit * values[:, rows:]
+
+    def gram(values: Any) -> Any:
+        return driver.add_diagonal(problem.gram(values[:, :rows]), unit**2 * values[:, rows:])
+
+    def gram_diagonal(values: Any) -> Any:
+        return problem.gram_diagonal(values[:, :rows]) + unit**2 * values[:, rows:]
+
     return Kinked(
-        lambda theta: xp.concatenate([problem.logits(theta), unit * theta]),
-        lambda values: problem.pull(values[:rows]) + unit * values[rows:],
-        lambda values: gram(values[:rows]) + xp.diag(unit**2 * values[rows:]),
-        lambda values: problem.diagonal(values[:rows]) + unit**2 * values[rows:],
-        xp.concatenate([problem.kink, xp.zeros_like(l1)]),
-        xp.concatenate([problem.lean, xp.full_like(l1, 0.5)]),
-        xp.concatenate([problem.weight, 2 * l1 / unit]),
-        problem.l2,
-        xp.concatenate([problem.rounding + 0 * problem.kink, xp.zeros_like(l1)]),
+        matvec=lambda theta: joined(problem.matvec(theta), unit * theta),
+        rmatvec=rmatvec,
+        gram=gram,
+        gram_diagonal=gram_diagonal,
+        kink=joined(problem.kink, xp.zeros_like(l1)),
+        lean=joined(problem.lean, xp.full_like(l1, 0.5)),
+        weight=joined(problem.weight, 2 * l1 / unit),
+        l2=problem.l2,
+        rounding=joined(problem.rounding, xp.zeros_like(l1)),
     )

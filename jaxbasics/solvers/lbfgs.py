@@ -1,76 +1,119 @@
-"""L-BFGS without a line search, so that a whole batch of runs advances by one gradient a step."""
+"""L-BFGS without a line search, so that a whole batch of fits advances by one gradient a step.
+
+The method is Nocedal's. It is meant for convex functions in coordinates where the Hessian is near
+the identity, so that the whole step is nearly always right. A step is judged by the slope at its
+end, and not by the cost, whose differences float32 cannot resolve.
+
+Finished fits leave the batch, so the shapes change, and the loop is the host's.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-Points = Float[np.ndarray, "lanes size"]
-Column = Float[np.ndarray, "lanes 1"]
-Lanes = Int[np.ndarray, " running"]
-Running = Bool[np.ndarray, " lanes"]
-Pair = tuple[Points, Points, Column]  # a step, the change of slope, and one over their product
+Points = Float[np.ndarray, "fits size"]
+Column = Float[np.ndarray, "fits 1"]
+Gradient = Callable[[Points, Int[np.ndarray, " fits"]], Points]  # at points, of these fits
+
+MEMORY = 5  # pairs that are kept
+# On a parabola, the slope along a step rises by 1 times the first descent if the step lands on the
+# minimum, and by 2 times if it gains nothing.
+MOST_RISE = 1.7
+SHORTENING = (0.1, 0.5)  # the range of factors on a refused step
+
+
+class Pair(NamedTuple):
+    """What one step showed of the curvature."""
+
+    step: Points
+    slope_change: Points
+    inverse_rise: Column  # 1 / (step · slope_change), or 0 if the step showed nothing
+
+
+class State(NamedTuple):
+    point: Points
+    slope: Points  # at the point
+    step: Points  # to the next trial
+    scale: Column  # the inverse Hessian's size, in directions that no pair has seen
+    accepted: Bool[np.ndarray, "fits 1"]  # the last trial
+    history: tuple[Pair, ...]  # the newest first
+
+    @property
+    def decrement(self) -> Column:
+        """slope · H⁻¹ · slope, which is twice the gain still to come."""
+        return -_dot(self.slope, self.step)
+
+    def take(self, fits: Bool[np.ndarray, " fits"]) -> "State":
+        history = tuple(Pair(*(part[fits] for part in pair)) for pair in self.history)
+        point, slope, step, scale, accepted = (part[fits] for part in self[:-1])
+        return State(point, slope, step, scale, accepted, history)
 
 
 def lbfgs(
-    gradient: Callable[[Points, Lanes], Points],
-    slope: Points,
-    tolerance: Float[np.ndarray, " lanes"],
-    limit: int,
-    memory: int,
-    agree: Callable[[Running], Running],
-) -> tuple[Points, Lanes, int]:
-    """Minimise one convex function in each lane, from zero, where its Hessian is near I.
+    gradient: Gradient, slope: Points, tolerance: Float[np.ndarray, " fits"], max_steps: int
+) -> tuple[Points, Int[np.ndarray, " unfinished"]]:
+    """Minimise each fit's function from zero, where its gradient is `slope`.
 
-    A lane stops when gradient · H⁻¹ · gradient, twice the gain still to come, is within tolerance.
-    Returns the points, the lanes that are still running, and the number of gradients taken.
-    Several hosts `agree` on which lanes run, since they must take each gradient together.
+    A fit stops when its decrement is within its tolerance, or is not a number. Returns the points,
+    and the numbers of the fits that were still running after `max_steps`.
     """
-    result, lanes = np.zeros_like(slope), np.arange(len(slope))
-    point, step, descent = np.zeros_like(slope), -slope, _dot(slope, slope)
-    scale, taken, turns = np.ones_like(descent), np.ones(descent.shape, bool), 0
-    history: list[Pair] = []
-    while True:
-        running = agree((descent[:, 0] > tolerance[lanes]) | ~taken[:, 0])
-        if not running.all():
-            # A finished lane's next step is an estimate of what remains, and is free.
-            result[lanes[~running]] = point[~running] + step[~running]
-            lanes, point, step, slope, descent, scale = (
-                each[running] for each in (lanes, point, step, slope, descent, scale)
-            )
-            history = [(a[running], b[running], c[running]) for a, b, c in history]
-        if turns == limit or not len(lanes):
-            result[lanes] = point
-            return result, lanes, turns
-        turns += 1
-        trial = point + step
-        change = gradient(trial, lanes)
-        change -= slope
-        rise = _dot(change, step)
-        # Judge a step by the slope at its end: float32 cannot resolve differences of the cost.
-        taken = rise <= 1.7 * descent
-        refused = np.flatnonzero(~taken)
-        change[refused], trial[refused] = 0, point[refused]
-        point, slope, curved = trial, slope + change, taken & (rise > 0)
-        history = [(step, change, np.where(curved, 1 / rise, 0)), *history[: memory - 1]]
-        scale = np.where(curved, rise / _dot(change, change), scale)
-        shorter = step[refused] * np.fmin(np.fmax(descent / rise, 0.1), 0.5)[refused]
-        step = _direction(history, scale, slope)
-        step[refused] = shorter
-        descent = -_dot(slope, step)
+    result = np.zeros_like(slope)
+    running = np.arange(len(slope))
+    ones = np.ones_like(slope[:, :1])
+    state = State(np.zeros_like(slope), slope, -slope, ones, ones > 0, history=())
+
+    for steps in range(max_steps + 1):
+        goes_on = (state.decrement[:, 0] > tolerance[running]) | ~state.accepted[:, 0]
+        if not goes_on.all():
+            # A finished fit's next step is an estimate of what remains, and costs nothing.
+            result[running[~goes_on]] = state.point[~goes_on] + state.step[~goes_on]
+            running, state = running[goes_on], state.take(goes_on)
+        if steps == max_steps or not len(running):
+            break
+        trial = state.point + state.step
+        state = _advance(state, trial, gradient(trial, running))
+
+    result[running] = state.point
+    return result, running
 
 
-def _direction(history: list[Pair], scale: Column, slope: Points) -> Points:
-    """The two-loop recursion, newest pair first."""
-    vector, shares = -slope, []
-    for step, change, inverse in history:
-        shares.append(inverse * _dot(step, vector))
-        vector -= shares[-1] * change
-    vector *= scale
-    for (step, change, inverse), share in zip(history[::-1], shares[::-1], strict=True):
-        vector += (share - inverse * _dot(change, vector)) * step
-    return vector
+def _advance(state: State, trial: Points, trial_slope: Points) -> State:
+    """Accept or refuse the trial, and choose the next step."""
+    decrement = state.decrement
+    slope_change = trial_slope - state.slope
+    rise = _dot(slope_change, state.step)
+    accepted = rise <= MOST_RISE * decrement
+
+    refused = np.flatnonzero(~accepted)
+    trial[refused] = state.point[refused]
+    trial_slope[refused] = state.slope[refused]
+    slope_change[refused] = 0
+
+    telling = accepted & (rise > 0)
+    newest = Pair(state.step, slope_change, np.where(telling, 1 / rise, 0))
+    history = (newest, *state.history[: MEMORY - 1])
+    scale = np.where(telling, rise / _dot(slope_change, slope_change), state.scale)
+
+    step = _two_loop_recursion(history, scale, trial_slope)
+    # The secant points to the minimum along a refused step. `fmax` also replaces a NaN.
+    share = np.fmin(np.fmax(decrement / rise, SHORTENING[0]), SHORTENING[1])
+    step[refused] = state.step[refused] * share[refused]
+    return State(trial, trial_slope, step, scale, accepted, history)
+
+
+def _two_loop_recursion(history: tuple[Pair, ...], scale: Column, slope: Points) -> Points:
+    """-H⁻¹ · slope, for the inverse Hessian that agrees with the pairs."""
+    step, shares = -slope, []
+    for pair in history:
+        shares.append(pair.inverse_rise * _dot(pair.step, step))
+        step -= shares[-1] * pair.slope_change
+    step *= scale
+    for pair, share in zip(history[::-1], shares[::-1], strict=True):
+        step += (share - pair.inverse_rise * _dot(pair.slope_change, step)) * pair.step
+    return step
 
 
 def _dot(a: Points, b: Points) -> Column:
-    return np.vecdot(a, b)[..., None]
+    return np.vecdot(a, b)[:, None]

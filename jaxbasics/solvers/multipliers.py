@@ -1,94 +1,127 @@
-"""Losses with a kink, where no Gram matrix can be held: the proximal method of multipliers.
+"""Losses with a kink, where no Gram matrix can be held: Rockafellar's proximal multiplier method.
 
 Each round smooths the kink over a narrow band, and Newton's method minimises that. The rows' slopes
 then become their multipliers, which shift the bands, so the kinked minimum is reached while the
-bands are still wide enough for conjugate gradients.
+bands are still wide enough for conjugate gradients. A fit stops when its duality gap is a small
+share of its objective.
 """
 
 from typing import Any, NamedTuple
 
-from jaxbasics.solvers.active_set import Quadratic
-from jaxbasics.solvers.driver import Driver, Scalar, Vector
-from jaxbasics.solvers.interior_point import Kinked, PerRow
-from jaxbasics.solvers.newton import newton
+from jaxbasics.solvers.driver import Driver, Mask, Scalars, Vectors
+from jaxbasics.solvers.interior_point import Kinked, Minimum, PerRow
+from jaxbasics.solvers.newton import Evaluation, newton
+from jaxbasics.solvers.quadratic import Quadratic
 
 MAX_ROUNDS = 100
+STEPS_A_ROUND = 50
+NARROWING = 3  # of the band, after each round that converged
+NARROWEST = 1e-3  # band, as a share of the logits' spread
+TETHER = 1e-3  # as a share of the curvature that all rows together would give
+
+
+class _State(NamedTuple):
+    theta: Vectors
+    multiplier: PerRow
+    band: Scalars
+    converged: Mask
+    rounds: Any
 
 
 class _Smoothed(NamedTuple):
+    """One round's `Problem` for Newton's method."""
+
     xp: Any
     rows: Kinked
-    l1: Vector | None
-    multiplier: PerRow
-    band: Scalar
-    anchor: Vector
-    tether: Vector  # to the anchor, for directions that no row in a band holds
-    eps: float
+    l1: Vectors | None
+    state: _State
+    tether: Vectors  # to the last round's theta, for directions that no row in a band holds
+    tolerance: float  # for the move of a logit, as a share of the band
 
-    def slope(self, gap: PerRow) -> PerRow:
-        return self.xp.clip(self.multiplier + gap / self.band, self.rows.lean - 1, self.rows.lean)
+    def residual(self, point: Vectors) -> PerRow:
+        return self.xp.where(self.rows.weight > 0, self.rows.matvec(point) - self.rows.kink, 0)
 
-    def penalty(self, point: Vector) -> Scalar:
-        return self.rows.l2 @ point**2 / 2 + (0 if self.l1 is None else self.l1 @ abs(point))
+    def row_slopes(self, residual: PerRow) -> PerRow:
+        inside_band = self.state.multiplier + residual / self.state.band[:, None]
+        return self.xp.clip(inside_band, self.rows.lean - 1, self.rows.lean)
 
-    def objective(self, point: Vector) -> Scalar:
-        slope = self.slope(gap := self.rows.logits(point) - self.rows.kink)
-        fit = self.rows.weight @ (slope * gap - self.band * (slope - self.multiplier) ** 2 / 2)
-        return fit + self.penalty(point) + self.tether @ (point - self.anchor) ** 2 / 2
+    def penalty(self, point: Vectors) -> Scalars:
+        ridge = self.xp.vecdot(self.rows.l2, point**2) / 2
+        return ridge if self.l1 is None else ridge + self.xp.vecdot(self.l1, abs(point))
 
-    def expand(self, point: Vector, damping: Scalar) -> Quadratic:
+    def evaluate(self, point: Vectors, step: Vectors, wanted: Mask) -> Evaluation:
+        xp, rows, state = self.xp, self.rows, self.state
+        residual = self.residual(point)
+        slopes = self.row_slopes(residual)
+        losses = slopes * residual - state.band[:, None] * (slopes - state.multiplier) ** 2 / 2
+        stray = point - state.theta
+        value = xp.vecdot(rows.weight, losses) + self.penalty(point)
+        value = value + xp.vecdot(self.tether, stray**2) / 2
+        slope = rows.rmatvec(rows.weight * slopes) + rows.l2 * point + self.tether * stray
+        movement = xp.where(rows.weight > 0, abs(rows.matvec(step)), 0).max(-1)
+        return Evaluation(point, value, slope, movement <= self.tolerance * state.band)
+
+    def working_set(self, here: Evaluation, wanted: Mask) -> None:
+        return None
+
+    def expand(self, here: Evaluation, damping: Scalars, entries: Any, wanted: Mask) -> Quadratic:
         rows = self.rows
-        slope = self.slope(rows.logits(point) - rows.kink)
-        inside = (slope > rows.lean - 1) & (slope < rows.lean)
-        curvature, ridge = rows.weight * (inside + damping) / self.band, rows.l2 + self.tether
-        return Quadratic(
-            point,
-            rows.pull(rows.weight * slope) + ridge * point - self.tether * self.anchor,
-            lambda v: rows.pull(curvature * rows.logits(v)) + ridge * v,
-            rows.diagonal(curvature) + ridge,
-            self.l1,
-        )
+        slopes = self.row_slopes(self.residual(here.point))
+        in_band = ((slopes > rows.lean - 1) & (slopes < rows.lean)).astype(slopes.dtype)
+        curvature = rows.weight * (in_band + damping[:, None]) / self.state.band[:, None]
+        ridge = rows.l2 + self.tether
 
-    def movement(self, point: Vector, trial: Vector) -> Scalar:
-        return (abs(self.rows.logits(trial - point)) * (self.rows.weight > 0)).max() / self.band
+        def hessian(move: Any) -> Any:
+            return rows.rmatvec(curvature * rows.matvec(move)) + ridge * move
+
+        diagonal = rows.gram_diagonal(curvature) + ridge
+        return Quadratic(here.point, here.slope, hessian, diagonal, self.l1)
 
 
 def minimise_by_multipliers(
-    driver: Driver, problem: Kinked, l1: Vector | None, tolerance: float, max_steps: int | None
-) -> tuple[Vector, Scalar, Scalar]:
-    """theta, the number of rounds, and whether the duality gap fell within `tolerance`."""
-    xp, mass = driver.xp, problem.weight.sum()
-    eps, sizes = float(xp.finfo(problem.l2.dtype).eps), problem.diagonal(problem.weight)
-    spread = abs(problem.kink) @ problem.weight / mass
-    spread = xp.where(spread > 0, spread, 1)
-    tether = (1e-3 * sizes + (sizes == 0)) * (problem.l2 == 0) / spread
+    driver: Driver, problem: Kinked, l1: Vectors | None, tolerance: float, max_steps: int | None
+) -> Minimum:
+    """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
+    xp, fits = driver.xp, len(problem.l2)
+    eps, spread = float(xp.finfo(problem.l2.dtype).eps), problem.spread(xp)
+    # A perfect fit has an objective of zero, which no gap can be small beside.
+    least_cost = eps**0.5 * spread * problem.weight.sum(-1)
+    squares = problem.gram_diagonal(problem.weight)
+    first_tether = xp.where(squares == 0, 1, TETHER * squares) / spread[:, None]
+    first_tether = xp.where(problem.l2 == 0, first_tether, 0)
+    step_tolerance = max(tolerance**0.33, eps**0.37)
 
-    def step(state: tuple) -> tuple:
-        anchor, multiplier, band, count, _ = state
-        smoothed = _Smoothed(xp, problem, l1, multiplier, band, anchor, tether * band / spread, eps)
-        end = newton(driver, smoothed, anchor, 50, tolerance**0.33)
-        gap = problem.logits(end.point) - problem.kink
-        loss, multiplier = gap * (problem.lean - (gap < 0)), smoothed.slope(gap)
-        error = problem.weight @ (loss - multiplier * gap)
-        error = error + smoothed.tether @ abs((end.point - anchor) * end.point)
-        cost = problem.weight @ loss + smoothed.penalty(end.point) + eps**0.5 * spread * mass
-        narrower = xp.where(end.converged, xp.maximum(band / 3, 1e-3 * spread), band)
-        return (
-            end.point,
-            multiplier,
-            narrower,
-            count + 1,
-            end.converged & (error <= tolerance * cost),
+    def one_round(state: _State, _: Mask) -> _State:
+        tether = first_tether * (state.band / spread)[:, None]
+        smoothed = _Smoothed(xp, problem, l1, state, tether, step_tolerance)
+        descent = newton(driver, smoothed, state.theta, STEPS_A_ROUND)
+
+        theta = descent.here.point
+        residual = smoothed.residual(theta)
+        multiplier = smoothed.row_slopes(residual)
+        losses = residual * xp.where(residual < 0, problem.lean - 1, problem.lean)
+        cost = xp.vecdot(problem.weight, losses) + smoothed.penalty(theta) + least_cost
+        gap = xp.vecdot(problem.weight, losses - multiplier * residual)
+        gap = gap + xp.vecdot(tether, abs((theta - state.theta) * theta))
+
+        narrower = xp.maximum(state.band / NARROWING, NARROWEST * spread)
+        return _State(
+            theta=theta,
+            multiplier=multiplier,
+            band=xp.where(descent.converged, narrower, state.band),
+            converged=descent.converged & (gap <= tolerance * cost),
+            rounds=state.rounds + 1,
         )
 
-    start = (
-        xp.zeros_like(problem.l2),
-        xp.zeros_like(problem.kink),
-        spread,
-        xp.int32(0),
-        xp.asarray(False),
+    def unfinished(state: _State) -> Mask:
+        return ~state.converged & (state.rounds < (max_steps or MAX_ROUNDS))
+
+    start = _State(
+        theta=xp.zeros_like(problem.l2),
+        multiplier=xp.zeros_like(problem.kink),
+        band=spread,
+        converged=xp.zeros(fits, bool),
+        rounds=xp.zeros(fits, xp.int32),
     )
-    theta, _, _, rounds, converged = driver.while_loop(
-        lambda state: ~state[4] & (state[3] < (max_steps or MAX_ROUNDS)), step, start
-    )
-    return theta, rounds, converged
+    end = driver.repeat(one_round, start, unfinished=unfinished)
+    return Minimum(end.theta, end.converged, end.rounds)

@@ -1,95 +1,182 @@
 """Damped proximal Newton: any smooth cost, convex or not, plus an L1 penalty.
 
-Each step minimises the cost's quadratic model with the penalty kept exact. A step counts only if
-the true objective falls. Otherwise it is shortened; and where that fails, or the cost curves
-downward, the model is stiffened, as in Levenberg and Marquardt's method.
+Each step minimises the cost's quadratic model, with the penalty kept exact (Lee, Sun and Saunders).
+A step counts only if the true objective falls. Otherwise it is shortened; and where that fails, or
+the cost curves downward, the model is stiffened, as in Levenberg and Marquardt's method.
 
-A small gain does not show that the optimum is near: one outlying row can hold the curvature high
-while its logit creeps outward, a unit a step. So the test is that a step moves no row's logit.
+A fit has converged after a whole, undamped step that its problem calls negligible, or whose gain is
+lost in rounding. Near the optimum each step squares the error, so what remains is far smaller yet.
 """
 
 from typing import Any, NamedTuple, Protocol
 
-from jaxbasics.solvers.active_set import Quadratic, minimise_quadratic
-from jaxbasics.solvers.driver import Driver, Scalar, Vector
+import numpy as np
+from jaxtyping import Int
+
+from jaxbasics.solvers.driver import Driver, Mask, Scalars, Vectors
+from jaxbasics.solvers.quadratic import Quadratic, excess_slope, minimise_quadratic
 
 MAX_STEPS = 300
 SHORTEST = 1e-5  # share of a step that the line search tries
+SUFFICIENT_GAIN = 0.01  # share of the promised gain that a step must deliver (Armijo's rule)
+FIRST_DAMPING = 0.02
+STIFFENING, EASING = 8, 5  # factors on the damping, after a failed step and after a good one
+HOPELESS_DAMPING = 1e30
+
+Entries = Int[np.ndarray, "fits chosen"]
+
+
+class Evaluation(NamedTuple):
+    """The objective at a point, and the verdict on the step that led there."""
+
+    point: Vectors
+    value: Scalars  # with the L1 penalty
+    slope: Vectors  # without it
+    step_was_negligible: Mask
 
 
 class Problem(Protocol):
+    """What Newton's method minimises. Its methods may skip the fits that are not `wanted`."""
+
     @property
-    def eps(self) -> float:
-        """The precision in which the rows are summed."""
+    def l1(self) -> Vectors | None: ...
 
-    def objective(self, point: Vector) -> Scalar: ...
+    def evaluate(self, point: Vectors, step: Vectors, wanted: Mask) -> Evaluation: ...
 
-    def expand(self, point: Vector, damping: Scalar) -> Quadratic:
-        """The quadratic model. At a damping of 1 its curvature is at least doubled."""
+    def working_set(self, here: Evaluation, wanted: Mask) -> Entries | None:
+        """The entries that the next step may change, or None for all."""
 
-    def movement(self, point: Vector, trial: Vector) -> Scalar:
-        """The largest change of a row's logit, in units over which the loss bends."""
+    def expand(
+        self, here: Evaluation, damping: Scalars, entries: Entries | None, wanted: Mask
+    ) -> Quadratic:
+        """The quadratic model in those entries. A damping of 1 at least doubles its curvature."""
 
 
 class Descent(NamedTuple):
-    point: Vector
+    here: Evaluation
+    damping: Scalars
+    converged: Mask
     steps: Any
-    converged: Any
-    damping: Scalar
 
 
-def newton(
-    driver: Driver, problem: Problem, start: Vector, max_steps: int | None, tolerance: float = 0
-) -> Descent:
-    """Stop after an undamped step whose movement is within `tolerance`, and leaves its square.
+class _Proposal(NamedTuple):
+    """The minimum of the quadratic model."""
 
-    By default that is the precision of the dtype.
-    """
-    xp, eps = driver.xp, problem.eps
-    least, tolerance = xp.asarray(64 * eps, start.dtype), max(tolerance, eps**0.37)
+    point: Vectors
+    promised: Scalars  # the gain, by the model
+    solved: Mask
+    rounding: Scalars  # a gain that is too small to be told from zero
+    entries: Any  # the working set
+
+
+class _Search(NamedTuple):
+    trial: Evaluation
+    length: Scalars  # of the next trial, as a share of the proposed step
+    accepted: Mask
+    was_whole: Mask
+
+
+def newton(driver: Driver, problem: Problem, start: Vectors, max_steps: int | None) -> Descent:
+    """Descend from `start` until each fit has converged, or has taken `max_steps`."""
+    xp, fits = driver.xp, len(start)
+    eps = float(xp.finfo(start.dtype).eps)
+    no_damping = 64 * eps
+
+    first = problem.evaluate(start, xp.zeros_like(start), xp.ones(fits, bool))
     # A perfect fit has an objective of zero, which nothing can be small beside.
-    floor = eps**0.5 * abs(problem.objective(start))
+    least_size = eps**0.5 * abs(first.value)
 
-    def step(state: Descent) -> Descent:
-        point, damping = state.point, state.damping
-        value, model = problem.objective(point), problem.expand(point, damping)
-        end, solved = minimise_quadratic(driver, model)
-        promised, size = model.gain(end), abs(value) + floor
-        rounding = eps**1.15 * size + 100 * eps**2 * (model.diagonal @ point**2)
-        still = problem.movement(point, end.point) <= tolerance  # any NaN fails every test
+    def step(state: Descent, running: Mask) -> Descent:
+        size = abs(state.here.value) + least_size
+        proposal = _propose(driver, problem, state, size, running)
+        search = _line_search(driver, problem, state.here, proposal, size, running)
 
-        def shortened(search: tuple) -> tuple:
-            length = search[0] / 4
-            trial = driver.cond(length == 1, lambda: end.point, lambda: point + length * move)
-            gained = value - problem.objective(trial)
-            # Near the end, rounding hides the gain.
-            hidden = (abs(promised) <= eps**0.7 * size + rounding) & (gained >= -(eps**0.5) * size)
-            return length, trial, hidden | ((promised > 0) & (gained >= 0.01 * length * promised))
+        nothing_to_gain = abs(proposal.promised) <= proposal.rounding
+        negligible = search.trial.step_was_negligible | nothing_to_gain
+        settled = search.accepted & search.was_whole & negligible
+        undamped = state.damping <= no_damping
+        complete = proposal.solved & _missed_no_entry(problem, search.trial, proposal.entries)
 
-        def searching(search: tuple) -> Any:
-            return ~search[2] & (search[0] > SHORTEST) & ((search[0] > 1) | (promised > 0))
-
-        move, first = end.point - point, (xp.asarray(4, start.dtype), end.point, still)
-        length, trial, accepted = driver.while_loop(searching, shortened, first)
-        settled = still | (accepted & (length == 1) & (abs(promised) <= rounding))
-        eased = xp.where(settled, least, xp.maximum(damping / 5, least))
-        stiffened = xp.where(damping > least, 8 * damping, 0.02)
+        eased = xp.where(settled, no_damping, xp.maximum(state.damping / EASING, no_damping))
+        stiffened = xp.where(undamped, FIRST_DAMPING, STIFFENING * state.damping)
         return Descent(
-            driver.cond(accepted, lambda: trial, lambda: point),
-            state.steps + 1,
-            settled & solved & (damping <= least),
-            xp.where(accepted, eased, stiffened),
+            here=driver.select(search.accepted, search.trial, state.here),
+            damping=xp.where(search.accepted, eased, stiffened),
+            converged=settled & undamped & complete,
+            steps=state.steps + 1,
         )
 
-    def unfinished(state: Descent) -> Any:
-        return ~state.converged & (state.steps < (max_steps or MAX_STEPS)) & (state.damping < 1e30)
+    def unfinished(state: Descent) -> Mask:
+        may_go_on = (state.steps < (max_steps or MAX_STEPS)) & (state.damping < HOPELESS_DAMPING)
+        return ~state.converged & may_go_on & xp.isfinite(state.here.value)
 
-    return driver.while_loop(
-        unfinished, step, Descent(start, xp.int32(0), xp.asarray(False), least)
+    begun = Descent(
+        here=first,
+        damping=xp.full(fits, no_damping, start.dtype),
+        converged=xp.zeros(fits, bool),
+        steps=xp.zeros(fits, xp.int32),
     )
+    return driver.repeat(step, begun, unfinished=unfinished)
 
 
-def padded_diagonal(driver: Driver, diagonal: Vector) -> Vector:
-    """What to add to a Hessian's diagonal, so that dependent and empty columns factorise."""
-    eps = driver.xp.finfo(diagonal.dtype).eps
-    return 4 * len(diagonal) ** 0.5 * eps * abs(diagonal) + (diagonal == 0)
+def _propose(
+    driver: Driver, problem: Problem, state: Descent, size: Scalars, running: Mask
+) -> _Proposal:
+    entries = problem.working_set(state.here, running)
+    model = problem.expand(state.here, state.damping, entries, running)
+    end, solved = minimise_quadratic(driver, model, running)
+
+    point = end.point
+    if entries is not None:  # a working set changes its size, so this is on the host
+        point = state.here.point.copy()
+        np.put_along_axis(point, entries, end.point, axis=-1)
+
+    # Both the objective and the coefficients themselves are known only to their last digits.
+    eps = float(driver.xp.finfo(point.dtype).eps)
+    rounding = eps**1.15 * size + 100 * eps**2 * (model.diagonal * model.point**2).sum(-1)
+    return _Proposal(point, model.gain(end), solved, rounding, entries)
+
+
+def _line_search(
+    driver: Driver,
+    problem: Problem,
+    here: Evaluation,
+    proposal: _Proposal,
+    size: Scalars,
+    running: Mask,
+) -> _Search:
+    """Try the whole step, then a quarter of it, and so on, until the objective falls enough."""
+    xp, promised = driver.xp, proposal.promised
+    eps = float(xp.finfo(promised.dtype).eps)
+    move = proposal.point - here.point
+    too_small_to_see = abs(promised) <= eps**0.7 * size + proposal.rounding
+
+    def attempt(search: _Search, searching: Mask) -> _Search:
+        whole = search.length == 1
+        step = search.length[:, None] * move
+        # Adding the whole move would spoil the exact zeros of the proposal.
+        point = xp.where(whole[:, None], proposal.point, here.point + step)
+        trial = problem.evaluate(point, step, searching)
+
+        gained = here.value - trial.value  # a NaN fails every test
+        descends = (promised > 0) & (gained >= SUFFICIENT_GAIN * search.length * promised)
+        harmless = too_small_to_see & (gained >= -(eps**0.5) * size)
+        accepted = descends | harmless | (whole & trial.step_was_negligible)
+        return _Search(trial, search.length / 4, accepted, whole)
+
+    def unfinished(search: _Search) -> Mask:
+        worth_trying = (search.length == 1) | ((promised > 0) & (search.length > SHORTEST))
+        return running & ~search.accepted & worth_trying
+
+    untried = xp.zeros(len(move), bool)
+    start = _Search(here, xp.ones_like(promised), accepted=untried, was_whole=untried)
+    return driver.repeat(attempt, start, unfinished=unfinished)
+
+
+def _missed_no_entry(problem: Problem, end: Evaluation, entries: Entries | None) -> Any:
+    """Whether the optimality conditions hold outside the working set too."""
+    if entries is None:
+        return True
+    excess = excess_slope(np, end.point, end.slope, problem.l1)
+    np.put_along_axis(excess, entries, 0, axis=-1)
+    return ~(excess > 0).any(-1)

@@ -1,8 +1,6 @@
 """Sparse, streamed and on-device designs give the scores of the plain dense one."""
 
-import threading
 import tracemalloc
-from concurrent.futures import CancelledError
 
 import jax
 import numpy as np
@@ -13,7 +11,7 @@ from scipy import sparse
 from sklearn import linear_model, model_selection
 
 import jaxbasics as jb
-from jaxbasics.engine import exact, kinked, passes, resources, smooth, whitening
+from jaxbasics.linear import plan
 from jaxbasics.sklearn import adapt
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -44,10 +42,10 @@ def swept(case, x=X, **options):
 def test_sparse_equals_dense(case, wide, monkeypatch):
     dense = swept(case)
     if wide:  # as if no Gram matrix could be held
-        monkeypatch.setitem(exact.WIDEST_GRAM, True, 0)
-        for module in (kinked, smooth, whitening):
-            monkeypatch.setattr(module, "has_gram", lambda design: False)
-        monkeypatch.setattr("jaxbasics.engine.newton.DENSE", 0)
+        for name in ("WIDEST_FOR_RIDGE", "WIDEST_FOR_QR", "WIDEST_FOR_STEPS"):
+            monkeypatch.setattr(plan, name, (0, 0))
+        monkeypatch.setattr(plan, "LARGEST_HESSIAN", 0)
+        monkeypatch.setattr("jaxbasics.linear.objective.LARGEST_WORKING_SET", 0)
     result = swept(case, sparse.coo_matrix(X))
     assert_allclose(result.scores, dense.scores, rtol=1e-3)
     assert_allclose(result.fitted.coef, dense.fitted.coef, atol=1e-5)
@@ -95,20 +93,6 @@ def test_the_pure_core_takes_bcsr(x64, model):
     )
 
 
-@pytest.mark.parametrize("case", ["ridge", "lasso", "logistic", "l1 softmax", "svm"])
-def test_an_accelerators_tiles_give_the_same(case, monkeypatch):
-    expected, seen, padded = swept(case), set(), passes.Passes._padded
-    monkeypatch.setattr(resources, "TILE_ROWS", (256,))
-    monkeypatch.setattr(resources.Resources, "on_accelerator", lambda self, dtype: True)
-    monkeypatch.setattr(
-        passes.Passes, "_padded", lambda self, z: seen.add(type(z)) or padded(self, z)
-    )
-    result = swept(case)
-    assert_allclose(result.scores, expected.scores, rtol=1e-3)
-    assert_allclose(result.fitted.coef, expected.fitted.coef, atol=1e-6)
-    assert case != "logistic" or seen - {np.ndarray}, "the logits left the device"
-
-
 def test_a_mapped_file_is_swept_without_a_copy(tmp_path):
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", float, (50_000, 100))
     x[:] = RNG.normal(size=x.shape)
@@ -124,14 +108,6 @@ def test_a_mapped_file_is_swept_without_a_copy(tmp_path):
     assert_allclose(result.fitted.coef, expected.fitted.coef, atol=1e-9)
     with pytest.raises(ValueError, match="X has changed"):
         result.out_of_fold()
-
-
-def test_no_tile_is_begun_once_the_work_is_stopped():
-    stop, begun = threading.Event(), []
-    tiles = resources.Resources(0, stop=stop).over_tiles(lambda i: begun.append(i) or stop.set(), 5)
-    with pytest.raises(CancelledError):
-        list(tiles)
-    assert begun == [0]
 
 
 def test_later_results_start_from_the_sweeps_parameters(monkeypatch):
@@ -188,7 +164,7 @@ def test_the_default_grid_scales_an_l1_for_each_feature():
 
 @pytest.mark.parametrize("densified", [0, 2**20])
 def test_a_wide_sparse_fit_without_a_penalty_is_the_shortest(densified, monkeypatch):
-    monkeypatch.setattr("jaxbasics.engine.fold.MOST_DENSIFIED", densified)
+    monkeypatch.setattr(plan, "MOST_ROTATED_CELLS", densified)
     x = RNG.random((60, 3000)) * (RNG.random((60, 3000)) < 0.01)
     shortest = np.linalg.lstsq(x - x.mean(0), SIGNAL[:60] - SIGNAL[:60].mean(), rcond=1e-10)[0]
     fitted = jb.fit(jb.LinearRegression(), sparse.csr_array(x), SIGNAL[:60])

@@ -1,0 +1,261 @@
+"""The rows as the device holds them: sorted by fold, centred, cast, and cut into tiles.
+
+The table's columns are the features less a median, then a 0/1 column for each feature that has
+blanks, then zeros as padding, and last a column of ones. The subtraction is made before the cast,
+in float64, so a column far from the origin keeps its digits.
+
+A *slab* is a stack of tiles. It is the unit that is sent to a device, and kept there or sent again.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from jaxbasics.data.memory import aligned_zeros
+from jaxbasics.engine.resources import TABLE_SHARE, Resources, rounded_up
+from jaxbasics.engine.sparse import sparse_tile
+from jaxbasics.linear.tiles import Tile
+from jaxbasics.runtime.placement import Placement
+from jaxbasics.runtime.precision import typical_row
+from jaxbasics.runtime.workers import in_threads
+
+SAMPLED_ROWS = 15  # for the median
+CELLS_AT_ONCE = 2**16  # that the host converts while they are in its cache
+FEWEST_CELLS = 2**15  # in a slab, so that all small tables of one width share their programs
+FEWEST_TILE_ROWS = 32
+FOLD_SLOTS = (1, 5, 10)  # a table has weights for one of these numbers of folds
+
+Spans = Int[np.ndarray, "count 2"]  # each a first row and a stop
+
+
+class FoldedRows(NamedTuple):
+    """All the rows, with some folds' weights."""
+
+    x: Any  # (rows, features): dense, mapped from a file, or a CSR array
+    y: Float[np.ndarray, "target_sets outputs rows"]  # each set is a problem of its own
+    train: Float[np.ndarray, "folds rows"]
+    test: Float[np.ndarray, "folds rows"] | None = None
+
+    def of_folds(self, folds: Any) -> "FoldedRows":
+        test = None if self.test is None else self.test[folds]
+        return self._replace(train=self.train[folds], test=test)
+
+
+class Layout:
+    """The rows that have any weight, in the order of the first fold that holds each out.
+
+    So a fold's held-out rows lie together, and a pass that scores them can skip the other tiles.
+    """
+
+    def __init__(
+        self, rows: FoldedRows, centres: bool, has_blanks: bool, placement: Placement
+    ) -> None:
+        folds, self.x = len(rows.train), rows.x
+        held_out = np.zeros(rows.train.shape, bool) if rows.test is None else rows.test > 0
+        is_tested = held_out.any(0)
+        part = np.where(is_tested, held_out.argmax(0), folds).astype(np.int8)
+        used = np.flatnonzero(is_tested | rows.train.any(0))
+
+        self.order = used[np.argsort(part[used], kind="stable")]
+        self.part = part[self.order]
+        self.y = rows.y.take(self.order, -1)
+        self.train = rows.train.take(self.order, -1)
+        self.test = None if rows.test is None else rows.test.take(self.order, -1)
+        self.features, self.is_sparse = rows.x.shape[1], sparse.issparse(rows.x)
+
+        self.origin = np.zeros(self.features)
+        if centres:
+            self.origin = typical_row(placement.pool(median_row(rows.x, rows.train.sum(0))))
+        # The weight of each column's blanks in each fold, and whether it has any values there.
+        self.blank_weight = np.zeros((folds, self.features))
+        self.is_observed = np.ones((folds, self.features), bool)
+        self.blank_columns = np.zeros(0, int)
+        if has_blanks:
+            counted = np.concatenate([self.train, self.train > 0, np.ones((1, len(used)))])
+            blanks = placement.total(self.count(np.isnan, counted))
+            trained_on = placement.total(np.count_nonzero(self.train, axis=1))
+            self.blank_weight = blanks[:folds]
+            self.is_observed = blanks[folds:-1] < trained_on[:, None]
+            self.blank_columns = np.flatnonzero(blanks[-1])
+
+        used_width = self.features + len(self.blank_columns) + 1
+        self.width = max(-(-used_width // 8) * 8, rounded_up(used_width, digits=6))
+        self.has_underflowed = False  # whether a cast to float32 has lost some value
+
+    @property
+    def rows(self) -> int:
+        return len(self.order)
+
+    @functools.cached_property
+    def train_spans(self) -> Spans:
+        return _spans(self.train > 0)
+
+    @functools.cached_property
+    def test_spans(self) -> Spans:
+        assert self.test is not None
+        return _spans(self.test > 0)
+
+    @functools.cached_property
+    def part_spans(self) -> Spans:
+        return _spans(self.part == np.arange(len(self.train) + 1)[:, None])
+
+    def count(self, test: Any, weights: Float[np.ndarray, "count rows"]) -> np.ndarray:
+        """For each column, the weight of the cells that pass a test, which zero must not pass."""
+        if self.is_sparse:
+            x = self.x[self.order]
+            return weights @ sparse.csr_array((test(x.data), x.indices, x.indptr), x.shape)
+        blocks = self._blocks(0, self.rows)
+        return sum(weights[:, block] @ test(self.x[self.order[block]]) for block in blocks)
+
+    def dense_rows(self, rows: Any) -> Float[np.ndarray, "rows width"]:
+        """Some of the table's rows in float64, for the host."""
+        if self.is_sparse:
+            return self._sparse_rows(self.order[rows]).toarray()
+        found = np.zeros((len(self.order[rows]), self.width))
+        self._write_rows(self.order[rows], found)
+        return found
+
+    def cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
+        """Choose the tiles and the slabs. They come in few sizes, since each size is compiled."""
+        sizes, devices = resources.sizes(dtype), len(resources.devices_for(dtype))
+        budget = int(resources.memory * TABLE_SHARE)
+        rows_a_device = -(-self.rows // devices)
+        beside_x = self.y[..., 0].size + 2 * max(FOLD_SLOTS)
+        if self.is_sparse:
+            # Each tile's gradient is as long as the table is wide, so wide tables get large tiles.
+            most = int(np.clip(self.width // 8, 1, 8 * sizes.sparse_tile_rows))
+            tiles = -(-rows_a_device // max(most, sizes.sparse_tile_rows))
+            tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
+            row_bytes = 32 * (self.x.nnz // self.x.shape[0] + 8) + dtype.itemsize * beside_x
+            return Cut(tile_rows, 1, budget // (tile_rows * row_bytes))
+
+        row_bytes = dtype.itemsize * (self.width + beside_x)
+        slab_bytes = sizes.slab_bytes
+        if self.rows * row_bytes > budget * devices:  # each thread then holds one that it streams
+            slab_bytes = min(slab_bytes // 8, budget // (2 * resources.threads))
+        slab_rows = max(slab_bytes // row_bytes, FEWEST_TILE_ROWS)
+        slabs_a_device = -(-rows_a_device // slab_rows)
+        rows = -(-rows_a_device // slabs_a_device)
+        if devices == 1:
+            rows = min(max(rows, FEWEST_CELLS // self.width), slab_rows)
+        tile_rows = min(sizes.tile_rows, rounded_up(max(rows, FEWEST_TILE_ROWS), digits=3))
+        tiles = -(-rows // tile_rows)
+        tiles = rounded_up(tiles, digits=1 if rows * row_bytes < 2**22 else 5)
+        kept = budget * devices // (tiles * tile_rows * row_bytes)
+        all_fit = self.rows * row_bytes <= budget * devices
+        return Cut(tile_rows, tiles, self.rows if all_fit else max(kept - resources.threads, 0))
+
+    def slab(self, index: int, cut: "Cut", dtype: np.dtype, threads: int) -> Tile:
+        """On the host. Rows of padding have no weight, and a target that the loss can take."""
+        start = index * cut.slab_rows
+        rows = slice(start, min(start + cut.slab_rows, self.rows))
+        count, folds = rows.stop - start, len(self.train)
+
+        def in_tiles(values: np.ndarray, lines: int, own_dtype: Any = dtype) -> np.ndarray:
+            padded = np.zeros((lines, *values.shape[1:-1], cut.slab_rows), own_dtype)
+            with self._watching_the_cast():
+                padded[: len(values), ..., :count] = values[..., rows]
+            return np.moveaxis(padded.reshape(*padded.shape[:-1], cut.tiles, -1), -2, 0)
+
+        y = in_tiles(self.y, len(self.y))
+        last_tile, used = divmod(count, cut.tile_rows)
+        y[last_tile : last_tile + 1, ..., used:] = self.y[..., -1:]
+        slots = next(size for size in FOLD_SLOTS if size >= folds)
+        return Tile(
+            x=self._sparse_x(rows, cut, dtype)
+            if self.is_sparse
+            else self._dense_x(rows, cut, dtype, threads),
+            y=y,
+            train=in_tiles(self.train, slots),
+            test=None if self.test is None else in_tiles(self.test, slots),
+            part=None if folds == 1 else in_tiles(self.part[None], 1, np.int32)[:, 0],
+        )
+
+    def _dense_x(self, rows: slice, cut: "Cut", dtype: np.dtype, threads: int) -> np.ndarray:
+        x = aligned_zeros((cut.slab_rows, self.width), dtype)
+
+        def write(block: slice) -> None:
+            with self._watching_the_cast():
+                self._write_rows(self.order[block], x[block.start - rows.start :])
+
+        blocks = self._blocks(rows.start, rows.stop)
+        in_threads(write, blocks, threads if len(blocks) > 4 else 1)
+        return x.reshape(cut.tiles, cut.tile_rows, self.width)
+
+    def _write_rows(self, index: Int[np.ndarray, " rows"], out: np.ndarray) -> None:
+        out, features = out[: len(index)], self.features
+        np.subtract(self.x[index], self.origin, out=out[:, :features], casting="same_kind")
+        if len(self.blank_columns):
+            is_blank = np.isnan(out[:, :features])
+            np.copyto(out[:, :features], 0, where=is_blank)
+            out[:, features : features + len(self.blank_columns)] = is_blank[:, self.blank_columns]
+        out[:, -1] = 1
+
+    def _sparse_x(self, rows: slice, cut: "Cut", dtype: np.dtype) -> Any:
+        matrix = self._sparse_rows(self.order[rows])
+        with self._watching_the_cast():
+            matrix = matrix.astype(dtype)
+        matrix.resize(cut.tile_rows, self.width)
+        tile = sparse_tile(matrix, lambda chunks: rounded_up(max(chunks, 256), digits=4))
+        return jax.tree.map(lambda part: part[None], tile)
+
+    def _sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
+        """Only a column that is mostly full has an origin, so subtracting it fills few cells."""
+        x, ones = self.x[index].astype(float), sparse.csr_array(np.ones((len(index), 1)))
+        if self.origin.any():
+            x = x - ones @ sparse.csr_array(self.origin[None])
+        is_blank = np.isnan(x.data)
+        blanks = sparse.csr_array((1.0 * is_blank, x.indices, x.indptr), x.shape)
+        blanks = blanks[:, self.blank_columns]
+        blanks.eliminate_zeros()
+        x.data[is_blank] = 0
+        padding = sparse.csr_array((len(index), self.width - x.shape[1] - blanks.shape[1] - 1))
+        return sparse.hstack([x, blanks, padding, ones], format="csr")
+
+    def _blocks(self, start: int, stop: int) -> list[slice]:
+        size = max(CELLS_AT_ONCE // self.features, 8)
+        return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
+
+    def _watching_the_cast(self) -> Any:
+        def note(*_: Any) -> None:
+            self.has_underflowed = True
+
+        return np.errstate(all="ignore", under="call", call=note)
+
+
+class Cut(NamedTuple):
+    tile_rows: int
+    tiles: int  # in a slab
+    kept_slabs: int  # that the memory allows on the devices; the others are streamed
+
+    @property
+    def slab_rows(self) -> int:
+        return self.tiles * self.tile_rows
+
+
+def median_row(x: Any, weight: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " features"]:
+    """Of a few rows, drawn by weight. Each entry is one of its column's own values.
+
+    So a constant column becomes exact zeros, and no outlier can drag the origin from the rest.
+    """
+    mass = weight.cumsum()
+    sample = x[mass.searchsorted((np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * mass[-1])]
+    median, wanted = np.zeros(x.shape[1]), np.ones(x.shape[1], bool)
+    if sparse.issparse(x):
+        wanted = 2 * np.bincount(sample.indices, minlength=x.shape[1]) > SAMPLED_ROWS
+        sample = sample[:, wanted].toarray()
+    median[wanted] = typical_row(sample)
+    for column in np.flatnonzero(np.isnan(median)):  # blank in every sampled row
+        values = x[:, [column]][np.flatnonzero(weight)]
+        median[column] = np.fmax.reduce(values.toarray() if sparse.issparse(x) else values)[0]
+    return np.nan_to_num(median)
+
+
+def _spans(is_member: np.ndarray) -> Spans:
+    """From each line's first member to its last. A line with none gets an empty span."""
+    stop = np.where(is_member.any(1), is_member.shape[1] - is_member[:, ::-1].argmax(1), 0)
+    return np.stack([is_member.argmax(1), stop], axis=1)

@@ -1,0 +1,248 @@
+"""The table on the device, and the compiled program that runs a pass over it.
+
+`sum_over_tiles` is the whole program, and is the same on every device. The rest of this file feeds
+it: it sends each slab once if the memory allows, cuts the fits into blocks of one size, and deals
+the calls to threads and devices.
+"""
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxbasics.engine.layout import Layout, Spans
+from jaxbasics.engine.resources import Resources, on_device
+from jaxbasics.linear.loss import Loss
+from jaxbasics.linear.tiles import Tile, Totals
+from jaxbasics.runtime.compiler import compiled
+from jaxbasics.runtime.workers import in_threads, is_worker
+
+THREADED_WORK = 2**21  # products in a pass; with fewer, threads only wait for each other
+LOSS_WORK = 20  # products that take as long as the loss of one logit
+
+
+class Inputs(NamedTuple):
+    loss: Loss | None
+    slab: Tile  # with a leading axis of tiles
+    tile_range: Int[Array, " 2"]  # a value and not a shape, so any range shares the program
+    each_fit: tuple  # the `Fit` and the other arguments, with a leading axis of fits
+    per_row: Any  # None, or a last argument of shape (tiles, fits, ..., rows)
+
+
+def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tuple) -> Totals:
+    """Run a function of one fit on one tile, for a block of fits, over a slab's tiles."""
+
+    @jax.jit  # so that it is traced once, for its shapes and for the loop
+    def of_tile(index: Int[Array, ""]) -> Totals:
+        stacks = inputs.slab, inputs.per_row
+        tile, per_row = jax.tree.map(lambda stack: _tile_of(stack, index), stacks)
+        of_fit = functools.partial(function, inputs.loss, tile, **dict(static))
+        extra = () if per_row is None else (per_row,)
+        with jax.disable_jit():  # to trace each `jnp` call apart takes longer than compiling
+            return jax.vmap(of_fit)(*inputs.each_fit, *extra)  # folds × penalties, all at once
+
+    def add_tile(index: Int[Array, ""], so_far: Totals) -> Totals:
+        def insert(stack: Array, own: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(stack, own, index, 0)
+
+        new = of_tile(index)
+        return Totals(
+            sums=jax.tree.map(jax.lax.add, so_far.sums, new.sums),
+            maxima=jax.tree.map(jax.lax.max, so_far.maxima, new.maxima),
+            per_row=jax.tree.map(insert, so_far.per_row, new.per_row),
+        )
+
+    first, stop = inputs.tile_range
+    like, tiles = jax.eval_shape(of_tile, first), len(inputs.slab.train)
+    zeros = Totals(
+        sums=jax.tree.map(jnp.zeros_like, like.sums),
+        maxima=jax.tree.map(jnp.zeros_like, like.maxima),
+        per_row=jax.tree.map(lambda own: jnp.zeros((tiles, *own.shape), own.dtype), like.per_row),
+    )
+    return jax.lax.fori_loop(first, stop, add_tile, zeros)
+
+
+def _tile_of(stack: Array, index: Int[Array, ""]) -> Array:
+    return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
+
+
+class Pass(NamedTuple):
+    """A function of `linear/tiles.py`, and how to run it."""
+
+    function: Callable[..., Totals]
+    loss: Loss | None
+    block: int  # the fits in one call
+    logits: int  # a row and fit, or as much other work; it decides whether threads pay
+    static: tuple = ()  # keywords of the function, as pairs
+
+
+class _Call(NamedTuple):
+    block: int
+    slab: int
+    first_tile: int
+    stop_tile: int
+
+
+class Table:
+    def __init__(self, layout: Layout, dtype: Any, resources: Resources) -> None:
+        self.layout, self.dtype, self.resources = layout, np.dtype(dtype), resources
+        self.devices = resources.devices_for(dtype)
+        self.cut = layout.cut(self.dtype, resources)
+        self.slabs = -(-layout.rows // self.cut.slab_rows)
+        self._programs: dict[Any, Callable] = {}
+        kept = range(min(self.slabs, self.cut.kept_slabs))
+        self._kept = in_threads(self._send, kept, resources.threads if layout.is_sparse else 1)
+
+    def run(
+        self, task: Pass, each_fit: tuple, spans: Spans, wanted: Any = None, per_row: Any = None
+    ) -> Totals:
+        """Each fit's totals over its span of rows, on all hosts. Those not `wanted` are zero.
+
+        A fit may also be run on rows outside its span, so it must give those no weight.
+        """
+        fits = np.arange(len(spans)) if wanted is None else np.flatnonzero(wanted)
+        fits = fits if len(fits) else np.arange(1)  # the results' shapes must come from somewhere
+        fits = fits[np.argsort(spans[fits, 0], kind="stable")]
+        blocks = [fits[first : first + task.block] for first in range(0, len(fits), task.block)]
+        shares = self._deal(task, [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks])
+
+        def run_share(calls: list[_Call]) -> dict[int, Totals]:
+            found: dict[int, Totals] = {}
+            slab_at = functools.lru_cache(maxsize=1)(self._slab)
+            for call in calls:
+                if self.resources.stop.is_set():
+                    raise CancelledError
+                padded = blocks[call.block].take(range(task.block), mode="clip")
+                inputs = Inputs(
+                    loss=jax.tree.map(self._cast, task.loss),
+                    slab=slab_at(call.slab),
+                    tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
+                    each_fit=jax.tree.map(lambda a, own=padded: self._cast(a[own]), each_fit),
+                    per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
+                )
+                totals = self._call(task, inputs, call.slab)
+                found[call.block] = _combined(found.get(call.block), totals)
+            return found
+
+        by_block: dict[int, Totals] = {}
+        for found in in_threads(run_share, shares, len(shares)):
+            for block, totals in found.items():
+                by_block[block] = _combined(by_block.get(block), totals)
+        return self._assembled(
+            [by_block[block] for block in range(len(blocks))], blocks, len(spans)
+        )
+
+    def _deal(self, task: Pass, spans: list[tuple[int, int]]) -> list[list[_Call]]:
+        """The calls that each thread is to make. They are fixed, so results repeat to the bit."""
+        calls = []
+        for block, (start, stop) in enumerate(spans):
+            first_tile, stop_tile = start // self.cut.tile_rows, -(-stop // self.cut.tile_rows)
+            first_slab, tiles = first_tile // self.cut.tiles, self.cut.tiles
+            for slab in range(first_slab, max(-(-stop_tile // tiles), first_slab + 1)):
+                own = max(first_tile - slab * tiles, 0), min(stop_tile - slab * tiles, tiles)
+                calls.append(_Call(block, slab, *own))
+
+        rows = sum(call.stop_tile - call.first_tile for call in calls) * self.cut.tile_rows
+        cells_a_row = self.layout.width
+        if self.layout.is_sparse:
+            cells_a_row = 8 * self.layout.x.nnz // self.layout.x.shape[0]
+        work = rows * (cells_a_row + LOSS_WORK) * task.block * task.logits
+        threads = self.resources.pass_threads(self.dtype)
+        if is_worker() or (work < THREADED_WORK and len(self.devices) == 1):
+            threads = 1
+
+        if len(self.devices) > 1 or len(self._kept) < self.slabs:  # a slab keeps to one thread
+            calls.sort(key=lambda call: call.slab)
+            shares = [[c for c in calls if c.slab % threads == own] for own in range(threads)]
+        else:
+            uneven = len(calls) % threads
+            whole, shared = calls[: len(calls) - uneven], calls[len(calls) - uneven :]
+            shares = [whole[own::threads] for own in range(threads)]
+            for call in shared:
+                ends = np.linspace(call.first_tile, call.stop_tile, threads + 1).astype(int)
+                for share, first, stop in zip(shares, ends, ends[1:], strict=False):
+                    if stop > first or (share is shares[0] and ends[-1] <= ends[0]):
+                        share.append(call._replace(first_tile=first, stop_tile=stop))
+        return [share for share in shares if share]
+
+    def _call(self, task: Pass, inputs: Inputs, slab: int) -> Totals:
+        device = self._device(slab)
+        leaves, tree = jax.tree.flatten(inputs)
+        key = (task.function, task.static, device, tree, *(leaf.shape for leaf in leaves))
+        with on_device(device, self.dtype):
+            if (program := self._programs.get(key)) is None:
+                with jax.default_matmul_precision("highest"):  # for the user's loss or metric
+                    found = compiled(
+                        sum_over_tiles, inputs, task.function, task.static, serial=True
+                    )
+                program = self._programs[key] = found.run
+            totals = jax.tree.map(np.asarray, program(inputs))
+        if totals.per_row is None:
+            return totals
+        first, stop = inputs.tile_range
+        start = slab * self.cut.slab_rows + first * self.cut.tile_rows
+        return totals._replace(per_row=[(start, totals.per_row[first:stop])])
+
+    def _assembled(self, by_block: list[Totals], blocks: list[np.ndarray], count: int) -> Totals:
+        """The blocks' results in the order of the fits, and combined with the other hosts'."""
+
+        def in_order(*parts: np.ndarray) -> np.ndarray:
+            whole = np.zeros((count, *parts[0].shape[1:]), parts[0].dtype)
+            for fits, part in zip(blocks, parts, strict=True):
+                whole[fits] = part[: len(fits)]
+            return whole
+
+        sums, maxima = jax.tree.map(in_order, *((own.sums, own.maxima) for own in by_block))
+        placement = self.resources.placement
+        totals = Totals(
+            jax.tree.map(placement.total, sums), jax.tree.map(placement.largest, maxima)
+        )
+        if by_block[0].per_row is None:
+            return totals
+
+        middle = by_block[0].per_row[0][1].shape[2:-1]
+        whole = np.zeros((count, *middle, self.slabs * self.cut.slab_rows), self.dtype)
+        for fits, own in zip(blocks, by_block, strict=True):
+            for start, tiles in own.per_row:
+                rows = np.moveaxis(tiles[:, : len(fits)], 0, -2).reshape(len(fits), *middle, -1)
+                whole[fits, ..., start : start + rows.shape[-1]] = rows
+        return totals._replace(per_row=whole[..., : self.layout.rows])
+
+    def _in_tiles(self, per_row: np.ndarray, fits: np.ndarray, slab: int) -> np.ndarray:
+        size = self.cut.slab_rows
+        own = per_row[fits, ..., slab * size : (slab + 1) * size]
+        padded = np.zeros((*own.shape[:-1], size), self.dtype)
+        padded[..., : own.shape[-1]] = own
+        return np.moveaxis(padded.reshape(*own.shape[:-1], self.cut.tiles, -1), -2, 0)
+
+    def _cast(self, values: Any) -> np.ndarray:
+        values = np.asarray(values)
+        kinds = {"f": self.dtype, "b": np.dtype(bool)}
+        return values.astype(kinds.get(values.dtype.kind, np.int32), copy=False)
+
+    def _slab(self, index: int) -> Tile:
+        return self._kept[index] if index < len(self._kept) else self._send(index)
+
+    def _send(self, index: int) -> Tile:
+        slab = self.layout.slab(index, self.cut, self.dtype, self.resources.threads)
+        with on_device(self._device(index), self.dtype):
+            return jax.device_put(slab)
+
+    def _device(self, slab: int) -> Any:
+        return self.devices[slab % len(self.devices)]
+
+
+def _combined(so_far: Totals | None, new: Totals) -> Totals:
+    """On the host, `per_row` is a list of pieces, each with the row at which it starts."""
+    if so_far is None:
+        return new
+    return Totals(
+        sums=jax.tree.map(np.add, so_far.sums, new.sums),
+        maxima=jax.tree.map(np.maximum, so_far.maxima, new.maxima),
+        per_row=None if new.per_row is None else so_far.per_row + new.per_row,
+    )

@@ -1,0 +1,75 @@
+"""The optimum of a loss with a kink: the hinge, the pinball loss, or a very narrow Huber loss.
+
+Each fit has one output. With several classes or targets, each is a fit of its own.
+"""
+
+import functools
+from typing import Any
+
+from jaxtyping import Float
+
+from jaxbasics.core.estimator import Status
+from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.optimum import Optimum
+from jaxbasics.linear.passes import Coefs, Passes, PerRow
+from jaxbasics.linear.plan import Method
+from jaxbasics.linear.tiles import Fit
+from jaxbasics.solvers.driver import Driver
+from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
+from jaxbasics.solvers.multipliers import minimise_by_multipliers
+
+# A `delta` below this share of the targets' spread leaves too few rows on the parabola for Newton's
+# method to find its way.
+NARROW_HUBER = 0.02
+
+
+def huber_is_narrow(
+    xp: Any, delta: Any, y: Float[Any, "... rows"], weight: Float[Any, " rows"]
+) -> Any:
+    mean = (y @ weight / weight.sum())[..., None]
+    return delta < NARROW_HUBER * (abs(y - mean) @ weight / weight.sum())
+
+
+def kinked_optimum(
+    driver: Driver,
+    passes: Passes,
+    fits: Fit,
+    y: PerRow,
+    weight: PerRow,
+    penalties: tuple[Coefs, Coefs | None],
+    null: NullModel,
+    *,
+    has_intercept: bool,
+    method: Method,
+    duality_gap: float,
+    max_steps: int | None,
+) -> Optimum:
+    """`penalties` are l2 and l1, and `duality_gap` is a share of the objective."""
+    xp, loss, (l2, l1) = driver.xp, passes.loss, penalties
+    if loss.form == "kinked":
+        kink, lean = loss.kink(xp, y)
+        rounding = xp.zeros_like(y)
+    else:  # Huber's loss is delta times the absolute error, with its kink rounded off
+        kink, lean = y, xp.full_like(y, 0.5)
+        weight, rounding = 2 * loss.setting * weight, 2 * loss.setting + xp.zeros_like(y)
+
+    # A quantile is found by its distance from the rows, so measure from among them.
+    origin = xp.zeros_like(y[:, :1])
+    if loss.link == "identity" and has_intercept:
+        origin = xp.nanmedian(xp.where(weight > 0, kink, xp.nan), axis=-1, keepdims=True)
+    kink = xp.where(weight > 0, kink - origin, 0)
+
+    products = (passes.matvec, passes.rmatvec, passes.gram, passes.gram_diagonal)
+    matvec, rmatvec, gram, diagonal = (functools.partial(each, fits) for each in products)
+    problem = Kinked(matvec, rmatvec, gram, diagonal, kink, lean, weight, l2, rounding)
+    if method is Method.MULTIPLIERS:  # each further digit costs it as much as the first
+        found = minimise_by_multipliers(driver, problem, l1, duality_gap**0.75, max_steps)
+    else:
+        found = minimise_kinked(driver, problem, l1, duality_gap, max_steps)
+
+    # With rows on one side only, every intercept beyond the margin is as good.
+    coef = xp.where(null.present, found.theta[:, :-1], 0)
+    intercept = xp.where(null.present, found.theta[:, -1:] + origin, null.intercept)
+    converged = found.converged | ~null.present[:, 0]
+    status = xp.where(converged, Status.CONVERGED.value, Status.STEP_LIMIT.value)
+    return Optimum(xp.concatenate([coef, intercept], axis=-1)[:, None], status, found.steps)

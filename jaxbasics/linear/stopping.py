@@ -1,0 +1,62 @@
+"""The stopping rule: when a step of the coefficients is too small to matter.
+
+A small gain in the objective proves little. One outlying row can hold the curvature high while its
+logit creeps outward, a unit a step; and where the fit is very close, the held-out score is far more
+sensitive than the objective. So a step is negligible only if
+
+1. it moves no training row's logit so far that the loss's curvature there would change, and
+2. in a sweep, it changes the held-out loss by a small share of that loss.
+
+Newton's method asks this of the step that it has just taken. L-BFGS asks it of the step that
+remains, and so needs a tighter share.
+"""
+
+from typing import Any, NamedTuple
+
+from jaxbasics.linear.loss import Loss
+from jaxbasics.solvers.driver import Mask, Scalars
+
+# A step's direction is rough, so this share of the rows' changes may fail to cancel.
+UNCANCELLED = 0.1
+
+
+class Tolerance(NamedTuple):
+    movement: float  # of any training logit, in the loss's bending unit
+    held_out: float | None = None  # as a share of the held-out loss
+
+
+class HeldOut(NamedTuple):
+    """Sums over the held-out rows: of the loss, and of each row's change under the step."""
+
+    loss: Scalars
+    net: Scalars
+    squares: Scalars  # these include the square of the rounding in the row's logit
+    gross: Scalars  # of the changes' sizes
+
+
+def full_precision(eps: float) -> Tolerance:
+    """For a Newton step, which leaves an error of about its own square."""
+    return Tolerance(movement=eps**0.37)
+
+
+def bending_unit(xp: Any, loss: Loss, pull: Scalars, stiffness: Scalars) -> Scalars:
+    """The move of a logit that matters to the loss.
+
+    `pull` and `stiffness` are the summed sizes of the rows' slopes and curvatures, so their ratio
+    is a typical residual. A link other than the identity also bends over a distance of 1.
+    """
+    residual = pull / stiffness
+    if loss.link == "identity":
+        return residual
+    return xp.minimum(residual, 1) if loss.link == "log" else xp.ones_like(residual)
+
+
+def is_negligible(
+    xp: Any, tolerance: Tolerance, movement: Scalars, unit: Scalars, held_out: HeldOut | None
+) -> Mask:
+    """Any NaN makes it false."""
+    short = (movement <= tolerance.movement * unit) | (movement == 0)
+    if tolerance.held_out is None or held_out is None:
+        return short
+    change = abs(held_out.net) + xp.sqrt(held_out.squares) + UNCANCELLED * held_out.gross
+    return short & (change <= tolerance.held_out * held_out.loss) & xp.isfinite(held_out.loss)
