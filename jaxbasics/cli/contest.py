@@ -88,7 +88,7 @@ class Contest:
         return _positive_first([entries[i] for i in beaten_by.argsort(kind="stable")], sample)
 
     def entrants(self, sample: Sample) -> list[Family]:
-        families = [in_units_of(family, sample.y) for family in self.families]
+        families = [in_units_of(family, sample) for family in self.families]
         return auto.with_variants(families, sample, self.schema)
 
     def fit(self, winner: Entry) -> Fitted:

@@ -72,7 +72,7 @@ class Columns(NamedTuple):
         return found
 
     def from_table(self, folds: Folds, values: np.ndarray) -> np.ndarray:
-        """The transpose of `to_table`: it turns a row of the table, or a gradient, into a fold's."""
+        """The transpose of `to_table`: a row of the table, or a gradient, in a fold's terms."""
         found = np.empty((*values.shape[:-1], self.features + 1), values.dtype)
         own, ones = found[..., :-1], values[..., -1:]
         own[...] = values[..., : self.features]

@@ -1,6 +1,9 @@
 """The slope of a held-out score in a penalty, by the implicit function theorem.
 
-At the optimum, among the entries that can move, H · d theta = -theta · d l2, or -sign(theta) · d l1.
+At the optimum, among the entries that can move,
+
+    H · d theta = -theta · d l2 - sign(theta) · d l1.
+
 So with g the score's gradient in theta, one solve for H⁻¹ · g gives the slope in every feature's
 penalty. `Objective.inverse_hessian` is the same H that `jax.grad` of the pure `solve` uses.
 """

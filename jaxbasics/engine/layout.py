@@ -108,8 +108,10 @@ class Layout:
         if self.is_sparse:
             x = self.x[self.order]
             return weights @ sparse.csr_array((test(x.data), x.indices, x.indptr), x.shape)
-        blocks = self._blocks(0, self.rows)
-        return sum(weights[:, block] @ test(self.x[self.order[block]]) for block in blocks)
+        total = np.zeros((len(weights), self.features))
+        for block in self._blocks(0, self.rows):
+            total += weights[:, block] @ test(self.x[self.order[block]])
+        return total
 
     def dense_rows(self, rows: Any) -> Float[np.ndarray, "rows width"]:
         """Some of the table's rows in float64, for the host."""

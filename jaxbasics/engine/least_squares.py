@@ -151,7 +151,7 @@ def by_qr(
     features, theta = width - 1, np.full((*chosen.shape, 1, width), np.nan)
     # With the ones first, the rest of the triangle is that of the centred columns.
     order = np.roll(np.arange(width), 1)[1 - ones :]
-    for fold in np.flatnonzero(chosen.any((0, 2))):
+    for fold in np.flatnonzero(chosen.any((0, 2))).tolist():
         triangle, rows = passes.triangle(fold, order, mean[fold])
         if not np.isfinite(triangle).all():
             continue
@@ -192,7 +192,7 @@ def eigenbasis(gram: np.ndarray, pattern: Spectrum, pivot: float, noise: Spectru
 def _slope(
     passes: CompiledPasses, fold: int, coef: np.ndarray, origin: np.ndarray, l2: np.ndarray
 ) -> np.ndarray:
-    """The objective's gradient, from the rows, for coef of shape (candidates, target_sets, width)."""
+    """The objective's gradient, from the rows. `coef` is (candidates, target_sets, width)."""
     theta = coef.copy()
     theta[..., -1] += origin
     target_set = np.indices(coef.shape[:2])[1].ravel()

@@ -52,7 +52,7 @@ class Grams(NamedTuple):
 
 
 class CompiledPasses(Passes):
-    """Each call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
+    """A call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
 
     def __init__(self, design: Design, loss: Loss, dtype: Any, block: int) -> None:
         self.xp, self.loss, self.width = np, loss, design.width
@@ -163,7 +163,7 @@ class CompiledPasses(Passes):
         return LowerHessians(gram, noise, pull, stiffness, totals.maxima <= 0)
 
     def grams(self) -> tuple[np.ndarray, Grams, Grams | None]:
-        """The targets' origin; the training rows' sums; and the held-out rows', if they are free."""
+        """y's origin, the training rows' sums, and the held-out rows' if those are free."""
         layout, placement = self.layout, self.design.resources.placement
         origin = np.zeros(len(layout.y))
         if self.columns.has_intercept:

@@ -85,7 +85,7 @@ def follow_path(
 
     start = 0
     while start < penalised:
-        in_band = np.count_nonzero(position[start:] >= position[start] - BAND - 1e-3)
+        in_band = int(np.count_nonzero(position[start:] >= position[start] - BAND - 1e-3))
         members = np.arange(start, start + min(in_band, most))
         batch = path.batch(strength[members], anchors.interpolate(position[members]))
         is_sure = path.finish(batch)
@@ -93,9 +93,10 @@ def follow_path(
         yield members, Solved.checked(by_candidate(batch.theta), by_candidate(is_sure))
         start += len(members)
 
-    if members := list(range(penalised, len(strength))):
-        theta = np.full((len(members), *path.null_theta.shape), np.nan)
-        yield np.array(members), Solved.checked(theta, np.zeros(theta.shape[:3], bool))
+    unpenalised = np.arange(penalised, len(strength))
+    if len(unpenalised):
+        theta = np.full((len(unpenalised), *path.null_theta.shape), np.nan)
+        yield unpenalised, Solved.checked(theta, np.zeros(theta.shape[:3], bool))
 
 
 class _Path:

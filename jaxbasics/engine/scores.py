@@ -145,7 +145,7 @@ def _on_whole_fold(
     y: np.ndarray,
     weight: np.ndarray,
 ) -> np.ndarray:
-    """Run a function of all held-out rows, of all hosts, for each fit. Sizes are padded to a few."""
+    """Run a function of all hosts' held-out rows, for each fit. Sizes are padded to a few."""
     placement, dtype = design.resources.placement, logits.dtype
     rows = rounded_up(max(int(placement.largest(len(weight))), FEWEST_ROWS))
     filler = design.layout.y[..., :1].reshape(*y.shape[:2], 1)  # a target that any metric takes

@@ -21,7 +21,7 @@ Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' number
 
 
 def solve(design: Design, request: Request, plan: Plan, starts: Starts | None = None) -> Chunks:
-    """Yield as many candidates at a time as the memory allows. Only Newton's method takes starts."""
+    """Yield as many candidates at a time as memory allows. Only Newton's method takes starts."""
     if plan.quick is None:
         chunks = _exactly(design, request, plan, starts)
     else:

@@ -29,7 +29,7 @@ LOSS_WORK = 20  # products that take as long as the loss of one logit
 class Inputs(NamedTuple):
     loss: Loss | None
     slab: Tile  # with a leading axis of tiles
-    tile_range: Int[Array, " 2"]  # a value and not a shape, so any range shares the program
+    tile_range: Int[Any, " 2"]  # a value and not a shape, so any range shares the program
     each_fit: tuple  # the `Fit` and the other arguments, with a leading axis of fits
     per_row: Any  # None, or a last argument of shape (tiles, fits, ..., rows)
 

@@ -1,9 +1,9 @@
 """A change of basis for each fit, after which its Hessian is near the identity.
 
-With H = R⁻ᵀ · R⁻¹, a gradient g becomes Rᵀ · g, and a step s in the new basis is R · s in the old. So
-R · Rᵀ · g is a Newton step. H is the loss's Hessian, with one block for each class, plus the penalty.
-Fits of one fold whose penalties are close share a factor R. On a table too wide for a Gram matrix,
-H is only a diagonal.
+With H = R⁻ᵀ · R⁻¹, a gradient g becomes Rᵀ · g, and a step s in the new basis is R · s in the old.
+So R · Rᵀ · g is a Newton step. H is the loss's Hessian, with one block for each class, plus the
+penalty. Fits of one fold whose penalties are close share a factor R. On a table too wide for a Gram
+matrix, H is only a diagonal.
 """
 
 import itertools

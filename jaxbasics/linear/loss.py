@@ -40,8 +40,10 @@ class Loss(Settings):
 
     def rows(self, logits: Cells, y: Cells) -> Float[Array, " rows"]:
         extra = () if self.setting is None else (self.setting,)
+        # The labels have been checked once, and need not be again in every pass.
+        function = losses.unchecked_log_loss if self.function is losses.log_loss else self.function
         try:
-            each = self.function(rows_first(logits), rows_first(y), *extra)
+            each = function(rows_first(logits), rows_first(y), *extra)
         except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
             raise ValueError(
                 "JAX cannot trace the loss. Write it with jax.numpy in place of NumPy or math, "

@@ -107,18 +107,16 @@ def _exact_method(facts: Facts) -> Method:
     if form == "kinked":
         return Method.INTERIOR_POINT if _has_gram(facts, WIDEST_FOR_STEPS) else Method.MULTIPLIERS
     dense_and_traced = not (facts.under_verb or facts.is_sparse)  # the closed form takes any width
-    if form == "quadratic" and not facts.has_l1:
-        if dense_and_traced or _has_gram(facts, WIDEST_FOR_QR):
-            return Method.LEAST_SQUARES
+    can_factorise = dense_and_traced or _has_gram(facts, WIDEST_FOR_QR)
+    if form == "quadratic" and not facts.has_l1 and can_factorise:
+        return Method.LEAST_SQUARES
     return Method.NEWTON
 
 
 def _quick_method(facts: Facts) -> Method | None:
     loss = facts.loss
-    if (
-        loss.form == "kinked"
-        or (facts.max_steps or FEWEST_STEPS_FOR_QUICK) < FEWEST_STEPS_FOR_QUICK
-    ):
+    has_few_steps = facts.max_steps is not None and facts.max_steps < FEWEST_STEPS_FOR_QUICK
+    if loss.form == "kinked" or has_few_steps:
         return None
     if loss.form == "quadratic" and facts.has_l1:
         is_tall = facts.rows >= ROWS_A_COLUMN_FOR_LASSO * facts.features

@@ -279,7 +279,7 @@ def targets(tile: Tile, fit: Fit) -> Cells:
 
 
 def row_of(stack: Any, index: Any) -> Array:
-    """`stack[index]`. A stack of one is not indexed, so `vmap` computes what follows from it once."""
+    """`stack[index]`. A stack of one is not indexed, so `vmap` computes what follows just once."""
     if len(stack) == 1:
         return stack[0]
     return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)

@@ -1,9 +1,9 @@
 """One solver for several hosts that each hold some of the rows.
 
 Every sum over the rows is a collective operation, which all hosts must enter together. If each ran
-the solver, processors that round differently could disagree on when to stop, and wait for each other
-for ever. So only the first host runs it. It announces each pass that it wants, and the others run
-that pass on their own rows. No solver has to know.
+the solver, processors that round differently could disagree on when to stop, and wait for each
+other for ever. So only the first host runs it. It announces each pass that it wants, and the others
+run that pass on their own rows. No solver has to know.
 """
 
 import pickle

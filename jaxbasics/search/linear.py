@@ -94,7 +94,7 @@ class LinearWork:
         each_host = np.resize(wanted, (-(-len(wanted) // jax.process_count()), jax.process_count()))
         own = each_host[:, jax.process_index()]
         chunks = list(self.over_folds(model, folds, np.unique(own), asked, chunks_of))
-        scores = np.zeros((len(folds.train), len(keys), *chunks[0].scores.shape[2:]))
+        scores = np.zeros((np.shape(folds.train)[0], len(keys), *chunks[0].scores.shape[2:]))
         status = np.zeros(scores.shape[:2], int)
         for chunk in chunks:
             cells = np.ix_(chunk.folds, chunk.members)
@@ -170,7 +170,7 @@ class LinearWork:
     def designs(
         self, model: Estimator, rows: FoldedRows, asked: Requests, resources: Resources
     ) -> Iterator[tuple[np.ndarray, Design, list[Plan]]]:
-        """Fit the steps before the linear model. Yield each design's folds, and the plans for it."""
+        """Fit the steps before the linear model. Yield each design, with its folds and plans."""
         last = linear_step(model)
         applied, implied = split_steps(steps_of(model)[:-1])
         early_params, early_status = (), Status.CONVERGED.value

@@ -99,7 +99,8 @@ def score_slopes(
             )
             yield from zip(scores, worst_status(design, solved)[0], slopes, strict=True)
 
-    return list(work.over_folds(model, folds, np.arange(len(folds.train)), asked, of_group))
+    every_fold = np.arange(np.shape(folds.train)[0])
+    return list(work.over_folds(model, folds, every_fold, asked, of_group))
 
 
 @contextlib.contextmanager

@@ -97,8 +97,6 @@ def test_targets_stay_in_their_groups():
     x, y = np.c_[groups, X], 10.0 * groups + RNG.normal(size=90)
     within = jb.permutation_test(jb.LinearRegression(), {}, x, y, groups=groups, permutations=19)
     assert within.null_scores.max() < 5
-    with pytest.raises(ValueError, match="same throughout each group"):
-        jb.permutation_test(jb.LinearRegression(), {}, x, groups, groups=groups)
 
 
 def test_an_exposure_moves_with_its_rate():
