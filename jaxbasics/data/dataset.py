@@ -4,7 +4,7 @@ import functools
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,13 @@ from scipy import sparse
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
 from jaxbasics.data.checks import check_model, check_not_forked, warn
-from jaxbasics.data.inputs import as_numbers, check_features, check_finite, read_features
+from jaxbasics.data.inputs import (
+    as_numbers,
+    check_features,
+    check_finite,
+    read_features,
+    stays_on_device,
+)
 from jaxbasics.data.labels import as_targets, read_labels
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import Pipeline
@@ -22,6 +28,13 @@ from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.numerics.arrays import Rows
 
 ClassWeight = str | Mapping[Any, float] | None
+
+
+class Resident(NamedTuple):
+    """The caller's JAX array, and the host's view of it, which is only for checks and summaries."""
+
+    array: jax.Array
+    view: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,14 @@ class Dataset:
     schema: tables.Schema | None = None  # if X was a frame
     index: Any = None  # the rows' pandas labels, if any argument had them
     checksum: int | None = None  # if x is the caller's own, and no copy
+    resident: Resident | None = None
+
+    @property
+    def resident_x(self) -> jax.Array | None:
+        """x on its device, if X was a JAX array, and x has not been replaced since."""
+        if self.resident is None or self.resident.view is not self.x:
+            return None
+        return None if self.resident.array.is_deleted() else self.resident.array
 
     @property
     def outputs(self) -> tuple[int, ...]:
@@ -118,6 +139,8 @@ def read_dataset(
 
     weight = _read_weight(weight, x.shape[0])
     dataset = Dataset(x, targets, weight, classes, codes, class_weight, schema, index)
+    if stays_on_device(model, X):
+        dataset = replace(dataset, resident=Resident(X, x))
     if codes is None or all_labels is not None:
         return model, dataset
     if np.count_nonzero(np.bincount(codes, dataset.training_weight())) < 2:
@@ -128,7 +151,8 @@ def read_dataset(
 def watched(dataset: Dataset) -> Dataset:
     """For a result that reads the rows later, and must notice if they are no longer the same."""
     borrowed = isinstance(dataset.x, np.ndarray) and not dataset.x.flags.writeable
-    return replace(dataset, checksum=_checksum(dataset.x)) if borrowed else dataset
+    may_change = borrowed and dataset.resident is None  # a JAX array cannot
+    return replace(dataset, checksum=_checksum(dataset.x)) if may_change else dataset
 
 
 def _checksum(x: np.ndarray) -> int:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
@@ -10,6 +12,7 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.memory import aligned_empty, readable_size, require_host_memory
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import on_engine, takes_sparse
+from jaxbasics.numerics.arrays import is_half
 
 LARGE = 2**28  # bytes
 
@@ -43,7 +46,8 @@ def read_features(model: Estimator, X: Any) -> Any:
         raise ValueError(f"X has shape {given.shape}, but {name} expects ({expected}).")
     if not given.size:
         raise ValueError(f"X has shape {given.shape}. Give at least one row and one feature.")
-    if on_engine(model) and (isinstance(X, np.memmap) or given.nbytes > LARGE):
+    is_large = isinstance(X, np.memmap) or given.nbytes > LARGE
+    if (is_large and on_engine(model)) or stays_on_device(model, X):
         view = given.view()
         view.flags.writeable = False
         return view
@@ -51,6 +55,13 @@ def read_features(model: Estimator, X: Any) -> Any:
     x = aligned_empty(given.shape, np.float32 if given.dtype == np.float32 else np.float64)
     x[...] = given
     return x
+
+
+def stays_on_device(model: Estimator, X: Any) -> bool:
+    """Whether X is a JAX array from which a linear model's table can be made where it lies."""
+    if not isinstance(X, jax.Array) or not on_engine(model):
+        return False
+    return X.ndim == 2 and jnp.issubdtype(X.dtype, jnp.floating)
 
 
 def check_sparse(model: Estimator, x: Any) -> None:
@@ -75,6 +86,9 @@ def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
         raise ValueError(f"{name} cannot be sparse. Pass {name}.toarray().")
     if np.ma.isMaskedArray(values):
         values = np.ma.filled(values.astype(float), np.nan)
+    if isinstance(values, jax.Array):
+        values = jax.device_get(values)  # explicitly, as a transfer guard wants
+        values = values.astype(np.float32) if is_half(values) else values
     try:
         array = np.asarray(values)
         if array.dtype.kind in "cmM":

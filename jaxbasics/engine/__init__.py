@@ -4,7 +4,8 @@ XLA takes about as long to compile a kernel on a hundred numbers as on a million
 compile only what touches the rows, and run the solvers of `jaxbasics.linear` from Python.
 
 The table:
-- `layout.py` sorts the rows by fold and cuts them into tiles; `sparse.py` is a sparse tile.
+- `layout.py` sorts the rows by fold and cuts them into tiles. `sparse.py` is a sparse tile,
+  and `resident.py` makes the tiles of an array that is already on a device.
 - `table.py` keeps the tiles on the device, and runs a pass: **`vmap` over the fits is there.**
 - `columns.py` lets each fold standardise the one shared table in its own way.
 - `design.py` puts those together for a group of folds, and `passes.py` offers it to the solvers.

@@ -139,7 +139,7 @@ def in_row_space(design: Design, rows: FoldedRows, dtype: Any) -> Design:
     rotated[layout.order] = x @ basis
 
     has_intercept = design.columns.has_intercept
-    (found,) = designs(rows._replace(x=rotated), (), has_intercept, dtype, design.resources)
+    (found,) = designs(rows.with_features(rotated), (), has_intercept, dtype, design.resources)
     return dataclasses.replace(found, rotation=Rotation(basis, design.columns))
 
 
@@ -190,7 +190,7 @@ def transformed(
         remedy = "Use fewer rows or features."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
         features, params, status = fetch(program.run(arguments), resources.stop)
-    return rows._replace(x=features[:count]), params, int(status)
+    return rows.with_features(features[:count]), params, int(status)
 
 
 def _features(arguments: tuple[Pipeline, Rows, Array]) -> tuple[Array, Params, Array]:

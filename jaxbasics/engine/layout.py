@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxbasics.data.memory import aligned_zeros
+from jaxbasics.engine.resident import slab_from_device
 from jaxbasics.engine.resources import TABLE_SHARE, Resources, rounded_up
 from jaxbasics.engine.sparse import sparse_tile
 from jaxbasics.linear.tiles import Tile
@@ -39,6 +40,10 @@ class FoldedRows(NamedTuple):
     y: Float[np.ndarray, "target_sets outputs rows"]  # each set is a problem of its own
     train: Float[np.ndarray, "folds rows"]
     test: Float[np.ndarray, "folds rows"] | None = None
+    resident_x: jax.Array | None = None  # the same x, if the caller keeps it on a device
+
+    def with_features(self, x: Any) -> "FoldedRows":
+        return self._replace(x=x, resident_x=None)
 
     def of_folds(self, folds: Any) -> "FoldedRows":
         test = None if self.test is None else self.test[folds]
@@ -54,7 +59,8 @@ class Layout:
     def __init__(
         self, rows: FoldedRows, centres: bool, has_blanks: bool, placement: Placement
     ) -> None:
-        folds, self.x = len(rows.train), rows.x
+        folds = len(rows.train)
+        self.x, self.resident_x = rows.x, rows.resident_x
         held_out = np.zeros(rows.train.shape, bool) if rows.test is None else rows.test > 0
         is_tested = held_out.any(0)
         part = np.where(is_tested, held_out.argmax(0), folds).astype(np.int8)
@@ -151,8 +157,8 @@ class Layout:
         all_fit = self.rows * row_bytes <= budget * devices
         return Cut(tile_rows, tiles, self.rows if all_fit else max(kept - resources.threads, 0))
 
-    def slab(self, index: int, cut: "Cut", dtype: np.dtype, threads: int) -> Tile:
-        """On the host. Rows of padding have no weight, and a target that the loss can take."""
+    def slab(self, index: int, cut: "Cut", dtype: np.dtype, device: Any, threads: int) -> Tile:
+        """Ready to be sent. Rows of padding have no weight, and a target that the loss can take."""
         start = index * cut.slab_rows
         rows = slice(start, min(start + cut.slab_rows, self.rows))
         count, folds = rows.stop - start, len(self.train)
@@ -167,10 +173,14 @@ class Layout:
         last_tile, used = divmod(count, cut.tile_rows)
         y[last_tile : last_tile + 1, ..., used:] = self.y[..., -1:]
         slots = next(size for size in FOLD_SLOTS if size >= folds)
+        if self.is_sparse:
+            x = self._sparse_x(rows, cut, dtype)
+        elif self.resident_x is not None:
+            x = self._resident_x(rows, cut, dtype, device)
+        else:
+            x = self._dense_x(rows, cut, dtype, threads)
         return Tile(
-            x=self._sparse_x(rows, cut, dtype)
-            if self.is_sparse
-            else self._dense_x(rows, cut, dtype, threads),
+            x=x,
             y=y,
             train=in_tiles(self.train, slots),
             test=None if self.test is None else in_tiles(self.test, slots),
@@ -187,6 +197,16 @@ class Layout:
         blocks = self._blocks(rows.start, rows.stop)
         in_threads(write, blocks, threads if len(blocks) > 4 else 1)
         return x.reshape(cut.tiles, cut.tile_rows, self.width)
+
+    def _resident_x(self, rows: slice, cut: "Cut", dtype: np.dtype, device: Any) -> jax.Array:
+        assert self.resident_x is not None
+        index = np.full((cut.tiles, cut.tile_rows), -1, np.int32)
+        index.flat[: rows.stop - rows.start] = self.order[rows]
+        x, has_underflowed = slab_from_device(
+            self.resident_x, index, self.origin, self.blank_columns, self.width, dtype, device
+        )
+        self.has_underflowed |= has_underflowed
+        return x
 
     def _write_rows(self, index: Int[np.ndarray, " rows"], out: np.ndarray) -> None:
         out, features = out[: len(index)], self.features

@@ -24,7 +24,6 @@ from jaxbasics.solvers.quadratic import Quadratic, minimise_quadratic
 
 EPS = float(np.finfo(float).eps)
 CLEARLY_ABOVE_ROUNDING = 1e6  # times it, for a sum of squared errors that is found by subtraction
-NEEDS_NO_REFINING = 1e-12  # share of a coefficient that rounding may change
 LASSO_RESOLUTION = 1e-9  # the share of the objective that rounding may change
 MOST_CELLS = 2**21  # of the thetas that are made at once, so that they stay near the cache
 
@@ -82,7 +81,7 @@ def _ridge_family(
             is_sure &= (
                 unexplained >= CLEARLY_ABOVE_ROUNDING * passes.rounding_share * train.yy[fold]
             )
-        elif is_sure.any() and doubt.max() > NEEDS_NO_REFINING:
+        elif is_sure.any():
             # A Newton step from the rows' own residuals squares the error.
             slope = _slope(passes, fold, coef @ eigen.basis.T, origin, l2 * pattern)
             coef -= slope @ eigen.basis / stiffness

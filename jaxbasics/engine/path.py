@@ -143,7 +143,10 @@ class _Path:
                 batch.theta[doubtful] = some.theta
                 shared = self.shares_curvature and tightening == TIGHTENINGS[0]
                 doubtful = doubtful[~self.certify(some, shared)]
-        return ~np.isin(np.arange(len(batch.fold)), doubtful)
+        is_sure = ~np.isin(np.arange(len(batch.fold)), doubtful)
+        if self.passes.loss.link == "log":  # counts that are all zero have no optimum to certify
+            is_sure &= self.present[batch.fits].all(-1)
+        return is_sure
 
     def descend(self, batch: Batch, tightening: float = 1) -> None:
         """Move the batch's thetas toward their optima, with fresh curvature ever less often."""

@@ -229,8 +229,9 @@ class Table:
         return self._kept[index] if index < len(self._kept) else self._send(index)
 
     def _send(self, index: int) -> Tile:
-        slab = self.layout.slab(index, self.cut, self.dtype, self.resources.threads)
-        with on_device(self._device(index), self.dtype):
+        device = self._device(index)
+        slab = self.layout.slab(index, self.cut, self.dtype, device, self.resources.threads)
+        with on_device(device, self.dtype):
             return jax.device_put(slab)
 
     def _device(self, slab: int) -> Any:

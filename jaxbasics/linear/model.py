@@ -100,12 +100,16 @@ class Linear(Estimator):
         fixed_model, fixed_rows = jax.lax.stop_gradient((self, rows))
         problem = fixed_model._problem(fixed_rows)
         theta, info = optimum(problem, self._plan(rows), self.solver.max_steps)
-        theta = self._differentiable(theta, info, rows)
+        theta = self._differentiable(self._centred(theta, problem), info, rows)
 
         theta = theta.at[:, -1].add(-matmul(theta[:, :-1], mean))
+        return self._unpack(self._centred(theta, problem), rows), info
+
+    def _centred(self, theta: Theta, problem: Problem) -> Theta:
+        """A softmax has many optima. Both the value and its derivative must keep to one."""
         if self._is_plain and self._loss.ignores_shift(len(theta)):
-            theta = with_classes_centred(jnp, theta, problem.l1)
-        return self._unpack(theta, rows), info
+            return with_classes_centred(jnp, theta, problem.l1)
+        return theta
 
     def _differentiable(self, theta: Theta, info: Info, rows: Rows) -> Theta:
         """The same theta, with its derivative by the implicit function theorem."""

@@ -10,7 +10,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 
 from jaxbasics.linear.intercepts import without_shift
 from jaxbasics.linear.passes import Passes, Thetas
@@ -46,7 +46,7 @@ class Objective:
         columns = xp.arange(width) < (width if self.has_intercept else width - 1)
         return (self.present[:, :, None] & columns[None, None]).reshape(self.l2.shape)
 
-    def as_theta(self, point: Any) -> Thetas:
+    def as_theta(self, point: Any) -> Shaped[Any, "fits outputs width"]:
         return point.reshape(*self.present.shape, self.passes.width)
 
     def evaluate(self, point: Vectors, step: Vectors, wanted: Mask) -> Evaluation:

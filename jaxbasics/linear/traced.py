@@ -58,7 +58,14 @@ def optimum(problem: Problem, plan: Plan, max_steps: int | None) -> tuple[Theta,
             found = _optimum(rotated, plan, max_steps)
             theta = found.theta.reshape(rotated.l2.shape)
             theta = jnp.concatenate([theta[:, :-1] @ basis.T, theta[:, -1:]], axis=1)
-    status = jnp.where(jnp.isfinite(theta).all(), found.status.max(), Status.NOT_FINITE.value)
+
+    # A solver refuses every step that is not finite, so it may still stand at its harmless start.
+    cells = problem.x.data if is_sparse(problem.x) else problem.x
+    is_finite = (
+        jnp.isfinite(cells).all() & jnp.isfinite(problem.y).all() & jnp.isfinite(theta).all()
+    )
+    status = jnp.where(is_finite, found.status.max(), Status.NOT_FINITE.value)
+    theta = jnp.where(status == Status.NOT_FINITE.value, jnp.nan, theta)
     return theta, Info(status.astype(jnp.int32), found.steps.max())
 
 
@@ -119,7 +126,8 @@ def _kinked(problem: Problem, method: Method, max_steps: int | None) -> Optimum:
 def _null_model(problem: Problem, y: Float[Array, "fits outputs rows"]) -> NullModel:
     """A subclass may mean anything by its intercept, so it starts from zero."""
     is_known = problem.own_cost is None or problem.loss.form == "whole"
-    sums = target_sums(jnp, y, problem.weight)
+    with jax.default_matmul_precision("highest"):
+        sums = target_sums(jnp, y, problem.weight)
     return null_model(jnp, problem.loss, sums, problem.has_intercept and is_known)
 
 

@@ -161,11 +161,10 @@ class LinearWork:
         """With a group of the folds, or else with one fold that trains on every row."""
         data, y = self.data, self.targets(model)
         if folds is None:
-            return FoldedRows(data.x, y, data.training_weight()[None])
+            return FoldedRows(data.x, y, data.training_weight()[None], None, data.resident_x)
         train, test = (np.asarray(part)[group] for part in folds)
-        return FoldedRows(
-            data.x, y, np.array(list(map(data.training_weight, train))), data.weight * test
-        )
+        train_weight = np.array([data.training_weight(share) for share in train])
+        return FoldedRows(data.x, y, train_weight, data.weight * test, data.resident_x)
 
     def designs(
         self, model: Estimator, rows: FoldedRows, asked: Requests, resources: Resources

@@ -9,10 +9,10 @@ import pytest
 
 import jaxbasics as jb
 from jaxbasics.engine import resources
-from jaxbasics.engine.passes import Passes
+from jaxbasics.engine.table import Table
 from jaxbasics.runtime import placement
 
-ROWS = 803
+ROWS = 1603
 
 
 def sweeps(mine=slice(None), shard="candidates"):
@@ -45,12 +45,12 @@ if __name__ == "__main__":
         jax.distributed.initialize(cluster[0], hosts, host, coordinator_bind_address=cluster[0])
         with pytest.raises(ValueError, match="the same columns"):
             jb.sweep(jb.LinearRegression(), {}, np.eye(9, 3 + host), np.arange(9), shard="rows")
-    exchanged, exchange, used, tile = [0], placement.from_all_hosts, set(), Passes._tile
-    Passes._tile = lambda *a: used.update(tile(*a)[0].devices()) or tile(*a)
+    exchanged, exchange, used, slab = [0], placement.from_all_hosts, set(), Table._slab
+    Table._slab = lambda *a: used.update(slab(*a).x.devices()) or slab(*a)
     by_candidates = sweeps()
-    assert len(used) > 1 or cluster, "the folds stayed on one device"
+    assert len(used) > 1 or cluster, "the table stayed on one device"
     used.clear()
-    resources.TILE_ROWS = (32,)
+    resources.CPU = resources.CPU._replace(tile_rows=32)
     placement.from_all_hosts = lambda local: exchanged.append(np.size(local)) or exchange(local)
     by_rows = sweeps([slice(0, 150), slice(150, None)][host] if cluster else slice(None), "rows")
     assert used == set(jax.local_devices()), "the rows stayed on one device"
