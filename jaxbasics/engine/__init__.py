@@ -9,6 +9,7 @@ The table:
 - `table.py` keeps the tiles on the device, and runs a pass: **`vmap` over the fits is there.**
 - `columns.py` lets each fold standardise the one shared table in its own way.
 - `design.py` puts those together for a group of folds, and `passes.py` offers it to the solvers.
+- `ahead.py` compiles a plan's passes side by side.
 - `resources.py` has every size that depends on the device or the memory.
 
 The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `requests.py`:

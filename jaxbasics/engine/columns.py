@@ -155,7 +155,8 @@ def learn_columns(
     mean = (layout.origin + gap) * observed
     variance = np.maximum(second - first * gap, 0) / mass
     # A square that overflowed was held at the largest number, and so means nothing.
-    variance[moments.largest[:, :features] ** 2 == np.inf] = np.nan
+    overflowed = (moments.largest[:, :features] ** 2 == np.inf) & (second**2 == np.inf)
+    variance[overflowed] = np.nan
 
     offset, scale = np.zeros_like(mean), np.ones_like(mean)
     step_params: list[Any] = []

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -33,6 +33,8 @@ from jaxbasics.solvers.driver import HOST
 # table's origin: the subtraction that gives the variance would lose too many digits.
 LEAST_VARIANCE = {np.dtype(np.float32): 1e-2, np.dtype(np.float64): 1e-6}
 HOST_CELLS = 2**20  # of the table that the host reads at a time
+
+OnArrival = Callable[[Table], None] | None
 
 
 class Rotation(NamedTuple):
@@ -102,11 +104,17 @@ class Design:
 
 
 def designs(
-    rows: FoldedRows, steps: tuple[Any, ...], has_intercept: bool, dtype: Any, resources: Resources
+    rows: FoldedRows,
+    steps: tuple[Any, ...],
+    has_intercept: bool,
+    dtype: Any,
+    resources: Resources,
+    on_arrival: OnArrival = None,
 ) -> Iterator[Design]:
     """One design for all the folds, in `dtype` if that is safe; or else a design for each fold.
 
-    `steps` are an `Imputer` and a `StandardScaler`, or fewer.
+    `steps` are an `Imputer` and a `StandardScaler`, or fewer. `on_arrival` is told of the table
+    as soon as it is on the device.
     """
     centres = has_intercept or any(isinstance(step, StandardScaler) for step in steps)
     has_blanks = any(isinstance(step, Imputer) for step in steps)
@@ -114,6 +122,8 @@ def designs(
 
     for own_dtype in dict.fromkeys(map(np.dtype, (dtype, np.float64))):
         table = Table(layout, own_dtype, resources)
+        if on_arrival is not None and own_dtype == dtype:
+            on_arrival(table)
         moments = _measure(table)
         columns = learn_columns(steps, has_intercept, layout, moments, resources.placement)
         is_last_resort = own_dtype == np.float64 and len(rows.train) == 1
@@ -125,7 +135,7 @@ def designs(
         yield from designs(rows.of_folds([fold]), steps, has_intercept, dtype, resources)
 
 
-def in_row_space(design: Design, rows: FoldedRows, dtype: Any) -> Design:
+def in_row_space(design: Design, rows: FoldedRows, dtype: Any, on_arrival: OnArrival) -> Design:
     """One fold's design, rotated into the span of its training rows; see `linear/row_space.py`."""
     layout = design.layout
     blocks = design.host_rows(0, np.arange(layout.rows))
@@ -139,7 +149,9 @@ def in_row_space(design: Design, rows: FoldedRows, dtype: Any) -> Design:
     rotated[layout.order] = x @ basis
 
     has_intercept = design.columns.has_intercept
-    (found,) = designs(rows.with_features(rotated), (), has_intercept, dtype, design.resources)
+    (found,) = designs(
+        rows.with_features(rotated), (), has_intercept, dtype, design.resources, on_arrival
+    )
     return dataclasses.replace(found, rotation=Rotation(basis, design.columns))
 
 

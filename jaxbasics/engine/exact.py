@@ -24,7 +24,6 @@ from jaxbasics.solvers.driver import HOST
 
 MOST_FITS = 60  # in one batch of Newton's method
 MOST_HESSIAN_CELLS = 2**22  # of one such batch
-KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
 LONGEST_STRIDE = 1.5  # that a start is extrapolated, as a multiple of the last step along the path
 # The squared loss is its own quadratic model, so a step of any ordinary length is exact.
 QUADRATIC_SEARCH = Tolerance(movement=3.0, held_out=0.3)
@@ -47,10 +46,6 @@ class Cells(NamedTuple):
     def in_batches(self, size: int) -> list["Cells"]:
         firsts = range(0, len(self.fold), size)
         return [Cells(*(each[first : first + size] for each in self)) for first in firsts]
-
-
-def kinked_batch(rows: int) -> int:
-    return max(KINKED_CELLS // rows, 1)
 
 
 class ExactSolver(NamedTuple):
@@ -167,8 +162,7 @@ class ExactSolver(NamedTuple):
             )
             _record(solved, batch, found)
 
-        size = min(kinked_batch(layout.rows), passes.block)
-        in_threads(solve_batch, cells.in_batches(size), passes.design.resources.threads)
+        in_threads(solve_batch, cells.in_batches(passes.block), passes.design.resources.threads)
 
 
 def _better_of(objective: Objective, start: np.ndarray, null: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.exact import Cells, ExactSolver
-from jaxbasics.engine.passes import CompiledPasses, block_for
+from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import Request
 from jaxbasics.engine.scores import Scorer, score_and_slope
 from jaxbasics.engine.solve import null_of
@@ -33,7 +33,7 @@ def scores_and_slopes(
     scores, gradient = map(np.array, zip(*each_fold, strict=True))
 
     cells = Cells(*np.ones((1, *theta.shape[:2]), bool).nonzero())
-    passes = CompiledPasses(design, request.loss, np.float64, block_for(len(cells.fold)))
+    passes = CompiledPasses(design, request.loss, np.float64, plan.exact)
     solver, response = (
         ExactSolver(passes, request, plan, null_of(design, request)),
         np.empty_like(theta),

@@ -18,7 +18,7 @@ from scipy import sparse
 from jaxbasics.data.memory import aligned_zeros
 from jaxbasics.engine.resident import slab_from_device
 from jaxbasics.engine.resources import TABLE_SHARE, Resources, rounded_up
-from jaxbasics.engine.sparse import sparse_tile
+from jaxbasics.engine.sparse import room_for, sparse_tile
 from jaxbasics.linear.tiles import Tile
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import typical_row
@@ -139,7 +139,8 @@ class Layout:
             tiles = -(-rows_a_device // max(most, sizes.sparse_tile_rows))
             tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
             row_bytes = 32 * (self.x.nnz // self.x.shape[0] + 8) + dtype.itemsize * beside_x
-            return Cut(tile_rows, 1, budget // (tile_rows * row_bytes))
+            chunks = room_for(self._sparse_rows(self.order[:tile_rows]))
+            return Cut(tile_rows, 1, budget // (tile_rows * row_bytes), chunks)
 
         row_bytes = dtype.itemsize * (self.width + beside_x)
         slab_bytes = sizes.slab_bytes
@@ -222,7 +223,7 @@ class Layout:
         with self._watching_the_cast():
             matrix = matrix.astype(dtype)
         matrix.resize(cut.tile_rows, self.width)
-        tile = sparse_tile(matrix, lambda chunks: rounded_up(max(chunks, 256), digits=4))
+        tile = sparse_tile(matrix, cut.chunks)
         return jax.tree.map(lambda part: part[None], tile)
 
     def _sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
@@ -253,6 +254,7 @@ class Cut(NamedTuple):
     tile_rows: int
     tiles: int  # in a slab
     kept_slabs: int  # that the memory allows on the devices; the others are streamed
+    chunks: tuple[int, int] = (0, 0)  # of a sparse tile
 
     @property
     def slab_rows(self) -> int:

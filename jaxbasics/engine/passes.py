@@ -12,15 +12,18 @@ from jaxbasics.engine.design import Design
 from jaxbasics.engine.layout import FOLD_SLOTS, Spans, median_row
 from jaxbasics.engine.qr import triangle
 from jaxbasics.engine.resources import rounded_up
-from jaxbasics.engine.table import Pass
+from jaxbasics.engine.table import Pass, Table
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.passes import Coefs, Passes, Thetas
+from jaxbasics.linear.plan import Method
 from jaxbasics.linear.stopping import HeldOut
 from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
 from jaxbasics.solvers.driver import Mask, Scalars
 
 FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each size is compiled
+KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
+MOST_BLOCKS_OF_LOGITS = 16  # times the usual number, in a call that has many targets
 NEEDS_NO_LOSS = {
     tiles.least_squares,
     tiles.matvec,
@@ -54,10 +57,11 @@ class Grams(NamedTuple):
 class CompiledPasses(Passes):
     """A call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
 
-    def __init__(self, design: Design, loss: Loss, dtype: Any, block: int) -> None:
+    def __init__(self, design: Design, loss: Loss, dtype: Any, method: Method) -> None:
         self.xp, self.loss, self.width = np, loss, design.width
-        self.design, self.dtype, self.block = design, np.dtype(dtype), block
+        self.design, self.dtype = design, np.dtype(dtype)
         self.layout, self.table = design.layout, design.table(dtype)
+        self.block = block_of(self.table, method)
         self.columns = design.columns.astype(dtype)
         self.outputs = design.layout.y.shape[1]
         # A bound on a Gram matrix's rounding error, as a share of its diagonal.
@@ -75,25 +79,12 @@ class CompiledPasses(Passes):
         **static: Any,
     ) -> Totals:
         """By default a fit's span is its fold's training rows."""
-        layout, block, logits = self.layout, self.block, 2 * self.outputs
-        if spans is None:
-            spans = layout.train_spans[fits.fold]
-            if function is tiles.evaluate and layout.test is not None:
-                spans = np.broadcast_to([0, layout.rows], spans.shape)
-        if columns := self._gram_columns(function, arguments, static):
-            logits = columns * columns // layout.width + 1
-            work = layout.rows * columns * columns * block
-            block = block if work <= self.design.resources.sizes(self.dtype).gram_work else 1
-        loss = None if function in NEEDS_NO_LOSS else self.loss
-        task = Pass(function, loss, block, logits, tuple(static.items()))
+        if spans is None and function is tiles.evaluate and self.layout.test is not None:
+            spans = np.broadcast_to([0, self.layout.rows], (len(fits.fold), 2))
+        elif spans is None:
+            spans = self.layout.train_spans[fits.fold]
+        task = pass_of(self.table, function, self.loss, self.block, arguments, static)
         return self.table.run(task, (fits, *arguments), spans, wanted, per_row)
-
-    def _gram_columns(self, function: Callable, arguments: tuple, static: dict[str, Any]) -> int:
-        """The side of a square Gram matrix that costs as much as this pass, if it makes any."""
-        if function is tiles.hessian:
-            return arguments[0].shape[1]
-        blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
-        return int(self.layout.width * blocks**0.5)
 
     def to_table(self, fits: Fit, theta: Any) -> Any:
         return self.columns.to_table(fits.fold, theta)
@@ -113,10 +104,8 @@ class CompiledPasses(Passes):
 
     def hessian(self, fits: Fit, coef: Any, entries: Any, damping: Scalars, wanted: Mask) -> Any:
         """The entries are padded by repeats of the first, with coefficients of zero."""
-        count, every_entry = entries.shape[1], self.outputs * self.layout.width
-        room = min(rounded_up(max(count, FEWEST_ENTRIES)), every_entry)
-        if room > 4 * FEWEST_ENTRIES:  # the arithmetic now outweighs the compiling
-            room = min(rounded_up(count, digits=2), every_entry)
+        count = entries.shape[1]
+        room = hessian_room(count, self.outputs * self.layout.width)
         padded_coef, padded = np.zeros((len(coef), room)), entries[:, :1].repeat(room, axis=1)
         padded_coef[:, :count], padded[:, :count] = coef, entries
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
@@ -226,9 +215,45 @@ class CompiledPasses(Passes):
         return self.rounding_share * np.maximum(uncentred, np.einsum("...ii->...i", in_features))
 
 
-def block_for(fits: int) -> int:
-    """For a solver that works on a few fits at a time: one of a few sizes."""
-    return next((size for size in FOLD_SLOTS if size >= fits), max(FOLD_SLOTS))
+def block_of(table: Table, method: Method) -> int:
+    """The fits in one call of a pass. It does not depend on the grid, so all grids share it."""
+    target_sets, outputs, rows = table.layout.y.shape
+    problems = len(table.layout.train) * target_sets  # each is one fold with one target set
+    if method is Method.LBFGS:
+        logits = table.resources.sizes(table.dtype).logits_a_row
+        penalties_at_once = max(logits // (problems * outputs), 1)
+        return min(problems * penalties_at_once, max(MOST_BLOCKS_OF_LOGITS * logits // outputs, 1))
+    if method in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
+        is_one_fit = problems == 1 and table.layout.test is None
+        problems = 1 if is_one_fit else max(KINKED_CELLS // rows, 1)
+    return next((size for size in FOLD_SLOTS if size >= problems), max(FOLD_SLOTS))
+
+
+def pass_of(
+    table: Table, function: Callable, loss: Loss, block: int, arguments: tuple, static: dict
+) -> Pass:
+    """One fit's Gram matrix is often work enough for a call, so such a pass may take one fit."""
+    layout = table.layout
+    logits = 2 * layout.y.shape[1]
+    if function is tiles.hessian:
+        side = arguments[0].shape[1]
+    else:  # of one square matrix that costs as much as all the blocks
+        blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
+        side = int(layout.width * blocks**0.5)
+    if side:
+        logits = side**2 // layout.width + 1
+        if layout.rows * side**2 * block > table.resources.sizes(table.dtype).gram_work:
+            block = 1
+    own_loss = None if function in NEEDS_NO_LOSS else loss
+    return Pass(function, own_loss, block, logits, tuple(static.items()))
+
+
+def hessian_room(entries: int, every_entry: int) -> int:
+    """The size that a Hessian is padded to. Each size is compiled, so there are few."""
+    room = rounded_up(max(entries, FEWEST_ENTRIES))
+    if room > 4 * FEWEST_ENTRIES:  # the arithmetic now outweighs the compiling
+        room = rounded_up(entries, digits=2)
+    return min(room, every_entry)
 
 
 def _shares_of_parts(design: Design) -> np.ndarray | None:

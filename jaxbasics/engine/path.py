@@ -61,11 +61,8 @@ class Curvature(NamedTuple):
     size: Float[np.ndarray, " fits"]  # what a move of every logit by one unit would add to the loss
 
 
-def lbfgs_block(problems: int, outputs: int, logits_a_row: int) -> int:
-    """The fits in one call of a pass. A *problem* is one fold with one target set."""
-    anchors_at_once = max(logits_a_row // (problems * outputs), 1)
-    most = max(16 * logits_a_row // outputs, 1)
-    return min(problems * anchors_at_once, most)
+def probes_a_line(folds: int, target_sets: int, folds_share_curvature: bool) -> int:
+    return PROBES * target_sets * (folds if folds_share_curvature else 1)
 
 
 def follow_path(
@@ -221,7 +218,7 @@ class _Path:
         _, first, count = np.unique(problem[order], return_index=True, return_counts=True)
         places = np.rint(np.linspace(0, 1, PROBES) * (count[:, None] - 1)).astype(int)
         probes = order[(first[:, None] + places).ravel()]
-        length = PROBES * self.target_sets * (self.folds if self.shares_curvature else 1)
+        length = probes_a_line(self.folds, self.target_sets, self.plan.folds_share_curvature)
         lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
         return np.array([np.resize(line, length) for line in lines])
 

@@ -14,16 +14,19 @@ from jaxtyping import Array, Float
 
 from jaxbasics import metrics
 from jaxbasics.engine.design import Design
+from jaxbasics.engine.passes import MOST_BLOCKS_OF_LOGITS
 from jaxbasics.engine.requests import Solved, SquaredErrors
 from jaxbasics.engine.resources import on_device, rounded_up
-from jaxbasics.engine.table import Pass
+from jaxbasics.engine.table import Pass, Table
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Cells, rows_first
+from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.tiles import Fit, Theta, Tile, Totals
 from jaxbasics.metrics import Metric, is_mean_of_rows
 from jaxbasics.runtime.compiler import compiled, fetch
 
 MOST_LOGITS = 2**22  # held at once
+SCORED_AT_ONCE = 2  # times the logits of a solver's call, since all the fits are ready together
 FEWEST_ROWS = 256  # that a fold's held-out rows are padded to
 
 Scores = Float[np.ndarray, "candidates folds metrics copies"]
@@ -70,6 +73,15 @@ def score(design: Design, solved: Solved, scorer: Scorer) -> Scores:
     return np.stack(each_fold, axis=1).swapaxes(2, 3).astype(float)
 
 
+def compile_score_ahead(table: Table, scorer: Scorer, plan: Plan) -> None:
+    """See `ahead.py`. Least squares seldom needs the pass."""
+    if plan.quick not in (Method.RIDGE, Method.LASSO) and all(map(is_mean_of_rows, scorer.metrics)):
+        target_sets, outputs, _ = table.layout.y.shape
+        theta = np.zeros((1, target_sets * outputs // scorer.copies, table.layout.width))
+        fit = Fit(np.zeros(1, int), np.zeros(1, int))
+        table.compile_ahead(_score_pass(table, scorer, theta.shape[1]), (fit, theta))
+
+
 def held_out_outputs(design: Design, solved: Solved, fold: int) -> np.ndarray:
     """The logits (candidates, rows, outputs) of a fold's held-out rows, in the data's order."""
     theta, rows = _by_copy(solved, 1)[:, fold], _held_out_rows(design, fold)
@@ -94,7 +106,7 @@ def held_out_logits(
     flat, table = theta.reshape(-1, *theta.shape[2:]), design.table(theta.dtype)
     all_rows = int(design.resources.placement.largest(layout.rows))
     at_once = rounded_up(max(MOST_LOGITS // (all_rows * outputs), 1))
-    task = Pass(tiles.matvec, None, min(_block(design, theta), at_once), outputs)
+    task = Pass(tiles.matvec, None, min(_block(table, copies, outputs), at_once), outputs)
     for first in range(0, len(flat), at_once):
         own = flat[first : first + at_once]
         folds = np.full(len(own), fold)
@@ -128,10 +140,9 @@ def _by_tiles(design: Design, theta: np.ndarray, scorer: Scorer) -> Scores:
     in_table = design.columns.astype(theta.dtype).to_table(
         fold, theta.reshape(-1, *theta.shape[3:])
     )
-    task = Pass(score_tile, None, _block(design, theta[:, 0]), outputs, (("scorer", scorer),))
-    totals = design.table(theta.dtype).run(
-        task, (Fit(fold, copy), in_table), layout.test_spans[fold]
-    )
+    table = design.table(theta.dtype)
+    task = _score_pass(table, scorer, outputs)
+    totals = table.run(task, (Fit(fold, copy), in_table), layout.test_spans[fold])
     mass = design.resources.placement.total(layout.test.sum(1))
     return (totals.sums / mass[fold, None]).reshape(*theta.shape[:3], -1).swapaxes(2, 3)
 
@@ -199,11 +210,16 @@ def _by_copy(solved: Solved, copies: int) -> np.ndarray:
     return theta.reshape(*theta.shape[:2], copies, -1, theta.shape[-1])
 
 
-def _block(design: Design, theta: Float[np.ndarray, "candidates copies outputs width"]) -> int:
+def _score_pass(table: Table, scorer: Scorer, outputs: int) -> Pass:
+    block = _block(table, scorer.copies, outputs)
+    return Pass(score_tile, None, block, outputs, (("scorer", scorer),))
+
+
+def _block(table: Table, copies: int, outputs: int) -> int:
     """It does not depend on the number of candidates, so that every grid shares the program."""
-    copies, outputs = theta.shape[1:3]
-    logits = design.resources.sizes(theta.dtype).logits_a_row
-    return max(min(max(logits, copies), 16 * logits) // outputs, 1)
+    usual = table.resources.sizes(table.dtype).logits_a_row
+    logits = min(max(SCORED_AT_ONCE * usual, copies), MOST_BLOCKS_OF_LOGITS * usual)
+    return max(logits // outputs, 1)
 
 
 def _held_out_rows(design: Design, fold: int) -> np.ndarray:

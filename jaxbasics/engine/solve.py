@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxbasics.core.estimator import Status
 from jaxbasics.engine.design import Design
-from jaxbasics.engine.exact import Chosen, ExactSolver, Starts, kinked_batch
+from jaxbasics.engine.exact import Chosen, ExactSolver, Starts
 from jaxbasics.engine.least_squares import by_qr, lasso_by_gram, ridge_by_gram
-from jaxbasics.engine.passes import CompiledPasses, block_for
-from jaxbasics.engine.path import follow_path, lbfgs_block
+from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.path import follow_path
 from jaxbasics.engine.requests import FLOAT64_SEARCH, UNSURE, Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
 from jaxbasics.linear.intercepts import NullModel, null_model, with_classes_centred
@@ -38,17 +38,14 @@ def null_of(design: Design, request: Request) -> NullModel:
 
 
 def _quickly(design: Design, request: Request, plan: Plan) -> Chunks:
-    target_sets, outputs, _ = design.layout.y.shape
+    assert plan.quick is not None
     dtype = design.dtype if plan.quick is Method.LBFGS else np.float64
-    block = lbfgs_block(
-        design.folds * target_sets, outputs, design.resources.sizes(dtype).logits_a_row
-    )
     method: Callable[..., Chunks]
     if plan.quick is Method.LBFGS:
         method = functools.partial(follow_path, plan=plan, null=null_of(design, request))
     else:
         method = ridge_by_gram if plan.quick is Method.RIDGE else lasso_by_gram
-    passes = CompiledPasses(design, request.loss, dtype, block)
+    passes = CompiledPasses(design, request.loss, dtype, plan.quick)
     return led_by_first_host(design.resources.placement, passes, lambda own: method(own, request))
 
 
@@ -80,10 +77,7 @@ def _with_unsure_redone(design: Design, request: Request, plan: Plan, solved: So
 def _exact_fits(
     design: Design, request: Request, plan: Plan, chosen: Chosen, starts: Starts | None
 ) -> Solved:
-    null, problems = null_of(design, request), chosen[0].size
-    block = block_for(problems)
-    if request.loss.form == "kinked":
-        block = block_for(min(chosen.size, kinked_batch(design.layout.rows)))
+    null = null_of(design, request)
 
     def method(passes: CompiledPasses) -> Iterator[Solved]:
         if plan.exact is not Method.LEAST_SQUARES:
@@ -94,7 +88,7 @@ def _exact_fits(
             theta, np.full(chosen.shape, Status.CONVERGED.value), np.zeros(chosen.shape, int)
         )
 
-    passes = CompiledPasses(design, request.loss, np.float64, block)
+    passes = CompiledPasses(design, request.loss, np.float64, plan.exact)
     (solved,) = led_by_first_host(design.resources.placement, passes, method)
     return solved
 

@@ -16,7 +16,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from jaxbasics.engine.resources import rounded_up
+
+FEWEST_CHUNKS = 256
+SPARE_ROOM = 1.04
 CHUNK = 8  # stored values
+VECTOR = 8  # numbers; a product with a multiple of this many columns takes half the time
 
 
 @partial(
@@ -81,15 +86,27 @@ class SparseTile:
         return SparseTile(*(dataclasses.replace(each, data=change(each.data)) for each in both))
 
 
-def sparse_tile(matrix: sparse.csr_array, size: Callable[[int], int]) -> SparseTile:
-    """On the host. `size` rounds a number of chunks up, so that similar tiles share a program."""
-    return SparseTile(_chunks(matrix, size), _chunks(matrix.T.tocsr(), size))
+def room_for(matrix: sparse.csr_array) -> tuple[int, int]:
+    """Chunks, by row and by column, with enough to spare for the table's other tiles."""
+    stored = np.diff(matrix.indptr), np.bincount(matrix.indices)
+    by_row, by_column = (_rounded(int(SPARE_ROOM * np.ceil(each / CHUNK).sum())) for each in stored)
+    return by_row, by_column
 
 
-def _chunks(matrix: sparse.csr_array, size: Callable[[int], int]) -> Chunks:
+def sparse_tile(matrix: sparse.csr_array, room: tuple[int, int]) -> SparseTile:
+    """On the host. Tiles that fit the same `room` have one shape, and so share their programs."""
+    return SparseTile(_chunks(matrix, room[0]), _chunks(matrix.T.tocsr(), room[1]))
+
+
+def _rounded(chunks: int) -> int:
+    return rounded_up(max(chunks, FEWEST_CHUNKS), digits=4)
+
+
+def _chunks(matrix: sparse.csr_array, room: int) -> Chunks:
     rows, stored = matrix.shape[0], np.diff(matrix.indptr)
     chunks = -(-stored // CHUNK)
-    first_chunk, room = chunks.cumsum() - chunks, size(int(chunks.sum()))
+    first_chunk = chunks.cumsum() - chunks
+    room = max(room, _rounded(int(chunks.sum())))
     slot = np.arange(matrix.nnz) + np.repeat(first_chunk * CHUNK - matrix.indptr[:-1], stored)
 
     data, column = np.zeros((CHUNK, room), matrix.dtype), np.zeros((CHUNK, room), np.int32)
@@ -102,6 +119,8 @@ def _chunks(matrix: sparse.csr_array, size: Callable[[int], int]) -> Chunks:
 
 @jax.custom_batching.custom_vmap
 def _gather_and_sum(matrix: Chunks, dense: Float[Array, "columns count"]) -> Array:
+    # Otherwise XLA computes `dense` inside the gather, again for every stored value.
+    dense = jax.lax.optimization_barrier(dense)
     picked = dense.at[matrix.column].get(mode="promise_in_bounds", wrap_negative_indices=False)
     each_chunk = (picked * matrix.data[..., None]).sum(0)
     return jax.ops.segment_sum(
@@ -113,8 +132,10 @@ def _gather_and_sum(matrix: Chunks, dense: Float[Array, "columns count"]) -> Arr
 def _(fits: int, is_batched: Any, matrix: Chunks, dense: Array) -> tuple[Array, bool]:
     """Under `vmap` the fits become more columns, so that each gather reads adjacent numbers."""
     _, columns, count = dense.shape
-    together = _gather_and_sum(matrix, dense.swapaxes(0, 1).reshape(columns, fits * count))
-    return together.reshape(matrix.rows, fits, count).swapaxes(0, 1), True
+    together = dense.swapaxes(0, 1).reshape(columns, fits * count)
+    padding = -fits * count % VECTOR if fits * count > VECTOR // 2 else 0
+    product = _gather_and_sum(matrix, jnp.pad(together, ((0, 0), (0, padding))))
+    return product[:, : fits * count].reshape(matrix.rows, fits, count).swapaxes(0, 1), True
 
 
 @jax.custom_vjp

@@ -20,7 +20,7 @@ from jaxbasics.engine.resources import Resources, on_device
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.tiles import Tile, Totals
 from jaxbasics.runtime.compiler import compiled
-from jaxbasics.runtime.workers import in_threads, is_worker
+from jaxbasics.runtime.workers import in_background, in_threads, is_worker
 
 THREADED_WORK = 2**21  # products in a pass; with fewer, threads only wait for each other
 LOSS_WORK = 20  # products that take as long as the loss of one logit
@@ -117,14 +117,8 @@ class Table:
             for call in calls:
                 if self.resources.stop.is_set():
                     raise CancelledError
-                padded = blocks[call.block].take(range(task.block), mode="clip")
-                inputs = Inputs(
-                    loss=jax.tree.map(self._cast, task.loss),
-                    slab=slab_at(call.slab),
-                    tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
-                    each_fit=jax.tree.map(lambda a, own=padded: self._cast(a[own]), each_fit),
-                    per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
-                )
+                own = blocks[call.block]
+                inputs = self._inputs(task, call, slab_at(call.slab), own, each_fit, per_row)
                 totals = self._call(task, inputs, call.slab)
                 found[call.block] = _combined(found.get(call.block), totals)
             return found
@@ -135,6 +129,26 @@ class Table:
                 by_block[block] = _combined(by_block.get(block), totals)
         return self._assembled(
             [by_block[block] for block in range(len(blocks))], blocks, len(spans)
+        )
+
+    def compile_ahead(self, task: Pass, each_fit: tuple, per_row: Any = None) -> None:
+        """Begin to compile a pass in another thread, for arguments that are shaped like these."""
+        if self._kept:
+            call, first_fit = _Call(0, 0, 0, 0), np.zeros(1, int)
+            inputs = self._inputs(task, call, self._kept[0], first_fit, each_fit, per_row)
+            in_background(functools.partial(self._program, task, inputs, self._device(0)))
+
+    def _inputs(
+        self, task: Pass, call: _Call, slab: Tile, fits: np.ndarray, each_fit: tuple, per_row: Any
+    ) -> Inputs:
+        """A block is filled up with repeats of its last fit."""
+        padded = fits.take(np.arange(task.block), mode="clip")
+        return Inputs(
+            loss=jax.tree.map(self._cast, task.loss),
+            slab=slab,
+            tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
+            each_fit=jax.tree.map(lambda each: self._cast(each[padded]), each_fit),
+            per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
         )
 
     def _deal(self, task: Pass, spans: list[tuple[int, int]]) -> list[list[_Call]]:
@@ -170,17 +184,20 @@ class Table:
                         share.append(call._replace(first_tile=first, stop_tile=stop))
         return [share for share in shares if share]
 
-    def _call(self, task: Pass, inputs: Inputs, slab: int) -> Totals:
-        device = self._device(slab)
+    def _program(self, task: Pass, inputs: Inputs, device: Any) -> Callable[[Inputs], Totals]:
         leaves, tree = jax.tree.flatten(inputs)
         key = (task.function, task.static, device, tree, *(leaf.shape for leaf in leaves))
+        if key not in self._programs:
+            # The precision is for any product in the user's own loss or metric.
+            with on_device(device, self.dtype), jax.default_matmul_precision("highest"):
+                found = compiled(sum_over_tiles, inputs, task.function, task.static, serial=True)
+            self._programs[key] = found.run
+        return self._programs[key]
+
+    def _call(self, task: Pass, inputs: Inputs, slab: int) -> Totals:
+        device = self._device(slab)
+        program = self._program(task, inputs, device)
         with on_device(device, self.dtype):
-            if (program := self._programs.get(key)) is None:
-                with jax.default_matmul_precision("highest"):  # for the user's loss or metric
-                    found = compiled(
-                        sum_over_tiles, inputs, task.function, task.static, serial=True
-                    )
-                program = self._programs[key] = found.run
             totals = jax.tree.map(np.asarray, program(inputs))
         if totals.per_row is None:
             return totals

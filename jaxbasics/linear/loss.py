@@ -78,6 +78,9 @@ class Loss(Settings):
         if len(logits) > 1 and self.link == "logit":
             p = jax.nn.softmax(logits, axis=0)
             return p * (1 - p)
+        if self.function is losses.log_loss:  # known in closed form, which is quicker to trace
+            odds = jnp.exp(-abs(logits))
+            return odds / (1 + odds) ** 2
         return self.hvp(logits, y, jnp.ones_like(logits))
 
     def stiffness(self, logits: Cells, y: Cells) -> Cells:

@@ -205,7 +205,7 @@ def scaler_moments(_: Loss | None, tile: Tile, fit: Fit) -> Totals:
     if is_sparse(tile.x):
         largest = rmatvec(abs(tile.x), (weight > 0).astype(weight.dtype)[None])[0]
     else:
-        largest = jnp.where(weight[:, None] > 0, abs(tile.x), 0).max(0)
+        largest = abs(tile.x).max(0)  # of the held-out rows too, so that all folds share the work
     return Totals(_column_moments(tile.x, weight[None])[:, 0], maxima=largest)
 
 

@@ -23,11 +23,16 @@ SAFE_ON_0_10_2 = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_I
 OPTIONS: dict[str, Any] = SAFE_ON_0_10_2 if jax.lib.__version__ == "0.10.2" else {}
 outermost_jit: Any = functools.partial(jax.jit, compiler_options=OPTIONS or None)
 OLDER_GENERATOR: tuple = (("xla_cpu_use_fusion_emitters", False),)
+SKIPPED_PASSES = (
+    "cpu-parallel-task-assigner",  # it divides loops among XLA's own threads
+    "tree_reduction_rewriter",  # it makes two kernels of each sum
+    "cse_barrier_expander",  # it removes an `optimization_barrier` before fusion can see it
+)
 SERIAL: tuple = (
     ("xla_cpu_prefer_vector_width", 512),
     ("xla_cpu_experimental_ynn_fusion_type", ""),
     ("xla_cpu_parallel_codegen_split_count", 1),
-    ("xla_disable_hlo_passes", "cpu-parallel-task-assigner,tree_reduction_rewriter"),
+    ("xla_disable_hlo_passes", ",".join(SKIPPED_PASSES)),
     ("xla_cpu_multi_thread_eigen", False),
 )
 _locks = [threading.RLock() for _ in range(251)]  # enough that two programs seldom share one

@@ -40,6 +40,11 @@ def in_threads(function: Callable[[Any], Any], items: Sequence[Any], threads: in
     return [shares[index % threads][index // threads] for index in range(len(items))]
 
 
+def in_background(function: Callable[[], Any]) -> None:
+    """For work that only saves time. If it fails, so will whatever needed it, with the error."""
+    _pool().submit(function)
+
+
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(MOST_THREADS, thread_name_prefix="jaxbasics")

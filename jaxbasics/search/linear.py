@@ -14,12 +14,14 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.data.memory import require_memory
+from jaxbasics.engine.ahead import compile_ahead
 from jaxbasics.engine.design import Design, designs, in_row_space, transformed
 from jaxbasics.engine.layout import FOLD_SLOTS, FoldedRows
 from jaxbasics.engine.requests import FLOAT64_SEARCH, SEARCH, Request, Solved, requests
 from jaxbasics.engine.resources import Resources, resources_for
-from jaxbasics.engine.scores import Scorer, held_out_outputs, score
+from jaxbasics.engine.scores import Scorer, compile_score_ahead, held_out_outputs, score
 from jaxbasics.engine.solve import solve
+from jaxbasics.engine.table import Table
 from jaxbasics.features.batching import split_steps
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.plan import Method, Plan
@@ -77,13 +79,14 @@ class LinearWork:
         accuracy = FLOAT64_SEARCH if is_wide else SEARCH
         asked = requests(model, batch.swept, len(self.targets(model)), accuracy)
         longest = int(np.logical_and(folds.test, self.data.weight).sum(1).max())
+        scorer = Scorer(metrics, model._traits.log_link, self.copies or 1) if metrics else None
 
         def chunks_of(group: np.ndarray, resources: Resources) -> Iterator[Chunk]:
             rows = self.rows(model, folds, group)
-            for own_folds, design, plans in self.designs(model, rows, asked, resources):
+            for own_folds, design, plans in self.designs(model, rows, asked, resources, scorer):
                 solutions = self._solutions(design, asked, plans, keys, 0 in group[own_folds])
                 for members, solved in solutions:
-                    scores = self._judged(model, design, solved, metrics, longest)
+                    scores = self._judged(model, design, solved, scorer, longest)
                     status = worst_status(design, solved)
                     yield Chunk(members, group[own_folds], scores.swapaxes(0, 1), status.T)
 
@@ -167,7 +170,12 @@ class LinearWork:
         return FoldedRows(data.x, y, train_weight, data.weight * test, data.resident_x)
 
     def designs(
-        self, model: Estimator, rows: FoldedRows, asked: Requests, resources: Resources
+        self,
+        model: Estimator,
+        rows: FoldedRows,
+        asked: Requests,
+        resources: Resources,
+        scorer: Scorer | None = None,
     ) -> Iterator[tuple[np.ndarray, Design, list[Plan]]]:
         """Fit the steps before the linear model. Yield each design, with its folds and plans."""
         last = linear_step(model)
@@ -180,12 +188,20 @@ class LinearWork:
         plans = [request.plan(rows, self.placement) for _, request in asked]
         dtype, rotates = self._table_dtype(rows, asked[0][1], plans), plans[0].row_space
         groups = np.arange(len(rows.train))[:, None] if rotates else [np.arange(len(rows.train))]
+
+        def prepare(table: Table) -> None:
+            compile_ahead(table, asked[0][1].loss, plans[0])
+            if scorer is not None:
+                compile_score_ahead(table, scorer, plans[0])
+
         for group in groups:
             own, done = rows.of_folds(group), 0
-            for design in designs(
-                own, implied, last.intercept, float if rotates else dtype, resources
-            ):
-                design = in_row_space(design, own, dtype) if rotates else design
+            if rotates:
+                (unrotated,) = designs(own, implied, last.intercept, float, resources)
+                found = iter([in_row_space(unrotated, own, dtype, prepare)])
+            else:
+                found = designs(own, implied, last.intercept, dtype, resources, prepare)
+            for design in found:
                 design.early_params, design.early_status = early_params, early_status
                 yield group[done : done + design.folds], design, plans
                 done += design.folds
@@ -228,12 +244,12 @@ class LinearWork:
                 kept.by_folds[key, name] = solved.take(slice(index, index + 1))
 
     def _judged(
-        self, model: Estimator, design: Design, solved: Solved, metrics: Metrics, longest: int
+        self, model: Estimator, design: Design, solved: Solved, scorer: Scorer | None, longest: int
     ) -> np.ndarray:
         """(candidates, folds, ...): the scores, or without metrics the padded outputs."""
         log_link, count = model._traits.log_link, len(solved.theta)
-        if metrics is not None:
-            scores = score(design, solved, Scorer(metrics, log_link, self.copies or 1))
+        if scorer is not None:
+            scores = score(design, solved, scorer)
             return scores if self.copies else scores[..., 0]
         logits = np.zeros((count, design.folds, longest, *self.data.outputs))
         for fold in range(design.folds):

@@ -14,7 +14,7 @@ from jaxbasics.core.estimator import Estimator, Info, Params, Status
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.hypergradient import scores_and_slopes
 from jaxbasics.engine.inference import inference_facts
-from jaxbasics.engine.passes import CompiledPasses, block_for
+from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import FIT, Solved, requests
 from jaxbasics.engine.resources import Resources
 from jaxbasics.engine.scores import Scorer
@@ -77,7 +77,7 @@ def zeroing_l1(work: LinearWork, model: Estimator) -> tuple[Any, int]:
         theta = _exact_fits(work, only_free, asked, plans, [None]).theta[0, 0]
 
         fits = Fit(np.zeros(len(theta), int), np.arange(len(theta)))
-        passes = CompiledPasses(design, last._loss, np.float64, block_for(len(theta)))
+        passes = CompiledPasses(design, last._loss, np.float64, plans[0].exact)
         slope = passes.gradient(fits, theta)[..., :-1]
     return pattern * float(np.max(abs(slope[..., l1 > 0]) / l1[l1 > 0])), design.width - 1
 

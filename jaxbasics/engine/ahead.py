@@ -1,0 +1,63 @@
+"""Compile the passes that a plan is sure to need, side by side, before its solver asks for them.
+
+A first call on a small table is nearly all compiling, and XLA compiles a program on one core. Only
+the arguments' shapes matter here. A pass that is not listed is compiled when it is first run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxbasics.engine.passes import block_of, hessian_room, pass_of
+from jaxbasics.engine.path import probes_a_line
+from jaxbasics.engine.table import Table
+from jaxbasics.linear import tiles
+from jaxbasics.linear.loss import Loss
+from jaxbasics.linear.plan import Method, Plan
+from jaxbasics.linear.tiles import Fit, Selection
+
+
+def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
+    layout, method = table.layout, plan.quick or plan.exact
+    target_sets, outputs, _ = layout.y.shape
+    block = block_of(table, method)
+
+    # Stand-ins for one fit's arguments.
+    number, real = np.zeros(1, int), np.zeros(1)
+    fit, fold = Fit(number, number), Fit(number, None)
+    theta, per_row = np.zeros((1, outputs, layout.width)), np.zeros((1, 1, 0))
+
+    def start(function: Callable, *arguments: Any, per_row: Any = None, **static: int) -> None:
+        task = pass_of(table, function, loss, block, arguments[1:], static)
+        table.compile_ahead(task, arguments, per_row)
+
+    def probes(count: int) -> tuple[Fit, np.ndarray]:
+        numbers = np.zeros((1, count), int)
+        return Fit(numbers, numbers), np.zeros((1, count, outputs, layout.width))
+
+    if method is Method.LBFGS:
+        count = probes_a_line(len(layout.train), target_sets, plan.folds_share_curvature)
+        start(tiles.curvature, fold, number, *probes(count), None, blocks=plan.blocks)
+        start(tiles.gradient, fit, theta)
+        start(tiles.effect, fit, theta, theta)
+    elif method in (Method.RIDGE, Method.LASSO):
+        start(tiles.least_squares, fold, number, np.zeros((1, target_sets)))
+        if layout.test is None:  # a single fit is refined
+            start(tiles.gradient, fit, theta)
+    elif method is Method.INTERIOR_POINT:
+        start(tiles.gram_diagonal, fit, per_row=per_row)
+        start(tiles.gram, fit, per_row=per_row)
+        start(tiles.transposed_matvec, fit, per_row=per_row)
+        start(tiles.matvec, fit, theta)
+    elif method is Method.NEWTON:
+        start(tiles.evaluate, fit, theta, theta)
+        if plan.working_sets or plan.holds_hessian:
+            entries = 1 if plan.working_sets else outputs * (layout.features + 1)
+            coef = np.zeros((1, hessian_room(entries, outputs * layout.width)))
+            index = coef.astype(int)
+            blanks = (index, coef) if len(layout.blank_columns) else ()
+            start(tiles.hessian, fit, coef, index, Selection(index, coef, coef, *blanks), real)
+        else:
+            start(tiles.curvature, fit, number, *probes(1), real, blocks=plan.blocks)
+            start(tiles.hvp, fit, theta, theta, real)
