@@ -36,6 +36,7 @@ NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpo
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
 TIGHTENINGS = (0.1, 1e-3)  # of L-BFGS's tolerance, for a fit that has failed to be certified
+DECREMENT = 0.25
 ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
 
@@ -153,7 +154,7 @@ class _Path:
             curvature = self.measure(some, self.shares_curvature and turn < 2, cautious=False)
             white = curvature.whitening
             # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
-            tolerance = tightening * (self.tolerance.held_out or 0) ** 2 * curvature.size / 4
+            tolerance = tightening * DECREMENT * (self.tolerance.held_out or 0) ** 2 * curvature.size
             step, unfinished = lbfgs(
                 functools.partial(self._white_gradient, some, white),
                 white.whiten(self._gradient(some), every_fit).reshape(len(running), -1),

@@ -47,14 +47,14 @@ class Resources:
         return self.devices or (None,)
 
     def sizes(self, dtype: Any) -> Sizes:
-        return CPU if self._is_on_cpu(dtype) else ACCELERATOR
+        return CPU if self.is_on_cpu(dtype) else ACCELERATOR
 
     def pass_threads(self, dtype: Any) -> int:
         """One for each device; or for a lone CPU device, one for each core."""
         devices = len(self.devices_for(dtype))
-        return self.threads if devices == 1 and self._is_on_cpu(dtype) else devices
+        return self.threads if devices == 1 and self.is_on_cpu(dtype) else devices
 
-    def _is_on_cpu(self, dtype: Any) -> bool:
+    def is_on_cpu(self, dtype: Any) -> bool:
         return jax.default_backend() == "cpu" or _on_tpus_host(dtype)
 
 

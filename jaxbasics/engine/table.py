@@ -6,6 +6,7 @@ the calls to threads and devices.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
@@ -111,16 +112,21 @@ class Table:
         blocks = [fits[first : first + task.block] for first in range(0, len(fits), task.block)]
         shares = self._deal(task, [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks])
 
+        feed = self._feed(task, each_fit, per_row)
+
         def run_share(calls: list[_Call]) -> dict[int, Totals]:
             found: dict[int, Totals] = {}
-            slab_at = functools.lru_cache(maxsize=1)(self._slab)
-            for call in calls:
-                if self.resources.stop.is_set():
-                    raise CancelledError
-                own = blocks[call.block]
-                inputs = self._inputs(task, call, slab_at(call.slab), own, each_fit, per_row)
-                totals = self._call(task, inputs, call.slab)
-                found[call.block] = _combined(found.get(call.block), totals)
+            for slab_number, own_calls in itertools.groupby(calls, lambda call: call.slab):
+                slab, device = self._slab(slab_number), self._device(slab_number)
+                program = None
+                with on_device(device, self.dtype):
+                    for call in own_calls:
+                        if self.resources.stop.is_set():
+                            raise CancelledError
+                        inputs = feed(call, slab, blocks[call.block])
+                        program = program or self._program(task, inputs, device)
+                        totals = self._on_host(program(inputs), call)
+                        found[call.block] = _combined(found.get(call.block), totals)
             return found
 
         by_block: dict[int, Totals] = {}
@@ -134,22 +140,31 @@ class Table:
     def compile_ahead(self, task: Pass, each_fit: tuple, per_row: Any = None) -> None:
         """Begin to compile a pass in another thread, for arguments that are shaped like these."""
         if self._kept:
-            call, first_fit = _Call(0, 0, 0, 0), np.zeros(1, int)
-            inputs = self._inputs(task, call, self._kept[0], first_fit, each_fit, per_row)
+            feed = self._feed(task, each_fit, per_row)
+            inputs = feed(_Call(0, 0, 0, 0), self._kept[0], np.zeros(1, int))
             in_background(functools.partial(self._program, task, inputs, self._device(0)))
 
-    def _inputs(
-        self, task: Pass, call: _Call, slab: Tile, fits: np.ndarray, each_fit: tuple, per_row: Any
-    ) -> Inputs:
-        """A block is filled up with repeats of its last fit."""
-        padded = fits.take(np.arange(task.block), mode="clip")
-        return Inputs(
-            loss=jax.tree.map(self._cast, task.loss),
-            slab=slab,
-            tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
-            each_fit=jax.tree.map(lambda each: self._cast(each[padded]), each_fit),
-            per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
-        )
+    def _feed(
+        self, task: Pass, each_fit: tuple, per_row: Any
+    ) -> Callable[[_Call, Tile, np.ndarray], Inputs]:
+        """A function that makes a call's inputs. A short block is filled up with repeats."""
+        loss = task.loss
+        if loss is not None and loss.setting is not None:
+            loss = jax.tree.map(self._cast, loss)
+        leaves, tree = jax.tree.flatten(each_fit)
+        leaves, places = [self._cast(leaf) for leaf in leaves], np.arange(task.block)
+
+        def inputs(call: _Call, slab: Tile, fits: np.ndarray) -> Inputs:
+            padded = fits.take(places, mode="clip")
+            return Inputs(
+                loss=loss,
+                slab=slab,
+                tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
+                each_fit=tree.unflatten([leaf[padded] for leaf in leaves]),
+                per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
+            )
+
+        return inputs
 
     def _deal(self, task: Pass, spans: list[tuple[int, int]]) -> list[list[_Call]]:
         """The calls that each thread is to make. They are fixed, so results repeat to the bit."""
@@ -190,20 +205,17 @@ class Table:
         if key not in self._programs:
             # The precision is for any product in the user's own loss or metric.
             with on_device(device, self.dtype), jax.default_matmul_precision("highest"):
-                found = compiled(sum_over_tiles, inputs, task.function, task.static, serial=True)
+                serial = self.resources.is_on_cpu(self.dtype)
+                found = compiled(sum_over_tiles, inputs, task.function, task.static, serial=serial)
             self._programs[key] = found.run
         return self._programs[key]
 
-    def _call(self, task: Pass, inputs: Inputs, slab: int) -> Totals:
-        device = self._device(slab)
-        program = self._program(task, inputs, device)
-        with on_device(device, self.dtype):
-            totals = jax.tree.map(np.asarray, program(inputs))
+    def _on_host(self, totals: Totals, call: _Call) -> Totals:
+        totals = jax.tree.map(np.asarray, totals)
         if totals.per_row is None:
             return totals
-        first, stop = inputs.tile_range
-        start = slab * self.cut.slab_rows + first * self.cut.tile_rows
-        return totals._replace(per_row=[(start, totals.per_row[first:stop])])
+        start = call.slab * self.cut.slab_rows + call.first_tile * self.cut.tile_rows
+        return totals._replace(per_row=[(start, totals.per_row[call.first_tile : call.stop_tile])])
 
     def _assembled(self, by_block: list[Totals], blocks: list[np.ndarray], count: int) -> Totals:
         """The blocks' results in the order of the fits, and combined with the other hosts'."""
@@ -216,9 +228,10 @@ class Table:
 
         sums, maxima = jax.tree.map(in_order, *((own.sums, own.maxima) for own in by_block))
         placement = self.resources.placement
-        totals = Totals(
-            jax.tree.map(placement.total, sums), jax.tree.map(placement.largest, maxima)
-        )
+        if placement.rows_elsewhere:
+            sums = jax.tree.map(placement.total, sums)
+            maxima = jax.tree.map(placement.largest, maxima)
+        totals = Totals(sums, maxima)
         if by_block[0].per_row is None:
             return totals
 

@@ -90,7 +90,7 @@ def evaluate(loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta) -> Tot
     rows = [_weighted(value[None], weight)[0], *_bending(loss, z, y, weight)]
     if tile.test is not None:
         rows += _held_out_change(value, slope, z, move, row_of(tile.test, fit.fold))
-    sums = rmatvec(tile.x, _weighted(slope, weight)), jnp.stack(rows).sum(-1)
+    sums = rmatvec(tile.x, _weighted(slope, weight)), _sums(rows)
     return Totals(sums, maxima=_masked(abs(move), weight).max())
 
 
@@ -99,7 +99,7 @@ def effect(loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta) -> Total
     y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
     z, move = _logits_of_both(theta, step, tile.x)
     rows = _held_out_change(loss.rows(z, y), loss.slope(z, y), z, move, row_of(tile.test, fit.fold))
-    return Totals(jnp.stack(rows).sum(-1), maxima=_masked(abs(move), weight).max())
+    return Totals(_sums(rows), maxima=_masked(abs(move), weight).max())
 
 
 # Second derivatives
@@ -183,7 +183,7 @@ def curvature(
             each = each + damping * loss.stiffness(z, y)
         counted_weight = jnp.where(own_weight > 0, weight, 0)
         rows = [_weighted(abs(part), counted_weight).sum(0) for part in (loss.slope(z, y), each)]
-        return jnp.where(own_weight[None] > 0, each, jnp.inf), jnp.stack(rows).sum(-1)
+        return jnp.where(own_weight[None] > 0, each, jnp.inf), _sums(rows)
 
     weight = part_weight(tile, fit, part)
     each, pull_and_stiffness = jax.vmap(of_probe)(probes, thetas)
@@ -297,6 +297,10 @@ def _logits_of_both(theta: Theta, step: Theta, x: Table) -> tuple[Cells, Cells]:
     """By one product, which reads x once."""
     both = logits(jnp.concatenate([theta, step]), x)
     return both[: len(theta)], both[len(theta) :]
+
+
+def _sums(rows: list[Weight]) -> Float[Array, " count"]:
+    return jnp.stack([each.sum() for each in rows])
 
 
 def _masked(values: Cells, weight: Weight) -> Cells:

@@ -35,6 +35,8 @@ SERIAL: tuple = (
     ("xla_disable_hlo_passes", ",".join(SKIPPED_PASSES)),
     ("xla_cpu_multi_thread_eigen", False),
 )
+# For a pass, LLVM's first level compiles in two thirds of the time, and runs as fast as its third.
+LIGHTLY_OPTIMISED: tuple = (("xla_backend_optimization_level", 1),)
 _locks = [threading.RLock() for _ in range(251)]  # enough that two programs seldom share one
 
 
@@ -55,6 +57,8 @@ def compiled(
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
     wanted = (OLDER_GENERATOR if quickly or serial else ()) + (SERIAL if serial else ())
+    if serial and not jax.config.read("jax_disable_most_optimizations"):
+        wanted += LIGHTLY_OPTIMISED
     key = (function, tree, shapes, static, wanted, trace_context())
     # Threads that want the same program wait for one of them to compile it.
     with _locks[hash(key) % len(_locks)]:
