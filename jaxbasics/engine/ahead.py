@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasics.engine.passes import block_of, hessian_room, pass_of
+from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of
 from jaxbasics.engine.path import probes_a_line
 from jaxbasics.engine.table import Table
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.plan import Method, Plan
-from jaxbasics.linear.tiles import Fit, Selection
+from jaxbasics.linear.tiles import Fit
 
 
 def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
@@ -54,10 +54,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         start(tiles.evaluate, fit, theta, theta)
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
-            coef = np.zeros((1, hessian_room(entries, outputs * layout.width)))
-            index = coef.astype(int)
-            blanks = (index, coef) if len(layout.blank_columns) else ()
-            start(tiles.hessian, fit, coef, index, Selection(index, coef, coef, *blanks), real)
+            compile_hessian_ahead(table, loss, block, entries)
         else:
             start(tiles.curvature, fit, number, *probes(1), real, blocks=plan.blocks)
             start(tiles.hvp, fit, theta, theta, real)

@@ -202,5 +202,6 @@ def _skipped(
 
 def _of(by_fold: np.ndarray, folds: Folds, like: np.ndarray) -> np.ndarray:
     """Each fit's line of an array, shaped to broadcast with `like`."""
-    lines = by_fold if len(by_fold) == 1 else by_fold[folds]
+    is_in_order = len(by_fold) == 1 or folds.tolist() == list(range(len(by_fold)))
+    lines = by_fold if is_in_order else by_fold[folds]
     return lines.reshape(len(lines), *[1] * (like.ndim - 2), lines.shape[-1])

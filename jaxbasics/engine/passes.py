@@ -22,6 +22,7 @@ from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
 from jaxbasics.solvers.driver import Mask, Scalars
 
 FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each size is compiled
+NEARLY_FULL = 0.7  # share of that room, from which the next size is compiled ahead
 KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
 MOST_BLOCKS_OF_LOGITS = 16  # times the usual number, in a call that has many targets
 NEEDS_NO_LOSS = {
@@ -106,6 +107,10 @@ class CompiledPasses(Passes):
         """The entries are padded by repeats of the first, with coefficients of zero."""
         count = entries.shape[1]
         room = hessian_room(count, self.outputs * self.layout.width)
+        if (
+            count > NEARLY_FULL * room and self.layout.test is not None
+        ):  # along a path, it will grow
+            compile_hessian_ahead(self.table, self.loss, self.block, room + 1)
         padded_coef, padded = np.zeros((len(coef), room)), entries[:, :1].repeat(room, axis=1)
         padded_coef[:, :count], padded[:, :count] = coef, entries
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
@@ -240,6 +245,9 @@ def pass_of(
     else:  # of one square matrix that costs as much as all the blocks
         blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
         side = int(layout.width * blocks**0.5)
+    if function in (tiles.curvature, tiles.least_squares):  # once for each fold, or each part
+        folds = len(layout.train)
+        block = min(block, folds + 1 if folds > 1 else 1)
     if side:
         logits = side**2 // layout.width + 1
         if layout.rows * side**2 * block > table.resources.sizes(table.dtype).gram_work:
@@ -254,6 +262,17 @@ def hessian_room(entries: int, every_entry: int) -> int:
     if room > 4 * FEWEST_ENTRIES:  # the arithmetic now outweighs the compiling
         room = rounded_up(entries, digits=2)
     return min(room, every_entry)
+
+
+def compile_hessian_ahead(table: Table, loss: Loss, block: int, entries: int) -> None:
+    """See `ahead.py`."""
+    layout = table.layout
+    coef = np.zeros((1, hessian_room(entries, layout.y.shape[1] * layout.width)))
+    index = coef.astype(int)
+    blanks = (index, coef) if len(layout.blank_columns) else ()
+    arguments = coef, index, Selection(index, coef, coef, *blanks), np.zeros(1)
+    task = pass_of(table, tiles.hessian, loss, block, arguments, {})
+    table.compile_ahead(task, (Fit(index[:, 0], index[:, 0]), *arguments))
 
 
 def _shares_of_parts(design: Design) -> np.ndarray | None:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.passes import CompiledPasses, LowerHessians
 from jaxbasics.engine.requests import Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
 from jaxbasics.engine.whitening import Whitening, whitening
@@ -29,14 +29,17 @@ from jaxbasics.solvers.lbfgs import lbfgs
 
 # Distances along the path are in decades of l2.
 ANCHOR_SPACING = 0.3
-BAND = 2.0  # the candidates that are certified under one measurement of the curvature
-REACH = 2.0  # anchors further than this from a candidate do not shape its start
+BAND = 3.0  # the candidates that are certified under one measurement of the curvature
+REACH = 3.0  # anchors further than this from a candidate do not shape its start
 NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpolate or extrapolate
 
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
 TIGHTENINGS = (0.1, 1e-3)  # of L-BFGS's tolerance, for a fit that has failed to be certified
-DECREMENT = 0.25
+DECREMENT = 0.25  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
+SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
+MOST_PATIENCE = 20  # steps that are added to a round, where measuring is dear
+FACTORISATION_COST = 10  # in a pass's products, for each width³
 ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
 
@@ -56,10 +59,19 @@ class Batch(NamedTuple):
         return Batch(*(each[index] for each in self))
 
 
-class Curvature(NamedTuple):
-    whitening: Whitening
-    unit: Float[np.ndarray, " fits"]  # see `stopping.bending_unit`; NaN if the loss is not convex
-    size: Float[np.ndarray, " fits"]  # what a move of every logit by one unit would add to the loss
+class Hessians(NamedTuple):
+    """One measurement of the loss's curvature, for each of some folds."""
+
+    folds: Int[np.ndarray, " folds"]
+    of_loss: LowerHessians
+    # See `stopping.bending_unit`. It is NaN where the loss is not convex.
+    unit: Float[np.ndarray, "folds target_sets"]
+    # What a move of every logit by one unit would add to the loss.
+    size: Float[np.ndarray, "folds target_sets"]
+    steps_served: int = 0
+
+    def place_of(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        return self.folds.searchsorted(batch.fold), batch.target_set
 
 
 def probes_a_line(folds: int, target_sets: int, folds_share_curvature: bool) -> int:
@@ -146,24 +158,41 @@ class _Path:
             is_sure &= self.present[batch.fits].all(-1)
         return is_sure
 
-    def descend(self, batch: Batch, tightening: float = 1) -> None:
-        """Move the batch's thetas toward their optima, with fresh curvature ever less often."""
-        running = np.arange(len(batch.fold))
+    def descend(
+        self, batch: Batch, tightening: float = 1, last: Hessians | None = None
+    ) -> Hessians:
+        """Move the batch's thetas toward their optima, with fresh curvature ever less often.
+
+        It begins with the `last` Hessians, if they have not yet served for their cost in steps.
+        """
+        running, first = np.arange(len(batch.fold)), None
         for turn, steps in enumerate(ROUNDS):
             some, every_fit = batch.take(running), np.arange(len(running))
-            curvature = self.measure(some, self.shares_curvature and turn < 2, cautious=False)
-            white = curvature.whitening
+            shared = self.shares_curvature and turn < SHARED_ROUNDS
+            patience = self._patience(some, shared)
+            if turn == 0 and last is not None and last.steps_served < patience:
+                hessians = last
+            else:
+                hessians = self.measure(some, shared, cautious=False)
+            white = self._whitening(some, hessians, cautious=False)
+
             # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
-            tolerance = tightening * DECREMENT * (self.tolerance.held_out or 0) ** 2 * curvature.size
-            step, unfinished = lbfgs(
+            size = hessians.size[hessians.place_of(some)]
+            tolerance = tightening * DECREMENT * (self.tolerance.held_out or 0) ** 2 * size
+            found = lbfgs(
                 functools.partial(self._white_gradient, some, white),
                 white.whiten(self._gradient(some), every_fit).reshape(len(running), -1),
                 tolerance,
-                steps + self._patience(len(running)),
+                steps + patience,
             )
-            batch.theta[running] += white.restore(step.reshape(some.theta.shape), every_fit)
-            if not len(running := running[unfinished]):
-                return
+            batch.theta[running] += white.restore(found.point.reshape(some.theta.shape), every_fit)
+            first = first or hessians
+            first = first._replace(steps_served=first.steps_served + found.steps)
+            running = running[found.unfinished]
+            if not len(running):
+                break
+        assert first is not None
+        return first
 
     def certify(self, batch: Batch, shared: bool) -> Bool[np.ndarray, " fits"]:
         """Whether the step that remains is negligible, by the rule of `linear/stopping.py`.
@@ -171,17 +200,19 @@ class _Path:
         It is a Newton step under the least curvature that each row has among similar fits, less
         all that may be rounding, so it errs on the long side.
         """
-        white, unit, _ = self.measure(batch, shared, cautious=True)
+        hessians = self.measure(batch, shared, cautious=True)
+        white = self._whitening(batch, hessians, cautious=True)
+        unit = hessians.unit[hessians.place_of(batch)]
         every_fit = np.arange(len(batch.fold))
         step = white.restore(white.whiten(self._gradient(batch), every_fit), every_fit)
         enough = self.tolerance.movement * unit
         movement, held_out = self.passes.effect(batch.fits, batch.theta, step, enough)
         return is_negligible(np, self.tolerance, movement, unit, held_out) & np.isfinite(unit)
 
-    def measure(self, batch: Batch, shared: bool, cautious: bool) -> Curvature:
+    def measure(self, batch: Batch, shared: bool, cautious: bool) -> Hessians:
         """The curvature near a batch's thetas: for each fold, or `shared`, in one pass for all."""
-        folds, fold_number = np.unique(batch.fold, return_inverse=True)
-        probes = self._probes(batch, folds, shared)
+        folds = np.unique(batch.fold)
+        probes = self._probes(batch, folds, shared, cautious)
         probe_fits = Fit(batch.fold[probes], batch.target_set[probes])
         found = self.passes.lower_hessians(folds, probe_fits, batch.theta[probes], self.plan.blocks)
 
@@ -194,41 +225,48 @@ class _Path:
         np.minimum.at(unit, cells, probe_unit)
         np.minimum.at(size, cells, probe_unit * pull)
         unit[~found.is_convex] = np.nan  # there may be several minima, and no bound holds
+        return Hessians(folds, found, unit, size)
 
-        white = whitening(
-            found,
-            fold_number,
+    def _whitening(self, batch: Batch, hessians: Hessians, cautious: bool) -> Whitening:
+        return whitening(
+            hessians.of_loss,
+            hessians.place_of(batch)[0],
             batch.strength,
             self.pattern,
-            self.present[batch.fold, batch.target_set],
+            self.present[batch.fits],
             ignores_shift=self.ignores_shift,
             cautious=cautious,
             threads=self.passes.design.resources.threads,
         )
-        own = fold_number, batch.target_set
-        return Curvature(white, unit[own], size[own])
 
-    def _probes(self, batch: Batch, folds: np.ndarray, shared: bool) -> np.ndarray:
+    def _probes(self, batch: Batch, folds: np.ndarray, shared: bool, cautious: bool) -> np.ndarray:
         """The numbers of a few fits of each problem, with a line for each fold, or one for all.
 
-        Along one path the logits move smoothly, so a few fits show what all of them span. Lines are
-        filled up with repeats to one length, so that they share a program.
+        Along one path the logits move smoothly, so a few fits show what all of them span. A descent
+        needs no bound, and takes only the weakest penalty's. Lines are filled up with repeats to
+        one length, so that they share a program.
         """
         problem = batch.fold * self.target_sets + batch.target_set
         order = np.argsort(problem, kind="stable")
         _, first, count = np.unique(problem[order], return_index=True, return_counts=True)
-        places = np.rint(np.linspace(0, 1, PROBES) * (count[:, None] - 1)).astype(int)
+        along = np.linspace(0, 1, PROBES) if cautious else np.ones(1)
+        places = np.rint(along * (count[:, None] - 1)).astype(int)
         probes = order[(first[:, None] + places).ravel()]
         length = probes_a_line(self.folds, self.target_sets, self.plan.folds_share_curvature)
         lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
         return np.array([np.resize(line, length) for line in lines])
 
-    def _patience(self, fits: int) -> int:
+    def _patience(self, batch: Batch, shared: bool) -> int:
         """The steps that cost about as much as measuring the curvature anew, within limits."""
         if not self.plan.blocks:
-            return 20
+            return MOST_PATIENCE
         width, rows = self.passes.width, self.passes.layout.rows
-        return int(min(width * (1 + 60 * width / rows) * self.folds / (2 * fits), 20))
+        folds = len(np.unique(batch.fold))
+        # In products for each row, column and output.
+        grams = width * (1 if shared else folds)
+        factorisations = folds * FACTORISATION_COST * width**2 / rows
+        step = 2 * max(len(batch.fold), self.passes.block)
+        return int(min((grams + factorisations) / step, MOST_PATIENCE))
 
     def _white_gradient(
         self, batch: Batch, white: Whitening, step: np.ndarray, fits: np.ndarray
@@ -252,6 +290,7 @@ class _Anchors:
         self.path = path
         self.waiting = _spaced(position)
         self.solved: dict[float, np.ndarray] = {}
+        self.hessians: Hessians | None = None
         self.at_once = max(path.passes.block // (path.folds * path.target_sets), 1)
 
     def interpolate(self, position: Float[np.ndarray, " candidates"]) -> np.ndarray:
@@ -260,23 +299,26 @@ class _Anchors:
         while self.waiting and min(self.solved, default=np.inf) > position[-1] - margin:
             self._solve_next()
         self.solved = {at: theta for at, theta in self.solved.items() if at <= position[0] + REACH}
-        return self._predicted(position, NODES_BETWEEN)
+        return self._predicted(position, list(self.solved), NODES_BETWEEN)
 
     def _solve_next(self) -> None:
         wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - BAND]
         del self.waiting[: len(wave)]
-        batch = self.path.batch(10 ** np.array(wave), self._predicted(np.array(wave), NODES_BEYOND))
-        self.path.descend(batch)
+        # Nodes that lie close together would magnify their own errors far along the path.
+        far_apart = list(self.solved)[:: -min(self.at_once, 2)]
+        starts = self._predicted(np.array(wave), far_apart, NODES_BEYOND)
+        batch = self.path.batch(10 ** np.array(wave), starts)
+        self.hessians = self.path.descend(batch, last=self.hessians)
         for at, theta in zip(wave, self.path.by_candidate(batch.theta, len(wave)), strict=True):
             is_finite = np.isfinite(theta).all((-2, -1), keepdims=True)
             self.solved[at] = np.where(is_finite, theta, self.path.null_theta)
 
-    def _predicted(self, position: np.ndarray, nodes: int) -> np.ndarray:
-        """By Lagrange's polynomial through the nearest anchors."""
+    def _predicted(self, position: np.ndarray, anchors: list[float], nodes: int) -> np.ndarray:
+        """By Lagrange's polynomial through the nearest of these anchors."""
         null = self.path.null_theta
-        if not self.solved:
+        if not anchors:
             return np.broadcast_to(null, (len(position), *null.shape))
-        known = np.array(list(self.solved))
+        known = np.array(anchors)
         distance = abs(position[:, None] - known)
         rank = distance.argsort(1).argsort(1)
         is_node = (rank == 0) | ((rank < nodes) & (distance <= REACH))
@@ -284,8 +326,8 @@ class _Anchors:
         ratios = (position[:, None, None] - known) / (known[:, None] - known)
         is_factor = is_node[:, None] & ~np.eye(len(known), dtype=bool)
         shares = np.where(is_factor, ratios, 1).prod(-1) * is_node
-        used, thetas = is_node.any(0), list(self.solved.values())
-        stacked = np.array([theta for theta, is_used in zip(thetas, used, strict=True) if is_used])
+        used = is_node.any(0)
+        stacked = np.array([self.solved[at] for at in known[used].tolist()])
         predicted = np.tensordot(shares[:, used].astype(null.dtype), stacked, 1)
         return np.where(self.path.present[..., None], predicted, null)
 

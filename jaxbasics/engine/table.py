@@ -142,7 +142,8 @@ class Table:
         if self._kept:
             feed = self._feed(task, each_fit, per_row)
             inputs = feed(_Call(0, 0, 0, 0), self._kept[0], np.zeros(1, int))
-            in_background(functools.partial(self._program, task, inputs, self._device(0)))
+            if self._key(task, inputs, self._device(0)) not in self._programs:
+                in_background(functools.partial(self._program, task, inputs, self._device(0)))
 
     def _feed(
         self, task: Pass, each_fit: tuple, per_row: Any
@@ -200,8 +201,7 @@ class Table:
         return [share for share in shares if share]
 
     def _program(self, task: Pass, inputs: Inputs, device: Any) -> Callable[[Inputs], Totals]:
-        leaves, tree = jax.tree.flatten(inputs)
-        key = (task.function, task.static, device, tree, *(leaf.shape for leaf in leaves))
+        key = self._key(task, inputs, device)
         if key not in self._programs:
             # The precision is for any product in the user's own loss or metric.
             with on_device(device, self.dtype), jax.default_matmul_precision("highest"):
@@ -209,6 +209,10 @@ class Table:
                 found = compiled(sum_over_tiles, inputs, task.function, task.static, serial=serial)
             self._programs[key] = found.run
         return self._programs[key]
+
+    def _key(self, task: Pass, inputs: Inputs, device: Any) -> tuple:
+        leaves, tree = jax.tree.flatten(inputs)
+        return task.function, task.static, device, tree, *(leaf.shape for leaf in leaves)
 
     def _on_host(self, totals: Totals, call: _Call) -> Totals:
         totals = jax.tree.map(np.asarray, totals)

@@ -26,7 +26,7 @@ NEWCOMERS = 48
 SPARE = 8  # entries that do not violate the optimality conditions yet, but are nearest to it
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Objective:
     driver: Driver
     passes: Passes
@@ -38,13 +38,12 @@ class Objective:
     ignores_shift: bool  # whether adding one number to every class's logit changes nothing
     plan: Plan
     tolerance: Tolerance
+    movable: Chosen = dataclasses.field(init=False)  # the entries that a solver may change
 
-    @property
-    def movable(self) -> Chosen:
-        """The entries that a solver may change."""
+    def __post_init__(self) -> None:
         xp, width = self.driver.xp, self.passes.width
         columns = xp.arange(width) < (width if self.has_intercept else width - 1)
-        return (self.present[:, :, None] & columns[None, None]).reshape(self.l2.shape)
+        self.movable = (self.present[:, :, None] & columns[None, None]).reshape(self.l2.shape)
 
     def as_theta(self, point: Any) -> Shaped[Any, "fits outputs width"]:
         return point.reshape(*self.present.shape, self.passes.width)

@@ -51,13 +51,18 @@ class State(NamedTuple):
         return State(point, slope, step, scale, accepted, history)
 
 
+class Result(NamedTuple):
+    point: Points
+    unfinished: Int[np.ndarray, " unfinished"]  # the numbers of the fits that met `max_steps`
+    steps: int  # of the slowest fit
+
+
 def lbfgs(
     gradient: Gradient, slope: Points, tolerance: Float[np.ndarray, " fits"], max_steps: int
-) -> tuple[Points, Int[np.ndarray, " unfinished"]]:
+) -> Result:
     """Minimise each fit's function from zero, where its gradient is `slope`.
 
-    A fit stops when its decrement is within its tolerance, or is not a number. Returns the points,
-    and the numbers of the fits that were still running after `max_steps`.
+    A fit stops when its decrement is within its tolerance, or is not a number.
     """
     result = np.zeros_like(slope)
     running = np.arange(len(slope))
@@ -76,7 +81,7 @@ def lbfgs(
         state = _advance(state, trial, gradient(trial, running))
 
     result[running] = state.point
-    return result, running
+    return Result(result, running, steps)
 
 
 def _advance(state: State, trial: Points, trial_slope: Points) -> State:

@@ -34,15 +34,20 @@ def finished(tmp_path_factory):
 
 
 @pytest.fixture
-def chunks_run(monkeypatch):
+def folds_run(monkeypatch):
     seen, record = [], Ledger.record
-    monkeypatch.setattr(Ledger, "record", lambda *chunk: seen.append(record(*chunk)))
+
+    def noted(ledger, members, folds, *results):
+        seen.extend(folds)
+        record(ledger, members, folds, *results)
+
+    monkeypatch.setattr(Ledger, "record", noted)
     return seen
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGINT"])
-def test_a_stopped_process_resumes_to_the_same_result(tmp_path, finished, chunks_run, name):
+def test_a_stopped_process_resumes_to_the_same_result(tmp_path, finished, folds_run, name):
     path = tmp_path / "checkpoint"
     command = [sys.executable, slow_sweep.__file__, path]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
@@ -54,7 +59,7 @@ def test_a_stopped_process_resumes_to_the_same_result(tmp_path, finished, chunks
     assert 0 < done < slow_sweep.FOLDS
     assert (b"KeyboardInterrupt" in errors) == (name == "SIGINT")
     assert_array_equal(slow_sweep.sweep(checkpoint=path).scores, finished[1].scores)
-    assert len(chunks_run) == slow_sweep.FOLDS - done
+    assert len(folds_run) == slow_sweep.FOLDS - done
 
 
 @pytest.mark.parametrize(
@@ -142,11 +147,11 @@ def test_any_edit_to_a_users_code_shows_and_another_process_agrees():
     assert printed.split() == digests
 
 
-def test_a_version_1_checkpoint_resumes(tmp_path, chunks_run):
+def test_a_version_1_checkpoint_resumes(tmp_path, folds_run):
     """The file holds the first of three folds."""
     x = np.arange(24.0).reshape(12, 2) ** 2 % 7
     arguments = jb.LinearRegression(), {"l2": [0, 3]}, x, np.arange(12.0) % 5
     path = shutil.copy(FIXTURE, tmp_path)
     resumed = jb.sweep(*arguments, folds=np.arange(12) % 3, checkpoint=path)
-    assert len(chunks_run) == 2
+    assert len(folds_run) == 2
     assert_allclose(resumed.scores, jb.sweep(*arguments, folds=np.arange(12) % 3).scores)
