@@ -29,6 +29,7 @@ from jaxbasics.solvers.lbfgs import lbfgs
 
 # Distances along the path are in decades of l2.
 ANCHOR_SPACING = 0.3
+WAVE = 1.0  # the anchors that descend together
 BAND = 3.0  # the candidates that are certified under one measurement of the curvature
 REACH = 3.0  # anchors further than this from a candidate do not shape its start
 NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpolate or extrapolate
@@ -36,7 +37,7 @@ NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpo
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
 TIGHTENINGS = (0.1, 1e-3)  # of L-BFGS's tolerance, for a fit that has failed to be certified
-DECREMENT = 0.25  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
+DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
 SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
 MOST_PATIENCE = 20  # steps that are added to a round, where measuring is dear
 FACTORISATION_COST = 10  # in a pass's products, for each width³
@@ -302,7 +303,7 @@ class _Anchors:
         return self._predicted(position, list(self.solved), NODES_BETWEEN)
 
     def _solve_next(self) -> None:
-        wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - BAND]
+        wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - WAVE]
         del self.waiting[: len(wave)]
         # Nodes that lie close together would magnify their own errors far along the path.
         far_apart = list(self.solved)[:: -min(self.at_once, 2)]

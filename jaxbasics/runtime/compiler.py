@@ -30,7 +30,7 @@ SKIPPED_PASSES = (
 )
 SERIAL: tuple = (
     ("xla_cpu_prefer_vector_width", 512),
-    ("xla_cpu_experimental_ynn_fusion_type", ""),
+    *SAFE_ON_0_10_2.items(),
     ("xla_cpu_parallel_codegen_split_count", 1),
     ("xla_disable_hlo_passes", ",".join(SKIPPED_PASSES)),
     ("xla_cpu_multi_thread_eigen", False),

@@ -14,7 +14,7 @@ def init(key, x):
 
 
 def apply(params, x):
-    return jnp.matmul(jnp.tanh(x), params["w"], precision="highest")
+    return jnp.matmul(jnp.tanh(x.astype(params["w"].dtype)), params["w"], precision="highest")
 
 
 CASES = [
