@@ -18,6 +18,17 @@ MAPS = Path("/proc/self/maps")
 DATA = Path(os.environ.get("JAXBASICS_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["gpu", "tpu"], help="tell the package that it is on one")
+
+
+@pytest.fixture(autouse=True)
+def told_backend(request, monkeypatch):
+    """The work still runs on the CPU, but with the sizes and dtypes of the accelerator."""
+    if backend := request.config.getoption("--backend", None):
+        monkeypatch.setattr(jax, "default_backend", lambda: backend)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets. Tests that need it skip where it is absent."""
