@@ -15,8 +15,8 @@ from jaxbasics.solvers.newton import newton
 # give such rows up, or bend to meet them, and each choice is a local minimum. No bound rules out a
 # lower one, and a few restarts often miss it. So a fit is flagged if the rows that it gave up hold
 # this share of the loss, and one of them alone holds the second. Of 700 random problems, 96 had a
-# lower minimum, found from 38 starts. These limits flagged 95 of those, and 163 of the other 604.
-GIVEN_UP_SHARE = 0.8
+# lower minimum, found from 38 starts. These limits flagged 95 of those, and 231 of the other 604.
+GIVEN_UP_SHARE = 0.7
 WORST_ROW_SHARE = 0.15
 
 

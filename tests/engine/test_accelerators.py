@@ -134,10 +134,10 @@ def test_nothing_runs_eagerly(monkeypatch):
     assert compiles == ["jit(sum_over_tiles)"] * 8, "five for the sweep, and three for the refit"
 
 
-def test_a_jax_array_stays_on_its_device(tall, traffic, monkeypatch):
+def test_a_jax_array_stays_on_its_device(traffic, monkeypatch):
     tell(monkeypatch, "gpu")
-    x, y = np.tile(tall[0][:, :31], (8, 1)), np.tile(tall[0][:, 0], 8)
-    model = jb.LinearRegression()
+    x = RNG.normal(size=(48_000, 63)).astype(np.float32)
+    y, model = x[:, 0] + RNG.normal(size=len(x)), jb.LinearRegression()
     expected, on_device = swept(model, L2, x, y), jnp.asarray(x)
     swept(model, L2, on_device, y)  # compiling takes memory too
     traffic.clear()
