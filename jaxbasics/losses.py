@@ -16,7 +16,6 @@ from jaxbasics.numerics.arrays import (
     divide,
     last_axis_sum,
     matmul,
-    sum_of_products,
     tamed,
 )
 from jaxbasics.numerics.labels import is_multi_hot, is_share
@@ -158,8 +157,8 @@ def _softmax_error(z: Array, y: Array) -> Array:
 
 
 _softmax_cross_entropy.defjvps(
-    lambda dz, _, z, y: sum_of_products(_softmax_error(z, y), dz),
-    lambda dy, _, z, y: -sum_of_products(jax.nn.log_softmax(z), dy),
+    lambda dz, _, z, y: last_axis_sum(_softmax_error(z, y) * dz),
+    lambda dy, _, z, y: -last_axis_sum(jax.nn.log_softmax(z) * dy),
 )
 
 

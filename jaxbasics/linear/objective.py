@@ -108,7 +108,7 @@ class Objective:
         extra = xp.where(diagonal == 0, 1, padding * diagonal)
         hessian = self.driver.add_diagonal(hessian, l2 + extra)
         l1 = None if self.l1 is None else chosen(self.l1)
-        return Quadratic(point, chosen(here.slope), hessian, diagonal + extra, l1)
+        return Quadratic(point, chosen(here.slope), hessian, diagonal + extra, l1, padding=extra)
 
     def loss_hessian(
         self, coef: Vectors, entries: Entries | None, damping: Scalars, wanted: Mask
@@ -183,7 +183,9 @@ class Objective:
         precondition = self._block_inverse(rough, ridge, wanted) if blocks else None
         if not self.plan.preconditions:
             precondition = xp.asarray
-        return Quadratic(here.point, here.slope, hessian, diagonal + extra, self.l1, precondition)
+        return Quadratic(
+            here.point, here.slope, hessian, diagonal + extra, self.l1, precondition, extra
+        )
 
     def _block_inverse(
         self, grams: Float[Any, "fits blocks width width"], ridge: Vectors, wanted: Mask

@@ -120,19 +120,12 @@ def matmul(a: Float[ArrayLike, "..."], b: Float[ArrayLike, "..."]) -> Float[Arra
     return jnp.matmul(a, b, precision="highest")
 
 
-def sum_of_products(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
-    """`(a * b).sum(-1)`, as a dot product.
-
-    On a CPU, jaxlib 0.10.2 miscompiles the plain form if it has more than 32,760 results and `a` is
-    broadcast. Under `vmap` and `jvp` either factor may be the broadcast one, so no order is safe.
-    """
-    return jnp.vecdot(*jnp.broadcast_arrays(a, b), precision="highest")
-
-
 def last_axis_sum(values: Float[Array, "*batch terms"]) -> Float[Array, "*batch"]:
     """`values.sum(-1)`, for terms that are products or whose derivatives are.
 
-    It avoids the same fault as `sum_of_products`.
+    On a CPU, jaxlib 0.10.2 miscompiles a sum of products if it has more than 32,760 results, the
+    first factor is broadcast, and a scalar operation follows. Under `vmap` and `jvp` either factor
+    may be the broadcast one, and `vecdot` can become the same sum. A product with ones does not.
     """
     return matmul(values, jnp.ones(values.shape[-1], values.dtype))
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxbasics.numerics.arrays import as_float, sum_of_products
+from jaxbasics.numerics.arrays import as_float, last_axis_sum
 
 Distribution = Float[ArrayLike, "*batch outcomes"]
 
@@ -17,7 +17,7 @@ def cross_entropy(
     """-Σ p log q: the cost of coding draws from p with a code that was built for q."""
     p, q = _alike(p, q)
     # What never happens costs nothing. Mending q, not the product, keeps the gradient finite.
-    return sum_of_products(p, -jnp.log(jnp.where(p == 0, 1, q))) / math.log(base)
+    return last_axis_sum(-jnp.log(jnp.where(p == 0, 1, q)) * p) / math.log(base)
 
 
 def entropy(p: Distribution, *, base: float = math.e) -> Float[Array, "*batch"]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from jaxbasics.data.spans import BLANK, Span, spans
+from jaxbasics.data.spans import BLANK, BLANK_LEVEL, Span, spans
 from jaxbasics.data.tables.table import count
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.results.coefficients import feature_names, prefixed
@@ -30,13 +30,15 @@ def contrasts(fitted: Learned, error: Errors, tested: bool) -> Contrasts | None:
     reference: list[str | None] = [None] * len(slope)
     kept = ~np.isnan(slope)
     last: Any = steps_of(fitted.model)[-1]
-    for (_, _, features, levels), blank in _blanks(fitted, error):
+    for (_, _, features, levels, _), _, level in _columns(fitted, error):
         if not (levels and last.intercept):
             continue
-        reference[features] = [BLANK if blank else levels[0]] * len(levels)
-        if not blank:
-            difference[:, features] -= difference[:, [features.start]]
-            kept[features.start] = False
+        reference[features] = [BLANK if level == BLANK_LEVEL else levels[level]] * len(levels)
+        if level != BLANK_LEVEL:
+            difference[:, features] -= difference[:, [features.start + level]]
+            kept[features.start + level] = False
+            error = error.copy()
+            error[:, features] = np.nan  # a dummy's own error is not that of its difference
     if "contrast_error" in fitted.facts and tested:
         error = np.atleast_2d(fitted.facts["contrast_error"])[:, 1:]
     names = [name for name, keep in zip(feature_names(fitted)[0], kept, strict=True) if keep]
@@ -50,11 +52,16 @@ def contrasts(fitted: Learned, error: Errors, tested: bool) -> Contrasts | None:
 
 def blank_notes(fitted: Learned, error: Errors) -> list[str]:
     """What became of the cells that had no value."""
-    blanks = [(span, rows) for span, rows in _blanks(fitted, error) if rows]
+    blanks = [(span, rows) for span, rows, _ in _columns(fitted, error) if rows]
+    references = {span.name for span, _, level in _columns(fitted, error) if level == BLANK_LEVEL}
     counted, notes = "blank_rows" in fitted.facts, []
 
-    def named(kind: str) -> str:
-        each = [(span.name, rows) for span, rows in blanks if span.kind == kind]
+    def named(kind: str, is_reference: bool = False) -> str:
+        each = [
+            (span.name, rows)
+            for span, rows in blanks
+            if span.kind == kind and (span.name in references) == is_reference
+        ]
         return ", ".join(name + f" ({count(rows, 'row')})" * counted for name, rows in each)
 
     if fitted.model._traits.fills_missing and (named("number") or not counted):
@@ -65,12 +72,24 @@ def blank_notes(fitted: Learned, error: Errors) -> list[str]:
             * bool(np.isfinite(error).any())
         )
     if named("category"):
+        notes.append(f"The blank cells of {named('category')} are compared with no level.")
+    if against_blanks := named("category", is_reference=True):
         notes.append(
-            f"The reference level of {named('category')} is the blank cell: each "
+            f"The reference level of {against_blanks} is the blank cell: each "
             "level is compared with the rows that have none. Fill or drop those rows to compare "
             "the levels with each other."
         )
     return notes
+
+
+def _columns(fitted: Learned, error: Errors) -> list[tuple[Span, int, int]]:
+    """Each column with its blank rows, and the place of its reference level."""
+    blanks = _blanks(fitted, error)
+    if "reference_level" in fitted.facts:
+        levels = fitted.facts["reference_level"].tolist()
+    else:  # a sparse table's fit, or a file that chose none
+        levels = [BLANK_LEVEL if span.levels and rows else span.first for span, rows in blanks]
+    return [(span, rows, level) for (span, rows), level in zip(blanks, levels, strict=True)]
 
 
 def _blanks(fitted: Learned, error: Errors) -> list[tuple[Span, int]]:

@@ -41,6 +41,7 @@ class Summary:
     _title: str
     _notes: list[str]
     _contrasts: Contrasts | None
+    _contrast_freedom: float
     _size: str  # what `by_column` calls a contrast
 
     @property
@@ -79,7 +80,13 @@ class Summary:
                 "A step mixes or bends the columns, so none has one slope. Use fitted.effects(X)."
             )
         names, reference, difference, error = self._contrasts
-        own = dataclasses.replace(self, names=names, coefficient=difference, standard_error=error)
+        own = dataclasses.replace(
+            self,
+            names=names,
+            coefficient=difference,
+            standard_error=error,
+            degrees_of_freedom=self._contrast_freedom,
+        )
         sizes = pl.exclude("feature", "p")
         table = own.table().drop("standard_error", "z", strict=False)
         table = table.select(
@@ -134,6 +141,12 @@ def summarise(fitted: Learned) -> Summary:
                 "a redundant or constant column, such as one dummy of each category."
             )
             reason += " The levels' differences have them." * ("contrast_error" in fitted.facts)
+    # Where only a few blank rows are separated, the levels' differences still have errors.
+    has_contrasts = "contrast_freedom" in fitted.facts and fitted.info.status == Status.DEGENERATE
+    contrast_freedom = freedom
+    if has_contrasts:
+        own_freedom = float(fitted.facts["contrast_freedom"])
+        contrast_freedom = own_freedom if last._loss.has_dispersion else np.inf
     log_odds = _two_classes(fitted) and last._traits.has_probabilities
     outcome = f", log odds of {fitted.classes[1]}" if log_odds else ""  # type: ignore[index]
     outcome = ", log of the mean" if last._traits.log_link else outcome
@@ -147,7 +160,8 @@ def summarise(fitted: Learned) -> Summary:
         _notes=([] if objection else _dispersion_notes(fitted, last))
         + curve_notes(fitted)
         + blank_notes(fitted, errors[:, 1:]),
-        _contrasts=contrasts(fitted, errors[:, 1:], tested=not objection),
+        _contrasts=contrasts(fitted, errors[:, 1:], tested=has_contrasts or not objection),
+        _contrast_freedom=contrast_freedom,
         _size="odds_ratio" if log_odds else "rate_ratio" if last._traits.log_link else "difference",
         dispersion=np.nan if objection else fitted.facts.get("dispersion", np.array(np.nan))[()],
     )

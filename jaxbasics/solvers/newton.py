@@ -19,6 +19,7 @@ from jaxbasics.solvers.quadratic import Quadratic, excess_slope, minimise_quadra
 MAX_STEPS = 300
 SHORTEST = 1e-5  # share of a step that the line search tries
 SUFFICIENT_GAIN = 0.01  # share of the promised gain that a step must deliver (Armijo's rule)
+MOST_HELD_BACK = 0.1  # share of the gain, by the Hessian's padding, in a fit's last step
 FIRST_DAMPING = 0.02
 STIFFENING, EASING = 8, 5  # factors on the damping, after a failed step and after a good one
 HOPELESS_DAMPING = 1e30
@@ -134,7 +135,13 @@ def _propose(
     # Both the objective and the coefficients themselves are known only to their last digits.
     eps = float(driver.xp.finfo(point.dtype).eps)
     rounding = eps**1.15 * size + 100 * eps**2 * (model.diagonal * model.point**2).sum(-1)
-    return _Proposal(point, model.gain(end), solved, rounding, entries)
+    promised = model.gain(end)
+
+    if model.padding is not None:
+        # Where the padding outweighs the true curvature, a step is short however far the optimum.
+        held_back = (model.padding * (end.point - model.point) ** 2).sum(-1)
+        solved = solved & (held_back <= MOST_HELD_BACK * promised + eps**0.7 * size + rounding)
+    return _Proposal(point, promised, solved, rounding, entries)
 
 
 def _line_search(

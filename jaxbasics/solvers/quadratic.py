@@ -27,6 +27,7 @@ class Quadratic(NamedTuple):
     diagonal: Vectors  # roughly the Hessian's, and positive: it makes the columns' units irrelevant
     l1: Vectors | None
     precondition: Operator | None = None  # for an `Operator`, if better than the diagonal
+    padding: Vectors | None = None  # what was added to the diagonal so that it would factorise
 
     def times(self, move: Vectors) -> Vectors:
         """The Hessian's product."""

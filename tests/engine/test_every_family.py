@@ -63,7 +63,7 @@ PENALISED = [(name, "l2") for name in FAMILIES] + [(name, "l1") for name in list
 
 
 def hard_table(family, seed):
-    """Near twins, a rare dummy, wild units, an offset, and uneven weights of which some are zero."""
+    """Near twins, a rare dummy, wild units, an offset, and uneven weights, some of them zero."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(ROWS, 5))
     x[:, 1] = x[:, 0] + 0.01 * x[:, 1]
@@ -138,3 +138,18 @@ def test_a_tweedie_fit_that_may_be_a_local_minimum_is_flagged(x64):
 def test_a_linear_fit_checks_its_seed():
     with pytest.raises(ValueError, match="seed"):
         jb.fit(jb.LinearRegression(), np.eye(4), np.arange(4.0), seed=-1)
+
+
+@pytest.mark.filterwarnings("ignore::jaxbasics.FitWarning")
+def test_short_steps_on_nearly_dependent_columns_are_not_convergence():
+    """Without an intercept, columns far from the origin differ only in their last digits."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(ROWS, 4))
+    y, far = rng.gamma(50, np.exp(x[:, 0] - x[:, 1])), x + [[3e8, 3e8, 0, 0]]
+    model = jb.GammaRegression(intercept=False)
+    result = jb.sweep(model, {"l2": [0.0]}, far, y, folds=FOLDS)
+    # These columns have the same span, and are far from dependent.
+    plain = np.c_[far[:, 0] / 3e8, far[:, 0] - far[:, 1], x[:, 2:]]
+    exact = jb.sweep(model, {"l2": [0.0]}, plain, y, folds=FOLDS)
+    is_right = np.isclose(result.scores, exact.scores, rtol=1e-3)
+    assert (is_right | (result.status == "step limit")).all()

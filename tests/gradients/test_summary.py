@@ -1,8 +1,11 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxbasics as jb
@@ -172,3 +175,32 @@ def test_it_says_what_became_of_blank_cells():
     assert "reference level of kind (3 rows) is the blank cell" in str(summary)
     assert summary.by_column()["reference"].to_list() == [None, *["(blank)"] * 3]
     assert "imputed" not in str(jb.fit(jb.Pipeline(jb.Imputer(), LINEAR), FRAME, Y).summary())
+
+
+def test_the_first_declared_level_is_the_reference():
+    rng, levels = np.random.default_rng(0), ["placebo", "low", "high"]
+    table = pd.DataFrame({"dose": pd.Categorical(rng.choice(levels, 200), levels)})
+    y = 1.5 * table.dose.cat.codes + rng.normal(size=200)
+    expected = smf.ols("y ~ dose", table.assign(y=y)).fit()
+    found = jb.fit(jb.LinearRegression(), table, y).summary().by_column().sort("difference")
+    assert set(found["reference"]) == {"placebo"}
+    assert_allclose(found["difference"], expected.params[1:])
+    assert_allclose(found["low_95"], expected.conf_int()[0][1:])
+
+
+@pytest.mark.filterwarnings("ignore:.*no proper optimum")
+@pytest.mark.parametrize("blank_labels", [[1], [0, 1, 1]], ids=["separated", "mixed"])
+def test_a_rare_blank_is_not_the_reference(blank_labels):
+    rng, blanks = np.random.default_rng(0), len(blank_labels)
+    table = pd.DataFrame({"sex": rng.choice(["f", "m"], 300), "age": rng.normal(size=300)})
+    y = np.array(table.age + (table.sex == "m") + rng.logistic(size=300) > 0, int)
+    table.loc[: blanks - 1, "sex"], y[:blanks] = None, blank_labels
+    rows = table.fillna("none").assign(y=y)[1 if blanks == 1 else 0 :]
+    expected = smf.logit("y ~ sex + age", rows).fit(disp=False).conf_int()[0]
+
+    summary = jb.fit(jb.LogisticRegression(l2=0), table, y).summary()
+    found = summary.by_column()
+    assert found["feature"].to_list() == ["sex=m", "age"]
+    assert found["reference"].to_list() == ["f", None]
+    assert_allclose(found["low_95"], np.exp(expected[["sex[T.m]", "age"]]), rtol=1e-5)
+    assert "compared with no level" in repr(summary)

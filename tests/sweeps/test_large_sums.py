@@ -38,6 +38,12 @@ def test_one_distribution_against_many_in_either_order():
     assert_allclose(optimised(both, many[0], many), expected, atol=1e-5)
 
 
+def test_a_cross_entropy_that_is_scaled_afterwards():
+    many = softmax(LOGITS, -1)
+    found = optimised(lambda p, q: 3 * jb.cross_entropy(p, q, base=2), many[0], many)
+    assert_allclose(found, -3 * (many[0] * np.log2(many)).sum(-1), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("loss", "slope"),
     [
