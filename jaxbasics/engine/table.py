@@ -161,7 +161,7 @@ class Table:
                 loss=loss,
                 slab=slab,
                 tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
-                each_fit=tree.unflatten([leaf[padded] for leaf in leaves]),
+                each_fit=jax.tree.unflatten(tree, [leaf[padded] for leaf in leaves]),
                 per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
             )
 

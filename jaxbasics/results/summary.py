@@ -160,7 +160,7 @@ def summarise(fitted: Learned) -> Summary:
         _notes=([] if objection else _dispersion_notes(fitted, last))
         + curve_notes(fitted)
         + blank_notes(fitted, errors[:, 1:]),
-        _contrasts=contrasts(fitted, errors[:, 1:], tested=has_contrasts or not objection),
+        _contrasts=contrasts(fitted, errors[:, 1:], tested=bool(has_contrasts) or not objection),
         _contrast_freedom=contrast_freedom,
         _size="odds_ratio" if log_odds else "rate_ratio" if last._traits.log_link else "difference",
         dispersion=np.nan if objection else fitted.facts.get("dispersion", np.array(np.nan))[()],

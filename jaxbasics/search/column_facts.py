@@ -77,12 +77,9 @@ def _contrast_errors(
         return {}
     refit = fit(reduced)
 
-    is_same_model = _factors(refit) == _factors(fitted)
-    if is_separated:
-        is_same_model &= refit.info.status == Status.CONVERGED and _agree(
-            fitted, refit, dataset, reduced
-        )
-    if not is_same_model:
+    if _factors(refit) != _factors(fitted):  # it is another model
+        return {}
+    if is_separated and not _agree(fitted, refit, dataset, reduced):
         return {}
     return {
         "contrast_error": refit.facts["standard_error"],
@@ -91,7 +88,9 @@ def _contrast_errors(
 
 
 def _agree(fitted: Learned, refit: Learned, dataset: Dataset, reduced: Dataset) -> bool:
-    """Whether the two give the same logits on the rows that were kept."""
+    """Whether the refit has converged to the same logits, on the rows that it kept."""
+    if refit.info.status != Status.CONVERGED:
+        return False
     kept = reduced.weight > 0
     with precision_scope(np.dtype(np.float64)):
         ours = np.asarray(fitted.model.apply(fitted.params, dataset.x[kept]))
@@ -100,7 +99,7 @@ def _agree(fitted: Learned, refit: Learned, dataset: Dataset, reduced: Dataset) 
 
 
 def _is_blank(x: np.ndarray, category: Span) -> np.ndarray:
-    return ~x[:, category.features].any(1)
+    return np.count_nonzero(x[:, category.features], axis=1) == 0
 
 
 def _keeps_dummies(fitted: Learned) -> bool:
