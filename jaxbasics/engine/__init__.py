@@ -7,6 +7,7 @@ The table:
 - `layout.py` sorts the rows by fold and cuts them into tiles. `sparse.py` is a sparse tile,
   and `resident.py` makes the tiles of an array that is already on a device.
 - `table.py` keeps the tiles on the device, and runs a pass: **`vmap` over the fits is there.**
+  `calls.py` divides a pass among threads.
 - `columns.py` lets each fold standardise the one shared table in its own way.
 - `design.py` puts those together for a group of folds, and `passes.py` offers it to the solvers.
 - `ahead.py` compiles a plan's passes side by side.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of
-from jaxbasics.engine.path import probes_a_line
+from jaxbasics.engine.path import probes_per_hessian
 from jaxbasics.engine.table import Table
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Loss
@@ -37,7 +37,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         return Fit(numbers, numbers), np.zeros((1, count, outputs, layout.width))
 
     if method is Method.LBFGS:
-        count = probes_a_line(len(layout.train), target_sets, plan.folds_share_curvature)
+        count = probes_per_hessian(len(layout.train), target_sets, plan.folds_share_curvature)
         start(tiles.curvature, fold, number, *probes(count), None, blocks=plan.blocks)
         start(tiles.gradient, fit, theta)
         start(tiles.effect, fit, theta, theta)

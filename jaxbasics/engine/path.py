@@ -6,7 +6,14 @@ candidates are interpolated between the anchors. Where the path is flat, the pol
 the answer, and an anchor costs one pass.
 
 Nothing rests on that interpolation. Each fit must then pass `certify` on its own, or descend
-further and try again. One that never passes is left `UNSURE`, and Newton's method redoes it.
+further and try again. One that never passes is left `UNSURE`, and the exact method redoes it.
+
+Some words:
+- Each l2 is a *strength* times one *pattern*, which has a factor for each feature.
+- A *target set* is a y of its own, such as one shuffle. A *problem* is a fold with a target set.
+- The *null* model has only intercepts, and marks the classes that are *present* in training.
+- *Probes* are the few fits at which the curvature is measured for a whole batch.
+- To *whiten* is to change coordinates so that the Hessian is about the identity.
 """
 
 import functools
@@ -27,21 +34,24 @@ from jaxbasics.linear.stopping import bending_unit, is_negligible
 from jaxbasics.linear.tiles import Fit
 from jaxbasics.solvers.lbfgs import lbfgs
 
+# These were chosen by timing. They change the speed, and never which answers pass.
 # Distances along the path are in decades of l2.
 ANCHOR_SPACING = 0.3
-WAVE = 1.0  # the anchors that descend together
-BAND = 3.0  # the candidates that are certified under one measurement of the curvature
+WAVE_DECADES = 1.0  # spanned by the anchors that descend together
+BAND_DECADES = 3.001  # spanned by the candidates that are certified together; 3, and its rounding
 REACH = 3.0  # anchors further than this from a candidate do not shape its start
-NODES_BETWEEN, NODES_BEYOND = 6, 3  # that a polynomial goes through, to interpolate or extrapolate
+NODES_BETWEEN = 6  # anchors that a polynomial goes through, to interpolate
+NODES_BEYOND = 3  # and to extrapolate
 
-PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
-TIGHTENINGS = (0.1, 1e-3)  # of L-BFGS's tolerance, for a fit that has failed to be certified
-DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
 SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
 MOST_PATIENCE = 20  # steps that are added to a round, where measuring is dear
 FACTORISATION_COST = 10  # in a pass's products, for each width³
+DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
+TIGHTENINGS = (0.1, 1e-3)  # factors on that, for a fit that has failed to be certified
 ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
+
+PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 
 
 class Batch(NamedTuple):
@@ -75,7 +85,7 @@ class Hessians(NamedTuple):
         return self.folds.searchsorted(batch.fold), batch.target_set
 
 
-def probes_a_line(folds: int, target_sets: int, folds_share_curvature: bool) -> int:
+def probes_per_hessian(folds: int, target_sets: int, folds_share_curvature: bool) -> int:
     return PROBES * target_sets * (folds if folds_share_curvature else 1)
 
 
@@ -96,7 +106,7 @@ def follow_path(
 
     start = 0
     while start < penalised:
-        in_band = int(np.count_nonzero(position[start:] >= position[start] - BAND - 1e-3))
+        in_band = int(np.count_nonzero(position[start:] >= position[start] - BAND_DECADES))
         members = np.arange(start, start + min(in_band, most))
         batch = path.batch(strength[members], anchors.interpolate(position[members]))
         is_sure = path.finish(batch)
@@ -162,9 +172,11 @@ class _Path:
     def descend(
         self, batch: Batch, tightening: float = 1, last: Hessians | None = None
     ) -> Hessians:
-        """Move the batch's thetas toward their optima, with fresh curvature ever less often.
+        """Move `batch.theta` toward the optima, in place, by ever longer rounds of L-BFGS.
 
-        It begins with the `last` Hessians, if they have not yet served for their cost in steps.
+        Each round measures the curvature anew, for the fits that are still running. The first round
+        may reuse the `last` batch's Hessians, until their steps have cost as much as measuring.
+        Returns the first round's Hessians, which cover every fold, for the next batch.
         """
         running, first = np.arange(len(batch.fold)), None
         for turn, steps in enumerate(ROUNDS):
@@ -198,8 +210,9 @@ class _Path:
     def certify(self, batch: Batch, shared: bool) -> Bool[np.ndarray, " fits"]:
         """Whether the step that remains is negligible, by the rule of `linear/stopping.py`.
 
-        It is a Newton step under the least curvature that each row has among similar fits, less
-        all that may be rounding, so it errs on the long side.
+        That step is Newton's, under a `cautious` Hessian: each row has its smallest curvature among
+        the probes, and a bound on the rounding is subtracted. A Hessian that is too small makes
+        the step too long, so the estimate errs on the safe side.
         """
         hessians = self.measure(batch, shared, cautious=True)
         white = self._whitening(batch, hessians, cautious=True)
@@ -253,7 +266,7 @@ class _Path:
         along = np.linspace(0, 1, PROBES) if cautious else np.ones(1)
         places = np.rint(along * (count[:, None] - 1)).astype(int)
         probes = order[(first[:, None] + places).ravel()]
-        length = probes_a_line(self.folds, self.target_sets, self.plan.folds_share_curvature)
+        length = probes_per_hessian(self.folds, self.target_sets, self.plan.folds_share_curvature)
         lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
         return np.array([np.resize(line, length) for line in lines])
 
@@ -303,10 +316,11 @@ class _Anchors:
         return self._predicted(position, list(self.solved), NODES_BETWEEN)
 
     def _solve_next(self) -> None:
-        wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - WAVE]
+        wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - WAVE_DECADES]
         del self.waiting[: len(wave)]
         # Nodes that lie close together would magnify their own errors far along the path.
-        far_apart = list(self.solved)[:: -min(self.at_once, 2)]
+        newest_first = list(self.solved)[::-1]
+        far_apart = newest_first[::2] if self.at_once > 1 else newest_first
         starts = self._predicted(np.array(wave), far_apart, NODES_BEYOND)
         batch = self.path.batch(10 ** np.array(wave), starts)
         self.hessians = self.path.descend(batch, last=self.hessians)
@@ -324,8 +338,9 @@ class _Anchors:
         rank = distance.argsort(1).argsort(1)
         is_node = (rank == 0) | ((rank < nodes) & (distance <= REACH))
 
-        ratios = (position[:, None, None] - known) / (known[:, None] - known)
-        is_factor = is_node[:, None] & ~np.eye(len(known), dtype=bool)
+        is_other = ~np.eye(len(known), dtype=bool)
+        ratios = (position[:, None, None] - known) / np.where(is_other, known[:, None] - known, 1)
+        is_factor = is_node[:, None] & is_other
         shares = np.where(is_factor, ratios, 1).prod(-1) * is_node
         used = is_node.any(0)
         stacked = np.array([self.solved[at] for at in known[used].tolist()])

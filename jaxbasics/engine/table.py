@@ -1,8 +1,10 @@
 """The table on the device, and the compiled program that runs a pass over it.
 
-`sum_over_tiles` is the whole program, and is the same on every device. The rest of this file feeds
-it: it sends each slab once if the memory allows, cuts the fits into blocks of one size, and deals
-the calls to threads and devices.
+`sum_over_tiles` is the whole program, and is the same on every device. `Table` feeds it.
+
+- A *slab* is a stack of tiles. It is sent to a device once, if the memory allows it to stay.
+- A *block* is the fits that one call of the program takes. All blocks of a pass have one size.
+- A *span* is the first row that a fit needs, and the row after its last.
 """
 
 import functools
@@ -16,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
+from jaxbasics.engine.calls import Call, calls_for, dealt_by_slab, dealt_evenly
 from jaxbasics.engine.layout import Layout, Spans
 from jaxbasics.engine.resources import Resources, on_device
 from jaxbasics.linear.loss import Loss
@@ -25,6 +28,7 @@ from jaxbasics.runtime.workers import in_background, in_threads, is_worker
 
 THREADED_WORK = 2**21  # products in a pass; with fewer, threads only wait for each other
 LOSS_WORK = 20  # products that take as long as the loss of one logit
+SPARSE_CELL_WORK = 8  # dense products that take as long as one stored value's
 
 
 class Inputs(NamedTuple):
@@ -44,7 +48,8 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
         tile, per_row = jax.tree.map(lambda stack: _tile_of(stack, index), stacks)
         of_fit = functools.partial(function, inputs.loss, tile, **dict(static))
         extra = () if per_row is None else (per_row,)
-        with jax.disable_jit():  # to trace each `jnp` call apart takes longer than compiling
+        # We are already tracing. This only spares each `jnp` function a nested trace of its own.
+        with jax.disable_jit():
             return jax.vmap(of_fit)(*inputs.each_fit, *extra)  # folds × penalties, all at once
 
     def add_tile(index: Int[Array, ""], so_far: Totals) -> Totals:
@@ -78,15 +83,8 @@ class Pass(NamedTuple):
     function: Callable[..., Totals]
     loss: Loss | None
     block: int  # the fits in one call
-    logits: int  # a row and fit, or as much other work; it decides whether threads pay
+    logits: int  # the work for each row and fit, in logits; it decides whether threads pay
     static: tuple = ()  # keywords of the function, as pairs
-
-
-class _Call(NamedTuple):
-    block: int
-    slab: int
-    first_tile: int
-    stop_tile: int
 
 
 class Table:
@@ -102,8 +100,9 @@ class Table:
     def run(
         self, task: Pass, each_fit: tuple, spans: Spans, wanted: Any = None, per_row: Any = None
     ) -> Totals:
-        """Each fit's totals over its span of rows, on all hosts. Those not `wanted` are zero.
+        """Each fit's totals over its span of rows, on all hosts.
 
+        The totals of a fit that is not `wanted` mean nothing.
         A fit may also be run on rows outside its span, so it must give those no weight.
         """
         fits = np.arange(len(spans)) if wanted is None else np.flatnonzero(wanted)
@@ -114,19 +113,19 @@ class Table:
 
         feed = self._feed(task, each_fit, per_row)
 
-        def run_share(calls: list[_Call]) -> dict[int, Totals]:
+        def run_share(calls: list[Call]) -> dict[int, Totals]:
             found: dict[int, Totals] = {}
-            for slab_number, own_calls in itertools.groupby(calls, lambda call: call.slab):
+            for slab_number, own_calls in itertools.groupby(calls, lambda call: call.slab_number):
                 slab, device = self._slab(slab_number), self._device(slab_number)
                 program = None
                 with on_device(device, self.dtype):
                     for call in own_calls:
                         if self.resources.stop.is_set():
                             raise CancelledError
-                        inputs = feed(call, slab, blocks[call.block])
+                        inputs = feed(call, slab, blocks[call.block_number])
                         program = program or self._program(task, inputs, device)
                         totals = self._on_host(program(inputs), call)
-                        found[call.block] = _combined(found.get(call.block), totals)
+                        found[call.block_number] = _combined(found.get(call.block_number), totals)
             return found
 
         by_block: dict[int, Totals] = {}
@@ -141,13 +140,13 @@ class Table:
         """Begin to compile a pass in another thread, for arguments that are shaped like these."""
         if self._kept:
             feed = self._feed(task, each_fit, per_row)
-            inputs = feed(_Call(0, 0, 0, 0), self._kept[0], np.zeros(1, int))
+            inputs = feed(Call(0, 0, 0, 0), self._kept[0], np.zeros(1, int))
             if self._key(task, inputs, self._device(0)) not in self._programs:
                 in_background(functools.partial(self._program, task, inputs, self._device(0)))
 
     def _feed(
         self, task: Pass, each_fit: tuple, per_row: Any
-    ) -> Callable[[_Call, Tile, np.ndarray], Inputs]:
+    ) -> Callable[[Call, Tile, np.ndarray], Inputs]:
         """A function that makes a call's inputs. A short block is filled up with repeats."""
         loss = task.loss
         if loss is not None and loss.setting is not None:
@@ -155,50 +154,37 @@ class Table:
         leaves, tree = jax.tree.flatten(each_fit)
         leaves, places = [self._cast(leaf) for leaf in leaves], np.arange(task.block)
 
-        def inputs(call: _Call, slab: Tile, fits: np.ndarray) -> Inputs:
+        def inputs(call: Call, slab: Tile, fits: np.ndarray) -> Inputs:
             padded = fits.take(places, mode="clip")
             return Inputs(
                 loss=loss,
                 slab=slab,
                 tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
                 each_fit=jax.tree.unflatten(tree, [leaf[padded] for leaf in leaves]),
-                per_row=None if per_row is None else self._in_tiles(per_row, padded, call.slab),
+                per_row=None
+                if per_row is None
+                else self._in_tiles(per_row, padded, call.slab_number),
             )
 
         return inputs
 
-    def _deal(self, task: Pass, spans: list[tuple[int, int]]) -> list[list[_Call]]:
-        """The calls that each thread is to make. They are fixed, so results repeat to the bit."""
-        calls = []
-        for block, (start, stop) in enumerate(spans):
-            first_tile, stop_tile = start // self.cut.tile_rows, -(-stop // self.cut.tile_rows)
-            first_slab, tiles = first_tile // self.cut.tiles, self.cut.tiles
-            for slab in range(first_slab, max(-(-stop_tile // tiles), first_slab + 1)):
-                own = max(first_tile - slab * tiles, 0), min(stop_tile - slab * tiles, tiles)
-                calls.append(_Call(block, slab, *own))
+    def _deal(self, task: Pass, spans: list[tuple[int, int]]) -> list[list[Call]]:
+        """The calls that each thread is to make, for blocks with these spans."""
+        calls = calls_for(spans, self.cut)
+        threads = self._threads_for(task, sum(call.tiles for call in calls))
+        slabs_are_apart = len(self.devices) > 1 or len(self._kept) < self.slabs
+        deal = dealt_by_slab if slabs_are_apart else dealt_evenly
+        return [share for share in deal(calls, threads) if share]
 
-        rows = sum(call.stop_tile - call.first_tile for call in calls) * self.cut.tile_rows
+    def _threads_for(self, task: Pass, tiles: int) -> int:
         cells_a_row = self.layout.width
         if self.layout.is_sparse:
-            cells_a_row = 8 * self.layout.x.nnz // self.layout.x.shape[0]
-        work = rows * (cells_a_row + LOSS_WORK) * task.block * task.logits
-        threads = self.resources.pass_threads(self.dtype)
-        if is_worker() or (work < THREADED_WORK and len(self.devices) == 1):
-            threads = 1
-
-        if len(self.devices) > 1 or len(self._kept) < self.slabs:  # a slab keeps to one thread
-            calls.sort(key=lambda call: call.slab)
-            shares = [[c for c in calls if c.slab % threads == own] for own in range(threads)]
-        else:
-            uneven = len(calls) % threads
-            whole, shared = calls[: len(calls) - uneven], calls[len(calls) - uneven :]
-            shares = [whole[own::threads] for own in range(threads)]
-            for call in shared:
-                ends = np.linspace(call.first_tile, call.stop_tile, threads + 1).astype(int)
-                for share, first, stop in zip(shares, ends, ends[1:], strict=False):
-                    if stop > first or (share is shares[0] and ends[-1] <= ends[0]):
-                        share.append(call._replace(first_tile=first, stop_tile=stop))
-        return [share for share in shares if share]
+            cells_a_row = SPARSE_CELL_WORK * self.layout.x.nnz // self.layout.x.shape[0]
+        logits = tiles * self.cut.tile_rows * task.block * task.logits
+        is_little = logits * (cells_a_row + LOSS_WORK) < THREADED_WORK
+        if is_worker() or (is_little and len(self.devices) == 1):
+            return 1
+        return self.resources.pass_threads(self.dtype)
 
     def _program(self, task: Pass, inputs: Inputs, device: Any) -> Callable[[Inputs], Totals]:
         key = self._key(task, inputs, device)
@@ -214,11 +200,11 @@ class Table:
         leaves, tree = jax.tree.flatten(inputs)
         return task.function, task.static, device, tree, *(leaf.shape for leaf in leaves)
 
-    def _on_host(self, totals: Totals, call: _Call) -> Totals:
+    def _on_host(self, totals: Totals, call: Call) -> Totals:
         totals = jax.tree.map(np.asarray, totals)
         if totals.per_row is None:
             return totals
-        start = call.slab * self.cut.slab_rows + call.first_tile * self.cut.tile_rows
+        start = call.slab_number * self.cut.slab_rows + call.first_tile * self.cut.tile_rows
         return totals._replace(per_row=[(start, totals.per_row[call.first_tile : call.stop_tile])])
 
     def _assembled(self, by_block: list[Totals], blocks: list[np.ndarray], count: int) -> Totals:

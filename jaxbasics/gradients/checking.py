@@ -1,4 +1,9 @@
-"""Is a gradient right? Finite differences need nothing but the function, so they can judge."""
+"""Is a gradient right? Finite differences need nothing but the function, so they can judge.
+
+Each entry's slope is estimated from a *ladder* of shrinking steps. The cost's *noise* gives that
+estimate a *doubt*, its likely error, and a *leeway*, its worst one. So the claimed slope is off by
+at least `error`, which decides WRONG, and by at most `bound`, which decides OK.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,7 +22,7 @@ from jaxbasics.runtime.compiler import outermost_jit
 
 Claim = Callable[[Vector], Vector]  # the gradient under test, at any point
 
-# With so much of a value made of noise, a quick wave cannot be told from a level function.
+# If noise is over this share of the cost, nothing is called WRONG: a quick wave would look level.
 DROWNED = 0.03
 SUSPECTS = 3  # the worst entries, along which the noise is measured again before they are blamed
 MOST_DOUBTS = 3  # a claim that is so many doubts from the estimate is not confirmed, however close
@@ -35,7 +40,9 @@ def check(
     """Compare the gradient of `cost(params, *data)` with central finite differences.
 
     The gradient is `jax.grad`'s, or your own `gradient(params, *data)`; then both functions may
-    be plain NumPy. Of more than `max_entries` entries, a sample from every leaf is checked.
+    be plain NumPy. Of more than `max_entries` entries, a sample from every leaf is checked, at
+    some 40 evaluations of the cost each. Your gradient's leaves are paired with the parameters' in
+    order. An entry is WRONG if it is surely off by more than the share `tolerance`.
 
     The steps are chosen by the cost's own noise, which is measured. If that hides the slope, the
     verdict is CANNOT TELL, and false. A cost that cannot run in float64 runs as it was given.
@@ -59,7 +66,7 @@ def check(
         try:
             return compare(widened=False)
         except Exception:
-            raise failure from failure.__cause__
+            raise failure from failure.__cause__  # the first error, with its own cause
 
 
 class Probe(NamedTuple):
@@ -116,6 +123,13 @@ def _compare(
     result = judge(noises)
 
     blur = max(float(noise.at(abs(value))) for noise in noises)
+    return _with_kinks_excused(result, claim_at, vector, chosen, blur)
+
+
+def _with_kinks_excused(
+    result: GradientCheck, claim_at: Claim, vector: Vector, chosen: np.ndarray, blur: float
+) -> GradientCheck:
+    """Withdraw the verdict on entries whose claim jumps. `blur` is the cost's absolute noise."""
     error, at_kink = result.error.copy(), result._at_kink.copy()
     for i in result._wrong:
         gap = abs(result.gradient[i] - result.numerical[i])

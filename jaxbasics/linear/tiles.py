@@ -47,7 +47,7 @@ class Totals(NamedTuple):
     """A function's results on one tile, sorted by how those of several tiles combine."""
 
     sums: Any = None
-    maxima: Any = None
+    maxima: Any = None  # of values that matter only above zero, since the running one starts there
     per_row: Any = None  # with the rows as the last axis
 
 
