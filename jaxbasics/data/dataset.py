@@ -28,6 +28,7 @@ from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.numerics.arrays import Rows
 
 ClassWeight = str | Mapping[Any, float] | None
+PADDING_LABEL = -1
 
 
 class Resident(NamedTuple):
@@ -124,7 +125,7 @@ def read_dataset(
     if model.task in ("regression", "classification") and y is None:
         raise ValueError(f"{model!r} is a {model.task} model, so it needs y.")
     if model.task == "classification":
-        classes, codes = read_labels(y, positive, all_labels)
+        classes, codes = read_labels(_without_padding(y, weight), positive, all_labels)
         targets = as_targets(codes, len(classes))
         _check_class_weight(class_weight, classes)
     elif positive is not None or class_weight is not None:
@@ -188,6 +189,21 @@ def _refuse_leak(frame: Any, y: Any) -> None:
             raise ValueError(
                 f"X still has the target, {name!r}, so a model would only copy it. Drop it from X."
             )
+
+
+def _without_padding(y: Any, weight: Any) -> Any:
+    """A label of -1 is no class if only rows of zero weight have it. They get another row's."""
+    if weight is None or np.ndim(y) != 1 or np.shape(weight) != np.shape(y):
+        return y
+    labels = np.asarray(y)
+    if labels.dtype.kind not in "if":
+        return y
+    is_padding = labels == PADDING_LABEL
+    classes = np.unique(labels[~is_padding])
+    has_weight = as_numbers(weight, "weight")[is_padding].any()
+    if not is_padding.any() or has_weight or len(classes) < 2 or classes[0] < 0:
+        return y
+    return np.where(is_padding, classes[0], labels)
 
 
 def _read_values(y: Any) -> Float[np.ndarray, "rows ..."]:

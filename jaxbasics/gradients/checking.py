@@ -179,7 +179,7 @@ def _errors(
         "error": np.where(np.isfinite(claimed), error, np.inf),
         "_bound": np.where(disagrees, np.inf, bound),
         "_doubt": doubt,
-        "_at_kink": kink > doubt,
+        "_at_kink": kink > np.maximum(doubt, tolerance * size),
     }
 
 

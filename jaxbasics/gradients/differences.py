@@ -15,6 +15,7 @@ Rungs = Float[np.ndarray, " steps"]
 
 RATIO = 4.0  # of each step to the next
 STEPS = 0.4 / RATIO ** np.arange(20)  # as shares of the parameter's size, down to 1e-12
+CLEAR_GAP = 8  # times a step's noise, for a gap in slope that this noise cannot pass off as a kink
 SAFETY = 2.0  # the noise and the curvature's error are themselves only estimates
 
 
@@ -64,7 +65,7 @@ def best_slope(ladder: Ladder, noise: Noise, rival: float) -> Slope:
     both = slice(best, best + 2)
     leeway = doubts[both].max() + kinks[both].max()
     gap = abs(rival - slopes[best])
-    can_tell = blur[best:] < gap / 2
+    can_tell = CLEAR_GAP * blur[best:] < gap
     if (can_tell & (abs(slopes[best:] - rival) < gap / 2 + kinks[best:] / 2)).any():
         leeway = np.inf
     one_sided = max(abs(forward[best + 1]), abs(backward[best + 1]))

@@ -92,7 +92,10 @@ def best_threshold(held_out: OutOfFold, metric: Metric) -> float:
 def check_metric_of_decisions(metric: Metric) -> None:
     """Refuse a metric that changes when the logits do, although every decision stays."""
     weight = np.arange(1.0, 5)
-    plain, scaled = (metric(CELL_LOGITS * scale, CELL_TARGETS, weight) for scale in (1, weight))
+    with precision_scope(np.dtype(np.float32)):
+        plain, scaled = (
+            float(metric(CELL_LOGITS * each, CELL_TARGETS, weight)) for each in (1, weight)
+        )
     if not np.isclose(plain, scaled):
         raise ValueError(
             f"{metric.name} judges scores, not decisions, so no threshold can improve it. "

@@ -78,3 +78,14 @@ def test_cv_loss_ignores_a_row_that_no_fold_uses():
     x, y = np.float32([[0], [1], [3], [np.nan]]), np.float32([0, 2, 5, np.nan])
     folds = jb.Folds(np.array([[1, 1, 0, 0]]), np.array([[0, 0, 1, 0]]))
     assert jax.jit(jb.cv_loss)(jb.KNeighborsRegressor(1), x, y, folds) == (5 - 2) ** 2 / 2
+
+
+def test_a_verb_takes_no_class_from_padding_rows():
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(60, 3)), np.arange(60) % 3
+    y = (x[:, 0] + rng.logistic(size=60) > 0).astype(int)
+    padded = jb.fit(jb.LogisticRegression(), x, np.where(weight > 0, y, -1), weight=weight)
+    assert padded.classes.tolist() == [0, 1]
+    assert_allclose(padded.coef, jb.fit(jb.LogisticRegression(), x, y, weight=weight).coef)
+    counted = jb.fit(jb.LogisticRegression(), x, np.where(weight < 2, y, -1), weight=weight)
+    assert counted.classes.tolist() == [-1, 0, 1]

@@ -181,3 +181,10 @@ def test_a_table_beyond_max_memory_streams_through_the_same_passes(tall):
     assert 0 < max(largest_slab) < allowed / 2
     assert_allclose(streamed[0], kept[0], rtol=1e-9)
     assert_allclose(streamed[1], kept[1], atol=1e-12)
+
+
+def test_a_results_methods_run_under_the_transfer_guard():
+    with jax.transfer_guard("disallow"):
+        result = jb.sweep(jb.LogisticRegression(), L2, X, SIGNAL > 0)
+        predicted = result.tune_threshold("f1").predict(X)
+    assert (predicted == (SIGNAL > 0)).mean() > 0.75

@@ -199,3 +199,15 @@ def test_a_path_with_momentum():
         lambda w: (w**2).sum(), np.ones(1), learning_rate=0.25, steps=2, momentum=0.5
     )
     np.testing.assert_allclose(path.points[:, 0], [1, 0.5, 0])  # velocities 2, then 1 + 0.5 · 2
+
+
+@pytest.mark.parametrize("offset", 10.0 ** np.arange(7))
+@pytest.mark.parametrize("factor", [-1, 2, 10])
+def test_noise_at_a_short_step_does_not_excuse_a_wrong_gradient(offset, factor):
+    sizes = np.array([1, 100, 1e-3])
+    found = jb.gradients.check(
+        lambda p: np.sin(p) @ sizes + offset,
+        np.array([0.3, 1.0, 2.0]),
+        gradient=lambda p: np.cos(p) * sizes * [1, 1, factor],
+    )
+    assert repr(found).startswith("WRONG")

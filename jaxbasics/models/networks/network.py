@@ -150,10 +150,11 @@ class Network(Neural):
 
     def _judge(self, outputs: Array, y: Array) -> Float[Array, " rows"]:
         if jnp.shape(outputs) != y.shape:
+            hint = ' For regression, set task="regression".' if self.task != "regression" else ""
             raise ValueError(
                 f"apply returned shape {jnp.shape(outputs)} for {len(y)} rows, but this "
                 f"{self.task} expects {y.shape}. Two classes or one target take one value a row, "
-                'and more take a column each. For regression, set task="regression".'
+                f"as outputs[:, 0] gives, and more take a column each.{hint}"
             )
         natural = losses.squared_error if self.task == "regression" else losses.log_loss
         values = (self.loss or natural)(as_float(outputs), y)
