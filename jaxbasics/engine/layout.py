@@ -2,7 +2,7 @@
 
 The table's columns are the features less a median, then a 0/1 column for each feature that has
 blanks, then zeros as padding, and last a column of ones. The subtraction is made before the cast,
-in float64, so a column far from the origin keeps its digits.
+so a column far from the origin keeps its digits.
 
 A *slab* is a stack of tiles. It is the unit that is sent to a device, and kept there or sent again.
 """
@@ -211,7 +211,9 @@ class Layout:
 
     def _write_rows(self, index: Int[np.ndarray, " rows"], out: np.ndarray) -> None:
         out, features = out[: len(index)], self.features
-        np.subtract(self.x[index], self.origin, out=out[:, :features], casting="same_kind")
+        # Each origin is one of its column's own values, so the dtype of x holds it exactly.
+        origin = self.origin.astype(np.result_type(self.x.dtype, out.dtype), copy=False)
+        np.subtract(self.x[index], origin, out=out[:, :features], casting="same_kind")
         if len(self.blank_columns):
             is_blank = np.isnan(out[:, :features])
             np.copyto(out[:, :features], 0, where=is_blank)

@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
 
 
 CPU = Sizes(256, 4096, 2**28, 16, 2**22)
-ACCELERATOR = Sizes(16384, 65536, 2**32, 256, 2**40)
+ACCELERATOR = Sizes(16384, 65536, 2**32, 128, 2**40)
 
 
 @dataclasses.dataclass(frozen=True)
