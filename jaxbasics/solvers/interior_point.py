@@ -7,6 +7,9 @@ few dozen steps whatever the scale of the features or of the penalty.
 
 Their weighted sum is the duality gap, which bounds the distance from the least objective. A fit
 stops when the gap is a small share of the objective, and the forces on the coefficients balance.
+
+The rows alone may leave many optima, among which a weak L2 penalty chooses. So a fit takes a few
+more steps, while they succeed, until the gap is a small share of that penalty too.
 """
 
 from typing import Any, NamedTuple
@@ -18,6 +21,7 @@ from jaxbasics.solvers.driver import Driver, Mask, Operator, Scalars, Vectors
 PerRow = Float[Any, "fits rows"]
 
 MAX_STEPS = 300
+POLISHING_STEPS = 6
 TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
 
 
@@ -64,6 +68,7 @@ class _State(NamedTuple):
     point: _Point
     converged: Mask
     steps: Any
+    polishes_left: Any
 
 
 def minimise_kinked(
@@ -82,16 +87,27 @@ def minimise_kinked(
     def step(state: _State, running: Mask) -> _State:
         moved = _predict_and_correct(driver, problem, state.point, running)
         point = driver.select(xp.isfinite(_gap(xp, problem, moved)), moved, state.point)
-        closed = _gap(xp, problem, point) <= tolerance * (_cost(xp, problem, point) + least_cost)
+        gap = _gap(xp, problem, point)
+        closed = gap <= tolerance * (_cost(xp, problem, point) + least_cost)
 
         def balanced() -> Mask:
             force = _force(problem, point, point.pull)
             return (abs(force) <= tolerance**0.75 * full_force).all(-1)
 
-        return _State(point, driver.when(closed & running, balanced, closed), state.steps + 1)
+        converged = driver.when(closed & running, balanced, closed)
+        spoiled = state.converged & ~converged
+        penalty = xp.vecdot(problem.l2, point.theta**2)
+        is_polished = converged & ((gap <= tolerance * penalty) | (penalty == 0))
+        polishes_left = xp.where(state.converged, state.polishes_left - 1, state.polishes_left)
+        return _State(
+            point=driver.select(spoiled, state.point, point),
+            converged=converged | state.converged,
+            steps=state.steps + 1,
+            polishes_left=xp.where(spoiled | is_polished, 0, polishes_left),
+        )
 
     def unfinished(state: _State) -> Mask:
-        return ~state.converged & (state.steps < (max_steps or MAX_STEPS))
+        return (state.polishes_left > 0) & (state.steps < (max_steps or MAX_STEPS))
 
     half = xp.full_like(problem.kink, 0.5)
     first = _Point(
@@ -101,7 +117,12 @@ def minimise_kinked(
         pull=half,
         push=half,
     )
-    start = _State(first, xp.zeros(fits, bool), xp.zeros(fits, xp.int32))
+    start = _State(
+        first,
+        xp.zeros(fits, bool),
+        xp.zeros(fits, xp.int32),
+        xp.full(fits, POLISHING_STEPS, xp.int32),
+    )
     end = driver.repeat(step, start, unfinished=unfinished)
 
     theta = end.point.theta
