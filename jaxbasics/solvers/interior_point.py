@@ -22,6 +22,9 @@ PerRow = Float[Any, "fits rows"]
 
 MAX_STEPS = 300
 POLISHING_STEPS = 6
+# Added to the Hessian's diagonal, in units of its rounding, so that dependent columns factorise.
+# That could outweigh a weak L2 penalty, so a fit that has one uses less, until a step fails.
+PADDING, LIGHT_PADDING = 64, 1
 TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
 
 
@@ -69,6 +72,7 @@ class _State(NamedTuple):
     converged: Mask
     steps: Any
     polishes_left: Any
+    padding: Scalars
 
 
 def minimise_kinked(
@@ -85,8 +89,9 @@ def minimise_kinked(
         problem = _with_l1_as_rows(driver, problem, l1, full_force / mass[:, None])
 
     def step(state: _State, running: Mask) -> _State:
-        moved = _predict_and_correct(driver, problem, state.point, running)
-        point = driver.select(xp.isfinite(_gap(xp, problem, moved)), moved, state.point)
+        moved = _predict_and_correct(driver, problem, state.point, state.padding, running)
+        has_moved = xp.isfinite(_gap(xp, problem, moved))
+        point = driver.select(has_moved, moved, state.point)
         gap = _gap(xp, problem, point)
         closed = gap <= tolerance * (_cost(xp, problem, point) + least_cost)
 
@@ -104,6 +109,7 @@ def minimise_kinked(
             converged=converged | state.converged,
             steps=state.steps + 1,
             polishes_left=xp.where(spoiled | is_polished, 0, polishes_left),
+            padding=xp.where(has_moved, state.padding, xp.minimum(4 * state.padding, PADDING)),
         )
 
     def unfinished(state: _State) -> Mask:
@@ -118,10 +124,11 @@ def minimise_kinked(
         push=half,
     )
     start = _State(
-        first,
-        xp.zeros(fits, bool),
-        xp.zeros(fits, xp.int32),
-        xp.full(fits, POLISHING_STEPS, xp.int32),
+        point=first,
+        converged=xp.zeros(fits, bool),
+        steps=xp.zeros(fits, xp.int32),
+        polishes_left=xp.full(fits, POLISHING_STEPS, xp.int32),
+        padding=xp.where(problem.l2.any(-1), LIGHT_PADDING, PADDING).astype(spread.dtype),
     )
     end = driver.repeat(step, start, unfinished=unfinished)
 
@@ -133,7 +140,9 @@ def minimise_kinked(
     return Minimum(theta, end.converged, end.steps)
 
 
-def _predict_and_correct(driver: Driver, problem: Kinked, here: _Point, running: Mask) -> _Point:
+def _predict_and_correct(
+    driver: Driver, problem: Kinked, here: _Point, padding: Scalars, running: Mask
+) -> _Point:
     """Aim every product at zero, see how far that gets, then aim as far as proved realistic."""
     xp, weight = driver.xp, problem.weight
     counted = weight > 0
@@ -142,9 +151,10 @@ def _predict_and_correct(driver: Driver, problem: Kinked, here: _Point, running:
     stiffness = xp.where(counted, stiffness, 0)
     hessian = driver.add_diagonal(problem.gram(weight * stiffness), problem.l2)
     diagonal = xp.diagonal(hessian, axis1=1, axis2=2)
-    padding = xp.where(diagonal == 0, 1, 64 * float(xp.finfo(diagonal.dtype).eps) * diagonal)
+    rounding = float(xp.finfo(diagonal.dtype).eps) * diagonal
+    extra = xp.where(diagonal == 0, 1, padding[:, None] * rounding)
     every_entry = xp.broadcast_to(running[:, None], diagonal.shape)
-    solve = driver.factorise(driver.add_diagonal(hessian, padding), every_entry)
+    solve = driver.factorise(driver.add_diagonal(hessian, extra), every_entry)
 
     def newton_move(above: PerRow, below: PerRow) -> _Point:
         """Change pull · surplus by `above` and push · shortfall by `below`, and balance theta."""

@@ -153,3 +153,10 @@ def test_short_steps_on_nearly_dependent_columns_are_not_convergence():
     exact = jb.sweep(model, {"l2": [0.0]}, plain, y, folds=FOLDS)
     is_right = np.isclose(result.scores, exact.scores, rtol=1e-3)
     assert (is_right | (result.status == "step limit")).all()
+
+
+def test_a_tiny_penalty_chooses_among_a_medians_many_optima():
+    """Any slope from 1 to 3 has the least loss, so the penalty must pick the smallest."""
+    x, y = np.ones((40, 1)), np.repeat([1.0, 3.0], 20)
+    fitted = jb.fit(jb.QuantileRegression(l2=1e-9, intercept=False), x, y)
+    assert fitted.coef[0] == pytest.approx(1, abs=1e-3)
