@@ -119,6 +119,8 @@ def designs(
     centres = has_intercept or any(isinstance(step, StandardScaler) for step in steps)
     has_blanks = any(isinstance(step, Imputer) for step in steps)
     layout = Layout(rows, centres, has_blanks, resources.placement)
+    if centres and not has_intercept:
+        dtype = np.float64  # a fit would use the rounding of the means in place of an intercept
 
     for own_dtype in dict.fromkeys(map(np.dtype, (dtype, np.float64))):
         table = Table(layout, own_dtype, resources)

@@ -160,3 +160,15 @@ def test_a_tiny_penalty_chooses_among_a_medians_many_optima():
     x, y = np.ones((40, 1)), np.repeat([1.0, 3.0], 20)
     fitted = jb.fit(jb.QuantileRegression(l2=1e-9, intercept=False), x, y)
     assert fitted.coef[0] == pytest.approx(1, abs=1e-3)
+
+
+def test_the_rounding_of_a_scalers_means_is_no_intercept():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(30, 50)), rng.gamma(2, 1e4, 30)
+    model = jb.Pipeline(jb.StandardScaler(), jb.GammaRegression(intercept=False))
+    l2, folds = 0.1 * np.linspace(1, 2, 50), FOLDS[:30]
+    result = jb.sweep(model, [{"l2": l2}], x, y, folds=folds)
+    for fold, score in enumerate(result.scores[0]):
+        test = folds == fold
+        predicted = jb.fit(model.replace(l2=l2), x[~test], y[~test]).predict(x[test])
+        assert score == pytest.approx(mean_tweedie_deviance(y[test], predicted, power=2), rel=1e-3)
