@@ -193,14 +193,14 @@ def _refuse_leak(frame: Any, y: Any) -> None:
 
 def _without_padding(y: Any, weight: Any) -> Any:
     """A label of -1 is no class if only rows of zero weight have it. They get another row's."""
-    if weight is None or np.ndim(y) != 1 or np.shape(weight) != np.shape(y):
+    if weight is None:
         return y
-    labels = np.asarray(y)
-    if labels.dtype.kind not in "if":
+    labels, weight = np.asarray(y), as_numbers(weight, "weight")
+    if labels.ndim != 1 or labels.shape != weight.shape or labels.dtype.kind not in "if":
         return y
     is_padding = labels == PADDING_LABEL
     classes = np.unique(labels[~is_padding])
-    has_weight = as_numbers(weight, "weight")[is_padding].any()
+    has_weight = weight[is_padding].any()
     if not is_padding.any() or has_weight or len(classes) < 2 or classes[0] < 0:
         return y
     return np.where(is_padding, classes[0], labels)

@@ -52,6 +52,9 @@ TIGHTENINGS = (0.1, 1e-3)  # factors on that, for a fit that has failed to be ce
 ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
+# A Hessian with a block for each class can underestimate the step that remains, by a factor of
+# about 3 on hard tables. So the held-out tolerance is multiplied by this.
+BLOCKS_MARGIN = 0.4
 
 
 class Batch(NamedTuple):
@@ -135,6 +138,9 @@ class _Path:
         self.passes, self.plan, self.tolerance = passes, plan, request.accuracy.lbfgs
         self.present = null.present
         self.folds, self.target_sets, outputs = null.present.shape
+        if outputs > 1:
+            share = BLOCKS_MARGIN * (self.tolerance.held_out or 0)
+            self.tolerance = self.tolerance._replace(held_out=share)
         self.null_theta = np.zeros((*null.present.shape, passes.width), passes.dtype)
         self.null_theta[..., -1] = null.intercept
         self.pattern = np.zeros(passes.width, passes.dtype)

@@ -6,7 +6,6 @@ import numpy as np
 import optax
 import pytest
 from flax import linen as nn
-from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxbasics as jb
@@ -45,7 +44,13 @@ def test_of_linen_variables_only_params_are_trained_however_they_are_nested():
     assert params["extra"]["shift"] != 0
 
 
-def test_of_nnx_variables_only_params_are_trained():
+@pytest.fixture
+def nnx():
+    """It reads JAX's private names, so it can fail to import under a JAX that is newer."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
+def test_of_nnx_variables_only_params_are_trained(nnx):
     class Scaled(nnx.Module):
         def __init__(self):
             self.slope, self.spread = nnx.Param(jnp.ones(3)), nnx.BatchStat(jnp.ones(()))
@@ -59,11 +64,16 @@ def test_of_nnx_variables_only_params_are_trained():
     assert (params["slope"][...] != 1).all()
 
 
+def test_an_nnx_bias_is_not_penalised(nnx):
+    params = nnx.State({"bias": nnx.Param(np.ones((1, 3), np.float32))})
+    model = regression(lambda key, x: params, lambda params, x: x[:, 0], l2=2.0)
+    assert model.objective(params, np.zeros((1, 1)), np.zeros(1)) == 0
+
+
 def test_a_bias_is_not_penalised_whatever_holds_it():
     free = np.ones((1, 3), np.float32)
     params = {
         "boxed": {"bias": nn.Partitioned(free, (None, None))},
-        "nnx": nnx.State({"bias": nnx.Param(free)}),
         "listed": {"biases": [free, free]},
         "short": {"b1": free},
         "bias_net": {"kernel": np.full((1, 1), 2, np.float32)},
