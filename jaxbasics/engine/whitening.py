@@ -19,6 +19,9 @@ from jaxbasics.linear.passes import Thetas
 from jaxbasics.runtime.workers import in_threads
 
 SHARED_DECADES = 0.7  # of l2, that one factor serves
+# Where rounding hides a direction's curvature, only the penalty holds it. Under a penalty below
+# this share of the rounding, the rounding of the table itself can move the optimum.
+LEAST_RIDGE = 1e-3
 THREADED_CELLS = 2**16  # of all the factors; with fewer, threads only wait for each other
 
 Numbers = Int[np.ndarray, " fits"]
@@ -137,6 +140,8 @@ def _less_noise(gram: np.ndarray, noise: np.ndarray, ridge: np.ndarray) -> np.nd
     trusted = gram - np.diag(noise)
     if not np.isfinite(trusted).all() or not _cholesky(trusted, ridge / 2)[1]:
         return trusted
+    if ((ridge > 0) & (ridge < LEAST_RIDGE * noise)).any():
+        return np.full_like(gram, np.nan)  # so that no fit is certified
     unit = np.sqrt(np.where(noise > 0, noise, 1))
     values, vectors = np.linalg.eigh(gram / unit / unit[:, None])  # the noise is now 1
     unresolved = vectors[:, values < 1] * unit[:, None]
