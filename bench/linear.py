@@ -41,7 +41,8 @@ RACES = {
     "adult": partial(logistic, workloads.adult),
     "wide": partial(logistic, partial(workloads.correlated, 300, 3000)),
     "ridge": partial(ridge, 100_000, 200),
-    "mnist": partial(logistic, workloads.mnist, 3, 10),
+    "probe": partial(logistic, workloads.embeddings, 5, 30),
+    "mnist": partial(logistic, workloads.mnist, 5, 30),
     # Enough to fill a GPU. These run only when named.
     "logistic-large": partial(logistic, partial(workloads.correlated, 1_000_000, 256), 10),
     "ridge-large": partial(ridge, 1_000_000, 256),

@@ -39,6 +39,19 @@ def few_true(task="classification", rows=200, features=5000, true=20):
     return x, _targets(x[:, :true].sum(1), task, rng, deviation=true**0.5)
 
 
+def embeddings(rows=10_000, features=256, classes=40):
+    """Like a network's last layer: a falling spectrum, and classes in easily confused fives."""
+    rng = np.random.default_rng(0)
+    family_centres = 0.22 * rng.standard_normal((-(-classes // 5), features))
+    own_offsets = 0.17 * rng.standard_normal((classes, features))
+    centres = family_centres.repeat(5, axis=0)[:classes] + own_offsets
+    y = rng.integers(0, classes, rows)
+    rotation, _ = np.linalg.qr(rng.standard_normal((features, features)))
+    x = centres[y] + rng.standard_normal((rows, features))
+    x /= np.sqrt(np.arange(1, features + 1))
+    return (x @ rotation).astype(np.float32), y
+
+
 def words(rows, features, draws):
     """Sparse rows of unit length, whose columns are drawn log-uniformly, as words are."""
     rng = np.random.default_rng(0)

@@ -7,7 +7,8 @@ from jaxtyping import Float, Int
 
 from jaxbasics.data.memory import require_host_memory
 
-MAX_CLASSES = 1000
+# Beyond this many distinct values, y is taken for an amount if most of them occur only once.
+MANY_CLASSES = 1000
 
 
 def read_labels(
@@ -21,7 +22,7 @@ def read_labels(
     if all_labels is not None:
         classes, local = distinct_labels(all_labels)[0], classes
         codes = np.searchsorted(classes, local)[codes]
-    _check_classes(classes)
+    _check_classes(classes, np.bincount(codes))
     if positive is None:
         return classes, codes
     if len(classes) != 2 or positive not in classes.tolist():
@@ -64,7 +65,7 @@ def as_targets(codes: Int[np.ndarray, " rows"], classes: int) -> Float[np.ndarra
     return targets
 
 
-def _check_classes(classes: np.ndarray) -> None:
+def _check_classes(classes: np.ndarray, rows: Int[np.ndarray, " seen"]) -> None:
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()}. A classifier needs rows of two or more."
@@ -77,8 +78,8 @@ def _check_classes(classes: np.ndarray) -> None:
             f"y has {len(classes):,} distinct values with fractions, and looks continuous. "
             "Use a regression model, or if they are labels, give them as text."
         )
-    if len(classes) > MAX_CLASSES:
+    if len(classes) > MANY_CLASSES and 2 * np.count_nonzero(rows == 1) > len(classes):
         raise ValueError(
-            f"y has {len(classes):,} distinct values, and the limit is {MAX_CLASSES:,} classes. "
+            f"y has {len(classes):,} distinct values, and most of them have only one row. "
             "Merge the rare ones, or if y is continuous, use a regression model."
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of
+from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of, selection_like
 from jaxbasics.engine.path import probes_per_hessian
 from jaxbasics.engine.table import Table
 from jaxbasics.linear import tiles
@@ -23,7 +23,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
     target_sets, outputs, _ = layout.y.shape
     block = block_of(table, method)
 
-    # Stand-ins for one fit's arguments.
+    # One fit's arguments, with any values.
     number, real = np.zeros(1, int), np.zeros(1)
     fit, fold = Fit(number, number), Fit(number, None)
     theta, per_row = np.zeros((1, outputs, layout.width)), np.zeros((1, 1, 0))
@@ -36,7 +36,17 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         numbers = np.zeros((1, count), int)
         return Fit(numbers, numbers), np.zeros((1, count, outputs, layout.width))
 
-    if method is Method.LBFGS:
+    def start_class_grams(damping: np.ndarray | None) -> None:
+        own_theta = np.zeros((1, outputs, layout.features + 1))
+        features = selection_like(layout, layout.features + 1)
+        start(tiles.class_grams, fit, own_theta, features, damping, blocks=plan.blocks)
+
+    if method is Method.CLASS_BLOCKS:
+        start_class_grams(damping=None)
+        start(tiles.gradient, fit, theta)
+        if layout.test is not None:
+            start(tiles.effect, fit, theta, theta)
+    elif method is Method.LBFGS:
         count = probes_per_hessian(len(layout.train), target_sets, plan.folds_share_curvature)
         start(tiles.curvature, fold, number, *probes(count), None, blocks=plan.blocks)
         start(tiles.gradient, fit, theta)
@@ -55,6 +65,9 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
             compile_hessian_ahead(table, loss, block, entries)
+            return
+        start(tiles.hvp, fit, theta, theta, real)
+        if plan.blocks and outputs > 1:
+            start_class_grams(damping=real)
         else:
             start(tiles.curvature, fit, number, *probes(1), real, blocks=plan.blocks)
-            start(tiles.hvp, fit, theta, theta, real)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasics.engine.design import Design
-from jaxbasics.engine.layout import FOLD_SLOTS, Spans, median_row
+from jaxbasics.engine.layout import FOLD_SLOTS, Layout, Spans, median_row
 from jaxbasics.engine.qr import triangle
 from jaxbasics.engine.resources import rounded_up
 from jaxbasics.engine.table import Pass, Table
@@ -117,7 +117,7 @@ class CompiledPasses(Passes):
 
     def effect(
         self, fits: Fit, theta: Thetas, step: Thetas, enough: Scalars
-    ) -> tuple[Scalars, HeldOut]:
+    ) -> tuple[Scalars, HeldOut | None]:
         """A bound on how far a step moves any training logit, and its change of the held-out loss.
 
         If the columns' largest values show that the move is short `enough`, only the held-out rows
@@ -126,6 +126,8 @@ class CompiledPasses(Passes):
         theta, step = self.to_table(fits, theta), self.to_table(fits, step)
         largest = self.design.moments.largest.astype(self.dtype)[fits.fold, None]
         bound = np.vecdot(abs(step), largest).max(-1)
+        if self.layout.test is None:
+            return bound, None
         is_short = bound <= enough
         spans = np.where(
             is_short[:, None], self.layout.test_spans[fits.fold], [0, self.layout.rows]
@@ -224,6 +226,9 @@ def block_of(table: Table, method: Method) -> int:
     """The fits in one call of a pass. It does not depend on the grid, so all grids share it."""
     target_sets, outputs, rows = table.layout.y.shape
     problems = len(table.layout.train) * target_sets  # each is one fold with one target set
+    if method is Method.CLASS_BLOCKS:
+        fills_a_call = outputs > table.resources.sizes(table.dtype).logits_a_row
+        return 1 if fills_a_call else problems
     if method is Method.LBFGS:
         logits = table.resources.sizes(table.dtype).logits_a_row
         penalties_at_once = max(logits // (problems * outputs), 1)
@@ -240,6 +245,8 @@ def pass_of(
     """One fit's Gram matrix is often work enough for a call, so such a pass may take one fit."""
     layout = table.layout
     logits = 2 * layout.y.shape[1]
+    if function is tiles.class_grams:
+        return Pass(function, loss, 1, logits + layout.width, tuple(static.items()), by_slab=True)
     if function is tiles.hessian:
         side = arguments[0].shape[1]
     else:  # of one square matrix that costs as much as all the blocks
@@ -269,10 +276,17 @@ def compile_hessian_ahead(table: Table, loss: Loss, block: int, entries: int) ->
     layout = table.layout
     coef = np.zeros((1, hessian_room(entries, layout.y.shape[1] * layout.width)))
     index = coef.astype(int)
-    blanks = (index, coef) if len(layout.blank_columns) else ()
-    arguments = coef, index, Selection(index, coef, coef, *blanks), np.zeros(1)
+    arguments = coef, index, selection_like(layout, coef.shape[1]), np.zeros(1)
     task = pass_of(table, tiles.hessian, loss, block, arguments, {})
     table.compile_ahead(task, (Fit(index[:, 0], index[:, 0]), *arguments))
+
+
+def selection_like(layout: Layout, features: int) -> Selection:
+    """One fit's selection of this many features, with any values."""
+    real = np.zeros((1, features))
+    index = real.astype(int)
+    blanks = (index, real) if len(layout.blank_columns) else ()
+    return Selection(index, real, real, *blanks)
 
 
 def _shares_of_parts(design: Design) -> np.ndarray | None:

@@ -249,7 +249,8 @@ class _Path:
 
     def _whitening(self, batch: Batch, hessians: Hessians, cautious: bool) -> Whitening:
         return whitening(
-            hessians.of_loss,
+            hessians.of_loss.matrices,
+            hessians.of_loss.noise,
             hessians.place_of(batch)[0],
             batch.strength,
             self.pattern,

@@ -37,7 +37,7 @@ class Accuracy(NamedTuple):
 
 # After a remaining step of 0.4, the curvature has changed so little that the optimum is at most 30%
 # further. The held-out shares leave a margin below the 0.1% that a sweep promises.
-FIT = Accuracy(1e-7, None, full_precision(float(np.finfo(float).eps)), 1e-10)
+FIT = Accuracy(1e-7, None, full_precision(float(np.finfo(float).eps)), 1e-10, np.float64)
 SEARCH = Accuracy(1e-5, Tolerance(0.4, 4e-4), Tolerance(3e-2, 1e-2), 1e-8)
 FLOAT64_SEARCH = Accuracy(1e-7, Tolerance(0.4, 1e-5), Tolerance(1e-4, 1e-3), 1e-9, np.float64)
 
@@ -96,6 +96,7 @@ class Request(NamedTuple):
             rows=int(placement.total(np.count_nonzero(rows.train, axis=1)).max()),
             features=rows.x.shape[1],
             outputs=rows.y.shape[1],
+            target_sets=len(rows.y),
             is_sparse=sparse.issparse(rows.x),
             has_l1=l1 is not None,
             l2_is_one_number=l2.shape[2] == 1,

@@ -9,6 +9,7 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.exact import Chosen, ExactSolver, Starts
 from jaxbasics.engine.least_squares import by_qr, lasso_by_gram, ridge_by_gram
+from jaxbasics.engine.many_classes import softmax_path
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.path import follow_path
 from jaxbasics.engine.requests import FLOAT64_SEARCH, UNSURE, Request, Solved
@@ -21,13 +22,13 @@ Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' number
 
 
 def solve(design: Design, request: Request, plan: Plan, starts: Starts | None = None) -> Chunks:
-    """Yield as many candidates at a time as memory allows. Only Newton's method takes starts."""
+    """Yield as many candidates at a time as memory allows. A method may ignore the starts."""
     if plan.quick is None:
         chunks = _exactly(design, request, plan, starts)
     else:
         chunks = (
             (members, _with_unsure_redone(design, request.take(members), plan, solved))
-            for members, solved in _quickly(design, request, plan)
+            for members, solved in _quickly(design, request, plan, starts)
         )
     for members, solved in chunks:
         yield members, _with_classes_centred(design, request.take(members), solved)
@@ -37,13 +38,17 @@ def null_of(design: Design, request: Request) -> NullModel:
     return null_model(np, request.loss, design.target_sums, design.columns.has_intercept)
 
 
-def _quickly(design: Design, request: Request, plan: Plan) -> Chunks:
+def _quickly(design: Design, request: Request, plan: Plan, starts: Starts | None) -> Chunks:
     assert plan.quick is not None
-    dtype = design.dtype if plan.quick is Method.LBFGS else np.float64
     method: Callable[..., Chunks]
+    dtype = design.dtype
     if plan.quick is Method.LBFGS:
         method = functools.partial(follow_path, plan=plan, null=null_of(design, request))
+    elif plan.quick is Method.CLASS_BLOCKS:
+        null = null_of(design, request)
+        method = functools.partial(softmax_path, plan=plan, null=null, starts=starts)
     else:
+        dtype = np.dtype(np.float64)
         method = ridge_by_gram if plan.quick is Method.RIDGE else lasso_by_gram
     passes = CompiledPasses(design, request.loss, dtype, plan.quick)
     return led_by_first_host(design.resources.placement, passes, lambda own: method(own, request))

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Int, Shaped
 
 from jaxbasics.engine.calls import Call, calls_for, dealt_by_slab, dealt_evenly
 from jaxbasics.engine.layout import Layout, Spans
@@ -73,6 +73,19 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
     return jax.lax.fori_loop(first, stop, add_tile, zeros)
 
 
+def sum_over_slab(inputs: Inputs, function: Callable[..., Totals], static: tuple) -> Totals:
+    """The same with all of the slab as one tile, for a function that chooses among the rows."""
+    slab = inputs.slab
+    if len(slab.train) > 1:
+        beside_x = jax.tree.map(_side_by_side, slab._replace(x=None))
+        slab = beside_x._replace(x=slab.x.reshape(1, -1, slab.x.shape[-1]))
+    return sum_over_tiles(inputs._replace(slab=slab), function, static)
+
+
+def _side_by_side(stack: Shaped[Array, "tiles ... rows"]) -> Shaped[Array, "1 ... all_rows"]:
+    return jnp.moveaxis(stack, 0, -2).reshape(1, *stack.shape[1:-1], -1)
+
+
 def _tile_of(stack: Array, index: Int[Array, ""]) -> Array:
     return jax.lax.dynamic_index_in_dim(stack, index, keepdims=False, allow_negative_indices=False)
 
@@ -85,6 +98,7 @@ class Pass(NamedTuple):
     block: int  # the fits in one call
     logits: int  # the work for each row and fit, in logits; it decides whether threads pay
     static: tuple = ()  # keywords of the function, as pairs
+    by_slab: bool = False  # see `sum_over_slab`
 
 
 class Table:
@@ -172,6 +186,8 @@ class Table:
         """The calls that each thread is to make, for blocks with these spans."""
         calls = calls_for(spans, self.cut)
         threads = self._threads_for(task, sum(call.tiles for call in calls))
+        if task.by_slab:
+            calls = [call._replace(first_tile=0, stop_tile=1) for call in calls]
         slabs_are_apart = len(self.devices) > 1 or len(self._kept) < self.slabs
         deal = dealt_by_slab if slabs_are_apart else dealt_evenly
         return [share for share in deal(calls, threads) if share]
@@ -192,7 +208,8 @@ class Table:
             # The precision is for any product in the user's own loss or metric.
             with on_device(device, self.dtype), jax.default_matmul_precision("highest"):
                 serial = self.resources.is_on_cpu(self.dtype)
-                found = compiled(sum_over_tiles, inputs, task.function, task.static, serial=serial)
+                program = sum_over_slab if task.by_slab else sum_over_tiles
+                found = compiled(program, inputs, task.function, task.static, serial=serial)
             self._programs[key] = found.run
         return self._programs[key]
 

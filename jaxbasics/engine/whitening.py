@@ -13,7 +13,6 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.linalg import get_lapack_funcs
 
-from jaxbasics.engine.passes import LowerHessians
 from jaxbasics.linear.intercepts import without_shift
 from jaxbasics.linear.passes import Thetas
 from jaxbasics.runtime.workers import in_threads
@@ -23,6 +22,7 @@ SHARED_DECADES = 0.7  # of l2, that one factor serves
 # this share of the rounding, the rounding of the table itself can move the optimum.
 LEAST_RIDGE = 1e-3
 THREADED_CELLS = 2**16  # of all the factors; with fewer, threads only wait for each other
+THREADED_PRODUCTS = 2**20  # the same, for a product with the factors
 
 Numbers = Int[np.ndarray, " fits"]
 
@@ -35,6 +35,7 @@ class Whitening(NamedTuple):
     scale: Thetas | None
     present: Bool[np.ndarray, "fits outputs"]  # see `linear/intercepts.py`
     ignores_shift: bool
+    threads: int = 1
 
     def whiten(self, slope: Thetas, fits: Numbers) -> Thetas:
         return self._times(self._movable(slope, fits), fits, transposed=False)
@@ -55,16 +56,22 @@ class Whitening(NamedTuple):
             return values * (self.scale if len(fits) == len(self.scale) else self.scale[fits])
         found = np.empty_like(values)
         ends = fits.searchsorted([0, *self.run_ends]).tolist()
-        for root, (start, stop) in zip(self.roots, itertools.pairwise(ends), strict=True):
-            if stop > start:
-                by_block = values[start:stop].reshape(-1, len(root), values.shape[-1])
-                product = by_block.swapaxes(0, 1) @ (root.mT if transposed else root)
-                found[start:stop] = product.swapaxes(0, 1).reshape(stop - start, *values.shape[1:])
+
+        def multiply(run: int) -> None:
+            root, own = self.roots[run], slice(ends[run], ends[run + 1])
+            by_block = values[own].reshape(-1, len(root), values.shape[-1])
+            product = by_block.swapaxes(0, 1) @ (root.mT if transposed else root)
+            found[own] = product.swapaxes(0, 1).reshape(-1, *values.shape[1:])
+
+        runs = [run for run in range(len(self.roots)) if ends[run + 1] > ends[run]]
+        is_large = len(runs) * self.roots[0].size >= THREADED_PRODUCTS
+        in_threads(multiply, runs, self.threads if is_large else 1)
         return found
 
 
 def whitening(
-    hessians: LowerHessians,
+    grams: Float[np.ndarray, "hessians ..."],
+    noises: Float[np.ndarray, "hessians blocks width"],
     hessian_of: Numbers,
     strength: Float[np.ndarray, " fits"],
     pattern: Float[np.ndarray, " width"],
@@ -76,12 +83,13 @@ def whitening(
 ) -> Whitening:
     """For fits in order of their Hessians' numbers, and then of falling strength.
 
+    `grams` and `noises` are as in `LowerHessians`.
     A `cautious` H lies below the true one, so that its Newton step errs on the long side. It has
     the weakest penalty of those that share it, and is less all that may be rounding.
     """
-    if hessians.matrices.ndim == 3:
+    if grams.ndim == 3:
         # A diagonal bounds nothing from below, so a cautious step trusts the penalty alone.
-        diagonal = hessians.matrices * (pattern == 0) if cautious else hessians.matrices
+        diagonal = grams * (pattern == 0) if cautious else grams
         diagonal = diagonal[hessian_of] + strength[:, None, None] * pattern
         scale = np.where(diagonal == 0, 0 * diagonal, 1 / np.sqrt(diagonal))
         return Whitening([], np.zeros(0, int), scale, present, ignores_shift)
@@ -94,7 +102,7 @@ def whitening(
     run_starts = np.append(0, run_ends[:-1])
 
     def roots_of(number: int) -> list[np.ndarray]:
-        gram, noise = hessians.matrices[number], hessians.noise[number]
+        gram, noise = grams[number], noises[number]
         if cautious:
             trusted = np.array(
                 [
@@ -112,9 +120,9 @@ def whitening(
                 roots.append(np.array([_inverse_root(own, ridge + extra) for own, extra in blocks]))
         return roots
 
-    threads = threads if hessians.matrices.size * bands >= THREADED_CELLS else 1
-    each = in_threads(roots_of, range(len(hessians.matrices)), threads)
-    return Whitening(list(itertools.chain(*each)), run_ends, None, present, ignores_shift)
+    threads = threads if grams.size * bands >= THREADED_CELLS else 1
+    each = in_threads(roots_of, range(len(grams)), threads)
+    return Whitening(list(itertools.chain(*each)), run_ends, None, present, ignores_shift, threads)
 
 
 def _inverse_root(gram: np.ndarray, ridge: np.ndarray) -> np.ndarray:

@@ -119,11 +119,22 @@ class Passes:
         self, fits: Fit, theta: Thetas, damping: Scalars, blocks: int, wanted: Mask
     ) -> Any:
         """(fits, blocks, width, width), or with no blocks the diagonal, in the shape of theta."""
+        if blocks and theta.shape[1] > 1:
+            return self.class_grams(fits, theta, damping, blocks, wanted)
         whole = self.xp.full(len(theta), WHOLE_FOLD, self.xp.int32)
         probes = Fit(fits.fold[:, None], fits.target_set[:, None])
         arguments = whole, probes, self.to_table(fits, theta)[:, None], damping
         found, _ = self.run(tiles.curvature, fits, *arguments, wanted=wanted, blocks=blocks).sums
         return (self.gram_from_table if blocks else self.diagonal_from_table)(fits, found)
+
+    def class_grams(
+        self, fits: Fit, theta: Thetas, damping: Scalars | None, blocks: int, wanted: Mask
+    ) -> Float[Any, "fits blocks width width"]:
+        like = theta[:, 0]
+        every_feature = self.xp.arange(self.width, dtype=self.xp.int32)
+        features = self.selection(fits, self.xp.broadcast_to(every_feature, like.shape), like)
+        arguments = theta, features, damping
+        return self.run(tiles.class_grams, fits, *arguments, wanted=wanted, blocks=blocks).sums
 
     def margins(
         self, fits: Fit, direction: Thetas, present: Bool[Any, "fits outputs"], wanted: Mask

@@ -22,7 +22,7 @@ LARGEST_SOFTMAX_HESSIAN = 256  # under L2 alone, where a block for each class do
 LARGEST_WORKING_SET = 2048  # under L1, whose Hessian is held whole
 FEWEST_FOR_WORKING_SETS = 128  # with fewer, choosing among them saves nothing
 
-MOST_BLOCK_CELLS = 2**23  # in one fit's blocks for each class; beyond it, the classes share one
+MOST_BLOCK_CELLS = 2**25  # in one fit's blocks for each class; beyond it, the classes share one
 MOST_ROTATED_CELLS = 2**20  # of a sparse table, which becomes dense when it is rotated
 ROWS_A_COLUMN_FOR_LASSO = 2  # with more, the lasso is solved on the Gram matrix alone
 ROWS_A_COEFFICIENT_TO_SHARE = 100  # with more, the folds' fits agree on each row's curvature
@@ -33,6 +33,7 @@ class Method(enum.Enum):
     RIDGE = "one factorisation of the Gram matrix, for all penalties"
     LASSO = "the active-set method, on the Gram matrix"
     LBFGS = "L-BFGS along the path of L2 penalties"
+    CLASS_BLOCKS = "L-BFGS for a softmax, one penalty at a time, under a block for each class"
     LEAST_SQUARES = "an orthogonal factorisation"
     NEWTON = "proximal Newton"
     INTERIOR_POINT = "the interior-point method"
@@ -49,6 +50,7 @@ class Facts(NamedTuple):
     is_sparse: bool
     has_l1: bool
     l2_is_one_number: bool  # for all features
+    target_sets: int = 1  # that are solved apart, such as shuffles of y
     is_plain: bool = True  # the objective is a sum over rows, and no subclass has changed it
     under_verb: bool = False  # so shapes may change from step to step
     is_search: bool = False  # only held-out scores are wanted, to 0.1%
@@ -126,11 +128,22 @@ def _quick_method(facts: Facts) -> Method | None:
         return None
     if loss.form == "quadratic" and _has_gram(facts, WIDEST_FOR_RIDGE):
         return Method.RIDGE
+    if _suits_class_blocks(facts):
+        return Method.CLASS_BLOCKS
     # Where there are several minima, the one wanted is that which Newton's method reaches.
     several_minima = loss.form == "smooth" and (loss.link == "logit" or facts.outputs > 1)
     nearly_kinked = loss.function is losses.huber and facts.huber_may_be_narrow
     suits = facts.is_search and facts.l2_has_one_pattern and not (several_minima or nearly_kinked)
     return Method.LBFGS if suits else None
+
+
+def _suits_class_blocks(facts: Facts) -> bool:
+    """A softmax under L2. One small fit is left to Newton's method, which holds its Hessian."""
+    is_softmax = facts.loss.function is losses.log_loss and facts.outputs > 1
+    is_large = facts.outputs * (facts.features + 1) > LARGEST_SOFTMAX_HESSIAN
+    has_one_path = facts.l2_has_one_pattern and facts.target_sets == 1
+    has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
+    return is_softmax and has_one_path and has_gram and (facts.is_search or is_large)
 
 
 def _fits_in_row_space(facts: Facts) -> bool:

@@ -33,6 +33,11 @@ class HeldOut(NamedTuple):
     squares: Scalars  # these include the square of the rounding in the row's logit
     gross: Scalars  # of the changes' sizes
 
+    @property
+    def change(self) -> Scalars:
+        """A generous estimate of how far the step moves the held-out loss."""
+        return abs(self.net) + self.squares**0.5 + UNCANCELLED * self.gross
+
 
 def full_precision(eps: float) -> Tolerance:
     """For a Newton step, which leaves an error of about its own square."""
@@ -58,5 +63,5 @@ def is_negligible(
     short = (movement <= tolerance.movement * unit) | (movement == 0)
     if tolerance.held_out is None or held_out is None:
         return short
-    change = abs(held_out.net) + xp.sqrt(held_out.squares) + UNCANCELLED * held_out.gross
-    return short & (change <= tolerance.held_out * held_out.loss) & xp.isfinite(held_out.loss)
+    is_harmless = held_out.change <= tolerance.held_out * held_out.loss
+    return short & is_harmless & xp.isfinite(held_out.loss)

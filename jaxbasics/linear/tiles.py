@@ -26,6 +26,9 @@ Weight = Float[Array, " rows"]
 Scalar = Float[Array, ""]
 
 WHOLE_FOLD = -1  # as a part's number: all of the fit's training rows
+HEAVY_ROWS = 2  # times a class's share of the rows, that `class_grams` sums exactly
+FEWEST_HEAVY_ROWS = 32
+TINY = 1e-30  # a divisor in place of zero
 
 
 class Tile(NamedTuple):
@@ -146,7 +149,9 @@ def hessian(
         )
 
     empty = jnp.zeros(same_output.shape, z.dtype)
-    return Totals(sums=jax.lax.scan(lambda h, own: (add_columns(own, h), None), empty, outputs)[0])
+    with jax.disable_jit(False):  # the engine traces with it on, which would unroll the loop
+        total, _ = jax.lax.scan(lambda h, own: (add_columns(own, h), None), empty, outputs)
+    return Totals(sums=total)
 
 
 def hvp(loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta, damping: Scalar) -> Totals:
@@ -194,6 +199,48 @@ def curvature(
     else:
         matrices = _grams(tile.x, usable if blocks > 1 else usable.mean(0, keepdims=True))
     return Totals((matrices, pull_and_stiffness), maxima=-least.min())
+
+
+def class_grams(
+    loss: Loss,
+    tile: Tile,
+    fit: Fit,
+    theta: Theta,
+    features: Selection,
+    damping: Scalar | None,
+    *,
+    blocks: int,
+) -> Totals:
+    """Roughly the Hessian's block for each class, at the cost of three Gram matrices in all.
+
+    A row is in doubt between only a few classes, so a few *heavy* rows hold nearly all of a class's
+    curvature. Those are summed exactly, and the others count with their mean curvature. The tile
+    should be large, so that there are rows to choose among. If `blocks` is 1, the result is the
+    classes' mean block.
+    """
+    y, weight, x = targets(tile, fit), row_of(tile.train, fit.fold), features.of(tile.x)
+    z = logits(theta, x)
+    each = loss.curvature(z, y)
+    if damping is not None:
+        each = each + damping * loss.stiffness(z, y)
+    each = jnp.maximum(_weighted(each, weight), 0)
+    if blocks == 1:
+        return Totals(sums=_grams(x, each.mean(0, keepdims=True)))
+
+    count = min(max(HEAVY_ROWS * len(x) // blocks, FEWEST_HEAVY_ROWS), len(x))
+    _, heavy = jax.lax.top_k(each.astype(jnp.float32), count)
+    is_light = jnp.put_along_axis(jnp.ones(each.shape, bool), heavy, False, -1, inplace=False)
+    light_mass = jnp.where(is_light, weight[None], 0).sum(-1, keepdims=True)
+    light_mean = jnp.where(is_light, each, 0).sum(-1, keepdims=True) / jnp.maximum(light_mass, TINY)
+    excess = jnp.maximum(jnp.take_along_axis(each, heavy, -1) - light_mean * weight[heavy], 0)
+
+    def heavy_gram(of_class: tuple[Array, Array]) -> Float[Array, "width width"]:
+        rows, own_excess = of_class
+        return _grams(x[rows], own_excess[None])[0]
+
+    with jax.disable_jit(False):  # the engine traces with it on, which would unroll the loop
+        heavy_grams = jax.lax.map(heavy_gram, (heavy, excess))
+    return Totals(sums=heavy_grams + light_mean[..., None] * _grams(x, weight[None]))
 
 
 # The table alone

@@ -208,7 +208,7 @@ class LinearWork:
 
     def _table_dtype(self, rows: FoldedRows, request: Request, plans: list[Plan]) -> type:
         """float32 is for L-BFGS alone, and only if the targets keep their digits in it."""
-        if all(plan.quick is not Method.LBFGS for plan in plans):
+        if all(plan.quick not in (Method.LBFGS, Method.CLASS_BLOCKS) for plan in plans):
             return np.float64
         is_far = request.loss.link == "identity" and needs_float64(rows.y[:, 0].T)
         return np.float64 if self.placement.largest(is_far) else request.accuracy.lbfgs_dtype

@@ -55,6 +55,8 @@ class Result(NamedTuple):
     point: Points
     unfinished: Int[np.ndarray, " unfinished"]  # the numbers of the fits that met `max_steps`
     steps: int  # of the slowest fit
+    last_step: Points  # of a finished fit: the estimate of what remained, which `point` includes
+    decrement: Float[np.ndarray, " fits"]  # of that step
 
 
 def lbfgs(
@@ -65,6 +67,8 @@ def lbfgs(
     A fit stops when its decrement is within its tolerance, or is not a number.
     """
     result = np.zeros_like(slope)
+    last_step = np.zeros_like(slope)
+    decrement = np.full(len(slope), np.inf)
     running = np.arange(len(slope))
     ones = np.ones_like(slope[:, :1])
     state = State(np.zeros_like(slope), slope, -slope, ones, ones > 0, history=())
@@ -73,7 +77,10 @@ def lbfgs(
         goes_on = (state.decrement[:, 0] > tolerance[running]) | ~state.accepted[:, 0]
         if not goes_on.all():
             # A finished fit's next step is an estimate of what remains, and costs nothing.
-            result[running[~goes_on]] = state.point[~goes_on] + state.step[~goes_on]
+            finished = running[~goes_on]
+            last_step[finished] = state.step[~goes_on]
+            decrement[finished] = state.decrement[~goes_on, 0]
+            result[finished] = state.point[~goes_on] + last_step[finished]
             running, state = running[goes_on], state.take(goes_on)
         if steps == max_steps or not len(running):
             break
@@ -81,7 +88,7 @@ def lbfgs(
         state = _advance(state, trial, gradient(trial, running))
 
     result[running] = state.point
-    return Result(result, running, steps)
+    return Result(result, running, steps, last_step, decrement)
 
 
 def _advance(state: State, trial: Points, trial_slope: Points) -> State:

@@ -1,0 +1,290 @@
+"""A softmax under L2 penalties, by L-BFGS, with a block of the Hessian for each class.
+
+The folds times the classes already fill a matrix product, so the penalties are solved one at a
+time, from the strongest to the weakest, on all folds at once. Each starts from a cubic in log l2
+through the last four optima, and then needs only a few steps.
+
+The steps are preconditioned by `tiles.class_grams`. Measuring and factorising those blocks costs
+as much as ten or twenty steps, so one measurement serves a stretch of the path.
+
+A fit stops when the step that remains is negligible by the rule of `linear/stopping.py`. That step
+is L-BFGS's estimate, corrected along the path by `_along_the_path`. A fit that never gets there is
+left `UNSURE`, and Newton's method redoes it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxbasics.engine.exact import Starts
+from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.requests import Request, Solved
+from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.engine.whitening import LEAST_RIDGE, Whitening, whitening
+from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.plan import Plan
+from jaxbasics.linear.stopping import Tolerance, is_negligible
+from jaxbasics.linear.tiles import Fit
+from jaxbasics.solvers.lbfgs import lbfgs
+
+# The blocks ignore pairs of classes, and so can underestimate the step that remains. The estimate
+# is multiplied by this before it is judged.
+STEP_MARGIN = 2.0
+SHARED_BLOCK_MARGIN = 6.0  # where memory allows only one block for all classes
+EXACT = Tolerance(movement=1e-5)  # for a fit whose coefficients are wanted
+
+# These were chosen by timing. They change the speed, and never which answers pass.
+STRETCH = 1.1  # decades of l2 that one measurement serves
+ROUNDS = (12, 16, 32, 32, 64, 64, 128, 256)  # steps; a fit that needs more has its blocks renewed
+FIRST_DECREMENT = 1e-4  # for each unit of the rows' weight, as a multiple of the tolerance squared
+AIM = 0.6  # share of the tolerance that the next step to be judged is meant to use
+NODES = 4  # optima that a start is extrapolated from
+LONGEST_STRIDE = 2.0  # of an extrapolation, as a multiple of the gaps between its nodes
+COPIES_OF_BLOCKS = 3  # that are held while they are factorised
+
+Thetas = Float[np.ndarray, "folds classes width"]
+ByFold = Float[np.ndarray, " folds"]
+Folds = Int[np.ndarray, " running"]
+
+
+class Optimum(NamedTuple):
+    position: float  # log10 of the penalty's strength
+    theta: Thetas
+
+
+class Slope(NamedTuple):
+    """Where each fold's loss was last differentiated, and its gradient there."""
+
+    theta: Thetas
+    gradient: Thetas
+
+    def take(self, folds: Folds) -> "Slope":
+        return Slope(self.theta[folds], self.gradient[folds])
+
+
+class Preconditioner(NamedTuple):
+    white: Whitening
+    position: float  # at which the blocks were measured
+    # A bound on the blocks' rounding was added to them, and may hide a smaller true curvature.
+    noise_to_penalty: ByFold  # at most, for a strength of 1
+    noise_share: ByFold  # of the whole, at most, in any direction
+
+    def doubt(self, strength: float) -> ByFold:
+        """The most that a step can have been shortened by that addition, as a factor."""
+        by_penalty = 1 + self.noise_to_penalty / strength
+        by_share = np.where(self.noise_share < 1, 1 / (1 - self.noise_share), np.inf)
+        return np.minimum(by_penalty, by_share)
+
+
+def softmax_path(
+    passes: CompiledPasses, request: Request, plan: Plan, null: NullModel, starts: Starts | None
+) -> Iterator[tuple[np.ndarray, Solved]]:
+    """Yield each candidate in turn, with its number."""
+    multiples = request.penalties.l2_as_multiples()
+    assert multiples is not None
+    strengths, pattern = multiples
+    descent = _Descent(passes, request, plan, null, pattern)
+    optima: list[Optimum] = []
+
+    for candidate, strength in enumerate(strengths[:, 0].tolist()):
+        theta = descent.null_theta
+        is_sure, steps = np.zeros(len(theta), bool), 0
+        # Without a penalty there may be no optimum, and only Newton's method looks into that.
+        if strength > 0:
+            position = float(np.log10(strength))
+            if optima:
+                theta = _extrapolated(optima, position)
+            elif starts is not None:
+                theta = starts[candidate, :, 0]
+            theta = descent.usable(theta)
+            is_sure, steps = descent.solve(theta, strength)
+            optima = [*optima[1 - NODES :], Optimum(position, descent.usable(theta))]
+
+        solved = Solved.checked(theta[None, :, None], is_sure[None, :, None])
+        yield np.array([candidate]), solved._replace(steps=solved.steps + steps)
+
+
+def _extrapolated(optima: list[Optimum], position: float) -> Thetas:
+    """By Lagrange's polynomial. Nodes that lie close together would magnify their own errors."""
+    nodes = [optima[-1]]
+    stride = optima[-1].position - position
+    for earlier in reversed(optima[:-1]):
+        if LONGEST_STRIDE * (earlier.position - nodes[-1].position) > stride > 0:
+            nodes.append(earlier)
+
+    theta = np.zeros_like(optima[-1].theta)
+    for node in nodes:
+        others = np.array([other.position for other in nodes if other is not node])
+        theta += float(np.prod((position - others) / (node.position - others))) * node.theta
+    return theta
+
+
+def _along_the_path(earlier: Slope, latest: Slope, l2: np.ndarray, step: Thetas) -> Thetas:
+    """The move along the path that is still needed after a step from the latest point.
+
+    Where classes are nearly separable, all coefficients can grow together at almost no cost. The
+    blocks overrate the curvature of that direction a hundredfold, and it is the one that the
+    held-out loss feels most. It is also the direction of the path, so the change of the gradient
+    since the last penalty measures its true curvature. This is a line search on that parabola.
+    """
+
+    def dot(a: Thetas, b: Thetas) -> Float[np.ndarray, "folds 1 1"]:
+        return np.vecdot(a, b).sum(-1)[:, None, None]
+
+    direction = latest.theta - earlier.theta
+    hessian_product = latest.gradient - earlier.gradient + l2 * direction
+    curvature = dot(direction, hessian_product)
+    slope = dot(direction, latest.gradient + l2 * latest.theta) + dot(hessian_product, step)
+    length = np.clip(-slope / curvature, -1, 1)
+    return np.where(curvature > 0, length * direction, 0)
+
+
+class _Descent:
+    """Every fold's fit at one penalty. It keeps what it has learned for the next penalty."""
+
+    def __init__(
+        self,
+        passes: CompiledPasses,
+        request: Request,
+        plan: Plan,
+        null: NullModel,
+        pattern: np.ndarray,
+    ) -> None:
+        self.passes = passes
+        self.tolerance = request.accuracy.lbfgs or EXACT
+        self.present = null.present[:, 0]
+        self.null_theta = np.zeros((*self.present.shape, passes.width), passes.dtype)
+        self.null_theta[..., -1] = null.intercept[:, 0]
+        self.pattern = np.zeros(passes.width, passes.dtype)
+        self.pattern[:-1] = pattern
+
+        block_bytes = COPIES_OF_BLOCKS * self.null_theta.nbytes * passes.width
+        has_room = block_bytes <= FITS_SHARE * passes.design.resources.memory
+        self.blocks = plan.blocks if has_room else 1
+        self.margin = STEP_MARGIN if self.blocks > 1 else SHARED_BLOCK_MARGIN
+        self.preconditioner: Preconditioner | None = None
+        self.latest = Slope(self.null_theta * np.nan, self.null_theta * np.nan)
+        self.earlier = self.latest  # at the end of the last penalty's descent
+        # The decrement at which each fold's step is next judged. It is learned from the verdicts.
+        mass = passes.design.moments.first[:, -1]
+        strictest = self.tolerance.held_out or self.tolerance.movement
+        self.decrement = FIRST_DECREMENT * strictest**2 * mass
+
+    def usable(self, theta: Thetas) -> Thetas:
+        """A copy, with the null model for any fold that is not finite and any absent class."""
+        is_finite = np.isfinite(theta).all((1, 2), keepdims=True)
+        kept = is_finite & self.present[..., None]
+        return np.where(kept, theta, self.null_theta).astype(self.passes.dtype)
+
+    def solve(self, theta: Thetas, strength: float) -> tuple[Bool[np.ndarray, " folds"], int]:
+        """Move theta to the optima, in place. Returns which folds got there, and the steps."""
+        is_sure = np.zeros(len(theta), bool)
+        running = np.arange(len(theta))
+        steps = 0
+        self.earlier = self.latest.take(running)
+        last = self.preconditioner
+        is_stale = last is None or last.position - np.log10(strength) > STRETCH
+
+        for most_steps in ROUNDS:
+            if is_stale:
+                self.preconditioner = self._measure(theta, strength)
+            passed, is_stale, taken = self._round(theta, strength, running, most_steps)
+            is_sure[running] = passed
+            steps += taken
+            is_hopeful = np.isfinite(theta[running]).all((1, 2)) & (self.decrement[running] > 0)
+            running = running[~passed & is_hopeful]
+            if not len(running):
+                break
+        return is_sure, steps
+
+    def _round(
+        self, theta: Thetas, strength: float, folds: Folds, most_steps: int
+    ) -> tuple[Bool[np.ndarray, " running"], bool, int]:
+        """One run of L-BFGS: which folds passed, whether any ran out of steps, and the steps."""
+        assert self.preconditioner is not None
+        white = self.preconditioner.white
+        start = theta[folds]
+        l2 = strength * self.pattern
+
+        def restored(points: np.ndarray, own_folds: Folds) -> Thetas:
+            return white.restore(points.reshape(len(points), *theta.shape[1:]), own_folds)
+
+        def white_gradient(at: Thetas, own_folds: Folds) -> np.ndarray:
+            gradient = self.passes.gradient(_fits(own_folds), at)
+            self.latest.theta[own_folds] = at
+            self.latest.gradient[own_folds] = gradient
+            return white.whiten(gradient + l2 * at, own_folds).reshape(len(at), -1)
+
+        def after_move(points: np.ndarray, some: np.ndarray) -> np.ndarray:
+            return white_gradient(start[some] + restored(points, folds[some]), folds[some])
+
+        found = lbfgs(after_move, white_gradient(start, folds), self.decrement[folds], most_steps)
+        theta[folds] = start + restored(found.point, folds)
+
+        passed = np.zeros(len(folds), bool)
+        finished = np.isfinite(found.decrement)
+        if finished.any():
+            own_folds = folds[finished]
+            step = restored(found.last_step[finished], own_folds)
+            earlier, latest = self.earlier.take(own_folds), self.latest.take(own_folds)
+            correction = _along_the_path(earlier, latest, l2, step)
+            theta[own_folds] += correction
+            step += correction
+            passed[finished] = self._judge(
+                theta[own_folds], step, found.decrement[finished], strength, own_folds
+            )
+        return passed, len(found.unfinished) > 0, found.steps
+
+    def _judge(
+        self, theta: Thetas, step: Thetas, decrement: np.ndarray, strength: float, folds: Folds
+    ) -> Bool[np.ndarray, " running"]:
+        """Whether the steps are negligible. Their effects also set the next decrements to aim at.
+
+        An effect is in proportion to the step, and the decrement to its square.
+        """
+        assert self.preconditioner is not None
+        tolerance = self.tolerance
+        doubt = self.preconditioner.doubt(strength)[folds]
+        step = step * (self.margin * doubt[:, None, None]).astype(step.dtype)
+        unit = np.ones(len(folds))
+        movement, held_out = self.passes.effect(
+            _fits(folds), theta, step, tolerance.movement * unit
+        )
+
+        used = movement / tolerance.movement
+        if held_out is not None and tolerance.held_out is not None:
+            # A movement that is within its tolerance may be only a loose bound.
+            used = np.where(used > 1, used, 0)
+            used = np.maximum(used, held_out.change / (tolerance.held_out * held_out.loss))
+        is_resolved = doubt < 1 / LEAST_RIDGE
+        aimed = np.where(used > 0, decrement * (AIM / used) ** 2, self.decrement[folds])
+        self.decrement[folds] = np.where(is_resolved, aimed, 0)
+        return is_negligible(np, tolerance, movement, unit, held_out) & is_resolved
+
+    def _measure(self, theta: Thetas, strength: float) -> Preconditioner:
+        passes, folds = self.passes, np.arange(len(theta))
+        every_fold = np.ones(len(folds), bool)
+        grams = passes.class_grams(_fits(folds), theta, None, self.blocks, every_fold)
+        noise = passes.rounding_share * np.einsum("fbii->fbi", grams)
+        white = whitening(
+            grams,
+            noise,
+            folds,
+            np.full(len(folds), strength * 10 ** (-STRETCH / 3), passes.dtype),
+            self.pattern,
+            self.present,
+            ignores_shift=True,
+            cautious=False,
+            threads=passes.design.resources.threads,
+        )
+        # The trace of noise · H⁻¹ bounds its largest eigenvalue.
+        inverse_diagonal = np.array([np.vecdot(root, root) for root in white.roots])
+        noise_share = np.vecdot(noise, inverse_diagonal).max(1)
+        noise_to_penalty = (noise[..., :-1] / self.pattern[:-1]).max((1, 2))
+        return Preconditioner(white, float(np.log10(strength)), noise_to_penalty, noise_share)
+
+
+def _fits(folds: Folds) -> Fit:
+    return Fit(folds, np.zeros_like(folds))
