@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxbasics.engine.design import Design
+from jaxbasics.engine.few_rows import chosen_features, hessian_factor
 from jaxbasics.engine.layout import FOLD_SLOTS, Layout, Spans, median_row
 from jaxbasics.engine.qr import triangle
 from jaxbasics.engine.resources import rounded_up
@@ -114,6 +115,20 @@ class CompiledPasses(Passes):
         padded_coef, padded = np.zeros((len(coef), room)), entries[:, :1].repeat(room, axis=1)
         padded_coef[:, :count], padded[:, :count] = coef, entries
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
+
+    def hessian_factor(self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars) -> Any:
+        if self.loss.form == "quadratic":  # every row's curvature is 1, and damping adds as much
+            curvature = self.layout.train[fits.fold, None] * (1 + 2 * damping[:, None, None])
+        else:
+            in_table = self.to_table(fits, theta)
+            curvature = self.run(tiles.row_curvature, fits, in_table, damping).per_row
+        output, feature = np.divmod(entries, self.width)
+        x = chosen_features(self._host_columns, self.selection(fits, feature, None))
+        return hessian_factor(x, output, curvature)
+
+    @functools.cached_property
+    def _host_columns(self) -> Float[np.ndarray, "width rows"]:
+        return np.ascontiguousarray(self.layout.dense_rows(slice(None)).T)
 
     def effect(
         self, fits: Fit, theta: Thetas, step: Thetas, enough: Scalars

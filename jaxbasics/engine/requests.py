@@ -104,6 +104,7 @@ class Request(NamedTuple):
             is_search=self.accuracy.lbfgs is not None and rows.test is not None,
             l2_has_one_pattern=bool(multiples and multiples[1].all() and l2.shape[1] == 1),
             is_unpenalised=not self.penalties.totals().any(1).all(),
+            free_features=int((l2 == 0).mean(-1).max() * rows.x.shape[1]),
             huber_may_be_narrow=may_be_narrow
             and huber_is_narrow(np, loss.setting, rows.y, rows.train.sum(0)).any(),
             rows_elsewhere=placement.rows_elsewhere,

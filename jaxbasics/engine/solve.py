@@ -18,6 +18,8 @@ from jaxbasics.linear.intercepts import NullModel, null_model, with_classes_cent
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.runtime.leader import led_by_first_host
 
+NEWTON_STEPS_FOR_RIDGE = 6
+
 Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' numbers
 
 
@@ -47,6 +49,8 @@ def _quickly(design: Design, request: Request, plan: Plan, starts: Starts | None
     elif plan.quick is Method.CLASS_BLOCKS:
         null = null_of(design, request)
         method = functools.partial(softmax_path, plan=plan, null=null, starts=starts)
+    elif plan.quick is Method.NEWTON:
+        method = functools.partial(_few_newton_steps, plan=plan, null=null_of(design, request))
     else:
         dtype = np.dtype(np.float64)
         method = ridge_by_gram if plan.quick is Method.RIDGE else lasso_by_gram
@@ -54,14 +58,31 @@ def _quickly(design: Design, request: Request, plan: Plan, starts: Starts | None
     return led_by_first_host(design.resources.placement, passes, lambda own: method(own, request))
 
 
+def _few_newton_steps(
+    passes: CompiledPasses, request: Request, plan: Plan, null: NullModel
+) -> Chunks:
+    """For ridge. One step lands on the optimum, unless rounding hides it, and then QR is needed."""
+    request = request._replace(max_steps=NEWTON_STEPS_FOR_RIDGE)
+    plan = plan._replace(exact=Method.NEWTON)
+    for members, chosen in _chunks(passes.design, request):
+        solved = ExactSolver(passes, request.take(members), plan, null).solve(chosen, None)
+        yield members, Solved.checked(solved.theta, solved.status == Status.CONVERGED)
+
+
 def _exactly(design: Design, request: Request, plan: Plan, starts: Starts | None) -> Chunks:
-    count, (target_sets, outputs, _) = len(request.penalties.l2), design.layout.y.shape
+    for members, chosen in _chunks(design, request):
+        own_starts = None if starts is None else starts[members]
+        yield members, _exact_fits(design, request.take(members), plan, chosen, own_starts)
+
+
+def _chunks(design: Design, request: Request) -> Iterator[tuple[np.ndarray, Chosen]]:
+    """As many candidates as memory allows, with all of their fits chosen."""
+    count = len(request.penalties.l2)
+    target_sets, outputs, _ = design.layout.y.shape
     candidate_bytes = 4 * 8 * design.folds * target_sets * outputs * design.width
     at_once = max(int(design.resources.memory * FITS_SHARE) // candidate_bytes, 1)
     for members in np.array_split(np.arange(count), -(-count // at_once)):
-        chosen = np.ones((len(members), design.folds, target_sets), bool)
-        own_starts = None if starts is None else starts[members]
-        yield members, _exact_fits(design, request.take(members), plan, chosen, own_starts)
+        yield members, np.ones((len(members), design.folds, target_sets), bool)
 
 
 def _with_unsure_redone(design: Design, request: Request, plan: Plan, solved: Solved) -> Solved:

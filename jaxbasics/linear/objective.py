@@ -14,10 +14,11 @@ from jaxtyping import Bool, Float, Shaped
 
 from jaxbasics.linear.intercepts import without_shift
 from jaxbasics.linear.passes import Passes, Thetas
-from jaxbasics.linear.plan import LARGEST_WORKING_SET, Plan
+from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance, is_negligible
 from jaxbasics.linear.tiles import Fit
 from jaxbasics.solvers.driver import Chosen, Driver, Mask, Matrices, Operator, Scalars, Vectors
+from jaxbasics.solvers.low_rank import LowRank
 from jaxbasics.solvers.newton import Entries, Evaluation
 from jaxbasics.solvers.quadratic import Quadratic
 
@@ -77,7 +78,7 @@ class Objective:
         violators = (urgency > 1).sum(-1) - active
         sizes = active + np.minimum(violators + SPARE, NEWCOMERS + active // 2)
         size = min(sizes[wanted].max(), kept.shape[-1])
-        if size > LARGEST_WORKING_SET:
+        if size > self.plan.largest_working_set:
             return None
         return np.argpartition(urgency, -size, axis=-1)[:, -size:]
 
@@ -103,10 +104,20 @@ class Objective:
             return values if entries is None else np.take_along_axis(values, entries, axis=-1)
 
         point, l2 = chosen(here.point), chosen(self.l2)
-        hessian = self.loss_hessian(point, entries, damping, wanted)
-        diagonal = abs(xp.diagonal(hessian, axis1=1, axis2=2)) + l2
+        if self.plan.few_rows:
+            factor = self._hessian_factor(here.point, entries, damping)
+            diagonal = np.vecdot(factor, factor) + l2
+        else:
+            hessian = self.loss_hessian(point, entries, damping, wanted)
+            diagonal = abs(xp.diagonal(hessian, axis1=1, axis2=2)) + l2
         extra = xp.where(diagonal == 0, 1, padding * diagonal)
-        hessian = self.driver.add_diagonal(hessian, l2 + extra)
+
+        if not self.plan.few_rows:
+            hessian = self.driver.add_diagonal(hessian, l2 + extra)
+        elif size <= factor.shape[-1]:
+            hessian = self.driver.add_diagonal(factor @ factor.mT, l2 + extra)
+        else:
+            hessian = LowRank(factor, l2 + extra, diagonal + extra)
         l1 = None if self.l1 is None else chosen(self.l1)
         return Quadratic(point, chosen(here.slope), hessian, diagonal + extra, l1, padding=extra)
 
@@ -156,6 +167,14 @@ class Objective:
         if self.l1 is None:
             return self.movable
         return self.movable & ((optimum != 0) | (self.l1 == 0))
+
+    def _hessian_factor(
+        self, point: Vectors, entries: Entries | None, damping: Scalars
+    ) -> Float[np.ndarray, "fits chosen rank"]:
+        index = np.indices(point.shape)[1] if entries is None else entries
+        factor = self.passes.hessian_factor(self.fits, self.as_theta(point), index, damping)
+        factor[~np.take_along_axis(self.movable, index, axis=-1)] = 0
+        return factor
 
     def _visible(self, step: Thetas) -> Thetas:
         return without_shift(self.driver.xp, step, self.present) if self.ignores_shift else step

@@ -111,6 +111,12 @@ class Passes:
         arguments = coef, output, self.selection(fits, feature, coef), damping
         return self.run(tiles.hessian, fits, *arguments, wanted=wanted).sums
 
+    def hessian_factor(
+        self, fits: Fit, theta: Thetas, entries: Int[Any, "fits chosen"], damping: Scalars
+    ) -> Float[Any, "fits chosen rank"]:
+        """B, where the Hessian in these entries is B · Bᵀ. Only the verbs' plans ask for it."""
+        raise NotImplementedError
+
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
         arguments = self.to_table(fits, theta), self.to_table(fits, step), damping
         return self.from_table(fits, self.run(tiles.hvp, fits, *arguments, wanted=wanted).sums)

@@ -24,6 +24,8 @@ FEWEST_FOR_WORKING_SETS = 128  # with fewer, choosing among them saves nothing
 
 MOST_BLOCK_CELLS = 2**25  # in one fit's blocks for each class; beyond it, the classes share one
 MOST_ROTATED_CELLS = 2**20  # of a sparse table, which becomes dense when it is rotated
+FEW_ROWS = 1000  # training rows × outputs, up to which a wide table's Hessian is held as a factor
+MOST_FACTOR_CELLS = 2**23  # of that factor, and of the host's copy of the table
 ROWS_A_COLUMN_FOR_LASSO = 2  # with more, the lasso is solved on the Gram matrix alone
 ROWS_A_COEFFICIENT_TO_SHARE = 100  # with more, the folds' fits agree on each row's curvature
 FEWEST_STEPS_FOR_QUICK = 100  # a lower `max_steps` is a wish to see the exact method stop there
@@ -56,6 +58,7 @@ class Facts(NamedTuple):
     is_search: bool = False  # only held-out scores are wanted, to 0.1%
     l2_has_one_pattern: bool = False  # the candidates' l2 are multiples of one another
     is_unpenalised: bool = False  # known to be so for some candidate
+    free_features: int = 0  # the most that any candidate leaves without l2
     huber_may_be_narrow: bool = True  # its `delta` may be far below the targets' spread
     rows_elsewhere: bool = False  # other hosts hold some of them
     max_steps: int | None = None
@@ -69,6 +72,8 @@ class Plan(NamedTuple):
     holds_hessian: bool  # in all coefficients at once
     tests_null_space: bool  # to find partial separation, which takes the whole Hessian once
     working_sets: bool
+    largest_working_set: int
+    few_rows: bool  # the Hessian is held as a factor, and solved in the rows' space
     # A preconditioner's Gram matrices: one for each output, 1 for all, or 0 for only a diagonal.
     blocks: int
     preconditions: bool  # conjugate gradients
@@ -87,6 +92,10 @@ def plan(facts: Facts) -> Plan:
     largest_hessian = LARGEST_SOFTMAX_HESSIAN if blocks_suffice else LARGEST_HESSIAN
     if not facts.is_plain:
         largest_hessian = LARGEST_HESSIAN
+    largest_working_set = LARGEST_WORKING_SET
+    few_rows = not row_space and _has_few_rows(facts)
+    if few_rows:
+        largest_hessian = largest_working_set = MOST_FACTOR_CELLS // (facts.rows * facts.outputs)
     blocks = facts.outputs if size * (facts.features + 1) <= MOST_BLOCK_CELLS else 1
     is_huber = loss.function is losses.huber and facts.is_plain
     return Plan(
@@ -97,6 +106,8 @@ def plan(facts: Facts) -> Plan:
         holds_hessian=size <= largest_hessian and _has_columns(facts),
         tests_null_space=size <= LARGEST_HESSIAN and _has_columns(facts),
         working_sets=facts.has_l1 and facts.under_verb and size > FEWEST_FOR_WORKING_SETS,
+        largest_working_set=largest_working_set,
+        few_rows=few_rows,
         blocks=blocks if has_gram and facts.is_plain and not facts.has_l1 else 0,
         # Plain steps stay in the span of the rows, and so end at the shortest of many optima.
         preconditions=not (facts.is_unpenalised and facts.features >= facts.rows),
@@ -126,6 +137,8 @@ def _quick_method(facts: Facts) -> Method | None:
         return Method.LASSO if suits else None
     if facts.has_l1:
         return None
+    if loss.form == "quadratic" and _has_few_rows(facts) and facts.target_sets == 1:
+        return Method.NEWTON
     if loss.form == "quadratic" and _has_gram(facts, WIDEST_FOR_RIDGE):
         return Method.RIDGE
     if _suits_class_blocks(facts):
@@ -155,6 +168,16 @@ def _fits_in_row_space(facts: Facts) -> bool:
     ):
         return False
     return facts.features > facts.rows
+
+
+def _has_few_rows(facts: Facts) -> bool:
+    """For L1, or an l2 for each feature, which a rotation into the rows' span would not keep."""
+    is_convex = facts.loss.form in ("quadratic", "convex")
+    is_at_hand = facts.under_verb and not facts.rows_elsewhere
+    is_small = facts.rows * facts.outputs <= FEW_ROWS
+    is_wide = facts.rows < facts.features <= MOST_FACTOR_CELLS // facts.rows
+    has_one_optimum = facts.has_l1 or 2 * facts.free_features < facts.rows
+    return is_convex and is_at_hand and is_small and is_wide and has_one_optimum
 
 
 def _has_columns(facts: Facts) -> bool:

@@ -154,6 +154,13 @@ def hessian(
     return Totals(sums=total)
 
 
+def row_curvature(loss: Loss, tile: Tile, fit: Fit, theta: Theta, damping: Scalar) -> Totals:
+    """Each row's weighted second derivative; or for a softmax, its weighted probabilities."""
+    y, weight, z = targets(tile, fit), row_of(tile.train, fit.fold), logits(theta, tile.x)
+    each = loss.curvature(z, y) if len(y) == 1 else jax.nn.softmax(z, axis=0)
+    return Totals(per_row=_weighted(each + damping * loss.stiffness(z, y), weight))
+
+
 def hvp(loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta, damping: Scalar) -> Totals:
     """The Hessian's product with a step, for where the Hessian is too large to hold."""
     y, weight = targets(tile, fit), row_of(tile.train, fit.fold)

@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 
 from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
 from jaxbasics.solvers.driver import Chosen, Driver, Mask, Operator, Scalars, Vectors
+from jaxbasics.solvers.low_rank import LowRank
 
 CG_TOLERANCE = 1e-6  # of the squared residual; Newton's next step removes what this leaves
 FEWEST_ADMITTED = 4  # entries that may join the active set at once, beside half of its size
 SHORTEST_GAMBLE = 0.02  # share of a move; below it, stop at the first entry that reaches zero
+FEWEST_STEPS = 50  # that the active-set method is allowed
+STEPS_AN_ENTRY = 4  # allowed beside those, where a step is cheap
 NEVER = 2.0  # a share of a move that lies beyond its end
 
 
@@ -23,11 +26,16 @@ class Quadratic(NamedTuple):
 
     point: Vectors
     slope: Vectors
-    hessian: Any  # (fits, size, size), or an `Operator` if that is too large to hold
+    hessian: Any  # (fits, size, size) or `LowRank`; or an `Operator` if it is too large to hold
     diagonal: Vectors  # roughly the Hessian's, and positive: it makes the columns' units irrelevant
     l1: Vectors | None
     precondition: Operator | None = None  # for an `Operator`, if better than the diagonal
     padding: Vectors | None = None  # what was added to the diagonal so that it would factorise
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the Hessian can be factorised. If not, conjugate gradients solve with it."""
+        return isinstance(self.hessian, LowRank) or not callable(self.hessian)
 
     def times(self, move: Vectors) -> Vectors:
         """The Hessian's product."""
@@ -48,7 +56,9 @@ class Quadratic(NamedTuple):
 
     def rough_inverse(self, driver: Driver, chosen: Chosen) -> Operator:
         """Among the chosen entries: the Hessian's inverse if it is held, or a preconditioner."""
-        if not callable(self.hessian):
+        if isinstance(self.hessian, LowRank):
+            return self.hessian.factorise(chosen)
+        if self.is_held:
             return driver.factorise(self.hessian, chosen)
 
         def inverse(target: Vectors) -> Vectors:
@@ -61,7 +71,7 @@ class Quadratic(NamedTuple):
     def solve(self, driver: Driver, target: Vectors, chosen: Chosen) -> Vectors:
         """The inverse Hessian's product, among the chosen entries; NaN if it curves downward."""
         xp, inverse = driver.xp, self.rough_inverse(driver, chosen)
-        if not callable(self.hessian):
+        if self.is_held:
             return inverse(target)
 
         def times(move: Vectors) -> Vectors:
@@ -97,7 +107,7 @@ def minimise_quadratic(driver: Driver, model: Quadratic, wanted: Mask) -> tuple[
 
     unpenalised = l1 == 0
     # A step costs a whole run of conjugate gradients if the Hessian is not held.
-    limit = 50 if callable(model.hessian) else 50 + 4 * l1.shape[-1]
+    limit = FEWEST_STEPS + (STEPS_AN_ENTRY * l1.shape[-1] if model.is_held else 0)
 
     def step(state: _State, running: Mask) -> _State:
         here = model._replace(point=state.point, slope=state.slope)
