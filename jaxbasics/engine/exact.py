@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from jaxbasics import losses
 from jaxbasics.core.estimator import Status
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import FIT, SEARCH, Request, Solved
@@ -27,6 +28,9 @@ MOST_HESSIAN_CELLS = 2**22  # of one such batch
 LONGEST_STRIDE = 1.5  # that a start is extrapolated, as a multiple of the last step along the path
 # The squared loss is its own quadratic model, so a step of any ordinary length is exact.
 QUADRATIC_SEARCH = Tolerance(movement=3.0, held_out=0.3)
+# If no logit moves by more than m, the log loss's curvature changes by a factor of at most exp(m).
+# So a Newton step leaves an error of about m/2 times its own size, and only the product matters.
+LOGISTIC_SEARCH = Tolerance(movement=0.5, held_out=3e-2, product=8e-4)
 
 Starts = Float[np.ndarray, "candidates folds target_sets outputs width"]
 Chosen = Bool[np.ndarray, "candidates folds target_sets"]
@@ -77,10 +81,9 @@ class ExactSolver(NamedTuple):
         return solved
 
     def objective(self, batch: Cells) -> Objective:
-        passes, loss, accuracy = self.passes, self.request.loss, self.request.accuracy
+        passes, loss = self.passes, self.request.loss
         shape = passes.outputs, passes.width
         l2, l1 = self.request.penalties.of_fits(batch.candidate, batch.target_set, shape)
-        is_quadratic_search = loss.form == "quadratic" and accuracy.newton == SEARCH.newton
         return Objective(
             driver=HOST,
             passes=passes,
@@ -91,8 +94,17 @@ class ExactSolver(NamedTuple):
             has_intercept=passes.columns.has_intercept,
             ignores_shift=loss.ignores_shift(passes.outputs),
             plan=self.plan,
-            tolerance=QUADRATIC_SEARCH if is_quadratic_search else accuracy.newton,
+            tolerance=self._tolerance,
         )
+
+    @property
+    def _tolerance(self) -> Tolerance:
+        loss, asked = self.request.loss, self.request.accuracy.newton
+        if asked != SEARCH.newton:
+            return asked
+        if loss.form == "quadratic":
+            return QUADRATIC_SEARCH
+        return LOGISTIC_SEARCH if loss.function is losses.log_loss else asked
 
     @property
     def _is_convex(self) -> bool:

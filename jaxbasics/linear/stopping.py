@@ -23,6 +23,7 @@ UNCANCELLED = 0.1
 class Tolerance(NamedTuple):
     movement: float  # of any training logit, in the loss's bending unit
     held_out: float | None = None  # as a share of the held-out loss
+    product: float | None = None  # of those two, which measures what a Newton step leaves
 
 
 class HeldOut(NamedTuple):
@@ -64,4 +65,7 @@ def is_negligible(
     if tolerance.held_out is None or held_out is None:
         return short
     is_harmless = held_out.change <= tolerance.held_out * held_out.loss
+    if tolerance.product is not None:
+        remaining = held_out.change * movement / unit
+        is_harmless = is_harmless & (remaining <= tolerance.product * held_out.loss)
     return short & is_harmless & xp.isfinite(held_out.loss)
