@@ -48,6 +48,7 @@ def cv_loss(
 
 def map_folds(function: Callable[[Any], Any], folds: Any) -> Any:
     """Run a function on each fold: all at once to fill an accelerator, in turn on a CPU's cache."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(function, folds)
-    return jax.vmap(function)(folds)
+    count = len(jax.tree.leaves(folds)[0])
+    return jax.lax.map(
+        function, folds, batch_size=None if jax.default_backend() == "cpu" else count
+    )

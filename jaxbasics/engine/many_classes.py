@@ -33,7 +33,7 @@ from jaxbasics.solvers.lbfgs import lbfgs
 # is multiplied by this before it is judged.
 STEP_MARGIN = 2.0
 SHARED_BLOCK_MARGIN = 6.0  # where memory allows only one block for all classes
-EXACT = Tolerance(movement=1e-5)  # for a fit whose coefficients are wanted
+EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
 
 # These were chosen by timing. They change the speed, and never which answers pass.
 STRETCH = 1.1  # decades of l2 that one measurement serves

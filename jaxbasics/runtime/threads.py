@@ -47,9 +47,11 @@ def parallel_map(most_workers: int, on_own_devices: bool = False) -> Iterator[Ca
     Several devices must be given their work in one order, so they get the plain `map`, unless each
     job keeps to its own.
     """
-    several = jax.device_count() > 1
-    workers = most_workers if several else min(most_workers, cores())
-    if workers < 2 or (not on_own_devices if several else jax.default_backend() != "cpu"):
+    if jax.device_count() > 1:
+        workers = most_workers if on_own_devices else 1
+    else:
+        workers = min(most_workers, cores() if jax.default_backend() == "cpu" else 1)
+    if workers < 2:
         yield map
         return
     pool = ThreadPoolExecutor(workers)
