@@ -34,6 +34,13 @@ class Loss(Settings):
         return {losses.poisson: 1, losses.gamma: 2}.get(self.function, self.setting)
 
     @property
+    def is_convex(self) -> bool:
+        """Tweedie's is up to a power of 2. This reads that power, so it cannot be traced."""
+        if self.form == "smooth":
+            return self.is_likelihood and bool(self.variance_power <= 2)
+        return self.form != "whole"
+
+    @property
     def has_dispersion(self) -> bool:
         """Whether the variance has a factor that must be estimated."""
         return self.link != "logit" and self.function is not losses.poisson

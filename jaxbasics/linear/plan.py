@@ -18,7 +18,9 @@ WIDEST_FOR_STEPS = (2048, 512)  # one is made and factorised again and again
 
 # In coefficients: outputs × columns.
 LARGEST_HESSIAN = 1024  # that Newton's method holds whole; beyond it, conjugate gradients
-LARGEST_SOFTMAX_HESSIAN = 256  # under L2 alone, where a block for each class does nearly as well
+# The same under L2 alone, where conjugate gradients are cheap: for a softmax, whose blocks
+# precondition them well, and for a sparse table, whose products cost far less than its Hessian.
+LARGEST_AVOIDABLE_HESSIAN = 256
 LARGEST_WORKING_SET = 2048  # under L1, whose Hessian is held whole
 FEWEST_FOR_WORKING_SETS = 128  # with fewer, choosing among them saves nothing
 
@@ -88,10 +90,10 @@ def plan(facts: Facts) -> Plan:
     size = facts.outputs * (facts.features + 1)
     has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
 
-    blocks_suffice = facts.outputs > 1 and has_gram and not (facts.has_l1 or facts.is_unpenalised)
-    largest_hessian = LARGEST_SOFTMAX_HESSIAN if blocks_suffice else LARGEST_HESSIAN
-    if not facts.is_plain:
-        largest_hessian = LARGEST_HESSIAN
+    has_only_l2 = facts.is_plain and not (facts.has_l1 or facts.is_unpenalised)
+    products_are_cheap = facts.is_sparse or (facts.outputs > 1 and has_gram)
+    is_avoidable = has_only_l2 and products_are_cheap
+    largest_hessian = LARGEST_AVOIDABLE_HESSIAN if is_avoidable else LARGEST_HESSIAN
     largest_working_set = LARGEST_WORKING_SET
     few_rows = not row_space and _has_few_rows(facts)
     if few_rows:
@@ -153,7 +155,7 @@ def _quick_method(facts: Facts) -> Method | None:
 def _suits_class_blocks(facts: Facts) -> bool:
     """A softmax under L2. One small fit is left to Newton's method, which holds its Hessian."""
     is_softmax = facts.loss.function is losses.log_loss and facts.outputs > 1
-    is_large = facts.outputs * (facts.features + 1) > LARGEST_SOFTMAX_HESSIAN
+    is_large = facts.outputs * (facts.features + 1) > LARGEST_AVOIDABLE_HESSIAN
     has_one_path = facts.l2_has_one_pattern and facts.target_sets == 1
     has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
     return is_softmax and has_one_path and has_gram and (facts.is_search or is_large)
@@ -172,12 +174,13 @@ def _fits_in_row_space(facts: Facts) -> bool:
 
 def _has_few_rows(facts: Facts) -> bool:
     """For L1, or an l2 for each feature, which a rotation into the rows' span would not keep."""
-    is_convex = facts.loss.form in ("quadratic", "convex")
-    is_at_hand = facts.under_verb and not facts.rows_elsewhere
+    if not facts.under_verb or facts.rows_elsewhere:
+        return False
+    has_factor = facts.loss.is_convex and facts.loss.form != "kinked"
     is_small = facts.rows * facts.outputs <= FEW_ROWS
     is_wide = facts.rows < facts.features <= MOST_FACTOR_CELLS // facts.rows
     has_one_optimum = facts.has_l1 or 2 * facts.free_features < facts.rows
-    return is_convex and is_at_hand and is_small and is_wide and has_one_optimum
+    return has_factor and is_small and is_wide and has_one_optimum
 
 
 def _has_columns(facts: Facts) -> bool:
