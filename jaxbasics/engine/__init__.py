@@ -15,8 +15,10 @@ The table:
 
 The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `requests.py`:
 - `path.py` and `whitening.py`: many L2 penalties under a smooth loss, by L-BFGS in float32.
+- `many_classes.py`: the same for a softmax, one penalty at a time.
 - `least_squares.py`: ridge and the lasso, from Gram matrices; and `qr.py`, where those lose digits.
 - `exact.py`: Newton's method, and the solvers of kinked losses, in float64.
+  `few_rows.py` gives it a wide table's Hessian as a factor.
 
 What follows from a fit: `scores.py`, `hypergradient.py` and `inference.py`.
 """

@@ -111,7 +111,9 @@ def lasso_by_gram(passes: CompiledPasses, request: Request) -> Iterator[tuple[np
     padded = np.where(diagonal == 0, 1, diagonal + train.noise)
     hessian, every_fold = train.xx.copy(), np.ones(folds, bool)
     for own in range(target_sets):
-        target, total, point = train.yx[:, own], train.yy[:, own], np.zeros((folds, width))
+        target = train.yx[:, own]
+        total = train.yy[:, own]
+        point = np.zeros((folds, width))
         for candidate in range(count):
             fits = np.full(folds, candidate), np.full(folds, own)
             l2, l1 = request.penalties.of_fits(*fits, (1, width))

@@ -27,6 +27,7 @@ from jaxbasics.runtime.compiler import compiled, fetch
 
 MOST_LOGITS = 2**22  # held at once
 SCORED_AT_ONCE = 2  # times the logits of a solver's call, since all the fits are ready together
+MOST_WHOLE_FOLDS = 16  # fits in one call of a metric that needs all of a fold's rows
 FEWEST_ROWS = 256  # that a fold's held-out rows are padded to
 
 Scores = Float[np.ndarray, "candidates folds metrics copies"]
@@ -166,11 +167,12 @@ def _on_whole_fold(
         whole[..., : len(weight)], whole[..., len(weight) :] = values, fill
         return np.concatenate(list(placement.pool(whole)), axis=-1)
 
-    logits, y, all_weight = padded(logits), padded(y, filler), padded(weight)
-    block, found = (
-        1 if len(logits) == 1 else min(16, rounded_up(MOST_LOGITS // logits[0].size + 1)),
-        [],
-    )
+    logits = padded(logits)
+    y = padded(y, filler)
+    all_weight = padded(weight)
+    most_fits = 1 if len(logits) == 1 else MOST_WHOLE_FOLDS
+    block = min(most_fits, rounded_up(MOST_LOGITS // logits[0].size + 1))
+    found = []
     with on_device(design.resources.devices_for(dtype)[0], dtype):
         for first in range(0, len(logits), block):
             own = np.arange(first, first + block).clip(max=len(logits) - 1)

@@ -103,7 +103,9 @@ class Pass(NamedTuple):
 
 class Table:
     def __init__(self, layout: Layout, dtype: Any, resources: Resources) -> None:
-        self.layout, self.dtype, self.resources = layout, np.dtype(dtype), resources
+        self.layout = layout
+        self.dtype = np.dtype(dtype)
+        self.resources = resources
         self.devices = resources.devices_for(dtype)
         self.cut = layout.cut(self.dtype, resources)
         self.slabs = -(-layout.rows // self.cut.slab_rows)

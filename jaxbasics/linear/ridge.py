@@ -62,6 +62,11 @@ class Factors(NamedTuple):
     null: Float[Array, "short short"]  # orthonormal rows that root ignores, padded with zeros
 
 
+class Attempt(NamedTuple):
+    factors: Factors
+    too_rough: Bool[Array, ""]
+
+
 def ridge(
     x: Table,
     y: Float[Array, "rows *outputs"],
@@ -270,16 +275,15 @@ def _factorise(a: Table, l2: Array, dual: bool) -> Factors:
     a, l2 = stop_gradient((a, l2))
     by_svd = _svd_of_rows if dual else _svd_of_columns
 
-    def redo(state: tuple[Factors, Array]) -> tuple[Factors, Array]:
+    def redo(last: Attempt) -> Attempt:
         # XLA moves work that ignores the state out of a loop, where it would always run.
-        _, too_rough = state
-        return by_svd(jnp.where(too_rough, a, 0), l2), jnp.bool_(False)
+        return Attempt(by_svd(jnp.where(last.too_rough, a, 0), l2), jnp.bool_(False))
 
     first_try = _cholesky(a if dual else a.T, l2)
-    return jax.lax.while_loop(lambda state: state[1], redo, first_try)[0]
+    return jax.lax.while_loop(lambda last: last.too_rough, redo, first_try).factors
 
 
-def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[Array, ""]]:
+def _cholesky(b: Float[Array, "short long"], l2: Array) -> Attempt:
     """The factors, and whether they are too rough for one step of refinement to make up for.
 
     Forming the Gram matrix squares the condition number. A solve is then wrong by about eps times
@@ -293,7 +297,7 @@ def _cholesky(b: Float[Array, "short long"], l2: Array) -> tuple[Factors, Bool[A
     diagonal = jnp.diag(gram) + b.shape[1] * limits.tiny / limits.eps  # products may underflow
     accurate = (root**2 * diagonal[None]).sum() < MOST_INFLATION
     no_null_space = 0 * root  # one kernel fewer to compile than `zeros_like`
-    return Factors(root, matmul(root, b), no_null_space), ~accurate
+    return Attempt(Factors(root, matmul(root, b), no_null_space), ~accurate)
 
 
 def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:

@@ -31,6 +31,11 @@ Scalar = Any
 State = TypeVar("State")
 
 
+class _Pending(NamedTuple):
+    is_due: Any
+    value: Any
+
+
 class Driver(NamedTuple):
     """An array library, with the few operations that JAX and NumPy must do differently."""
 
@@ -70,10 +75,11 @@ class Driver(NamedTuple):
         Under `vmap`, `lax.cond` runs both of its sides. A loop that turns at most once does not.
         """
 
-        def once(state: tuple[Any, State]) -> tuple[Any, State]:
-            return self.xp.asarray(False), self.select(needed, compute(), state[1])
+        def once(state: _Pending) -> _Pending:
+            return _Pending(self.xp.asarray(False), self.select(needed, compute(), state.value))
 
-        return self.while_loop(lambda state: state[0], once, (needed.any(), otherwise))[1]
+        start = _Pending(needed.any(), otherwise)
+        return self.while_loop(lambda state: state.is_due, once, start).value
 
 
 def _both_sides(condition: Array, then: Callable, otherwise: Callable) -> Any:
