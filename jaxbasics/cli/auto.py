@@ -36,7 +36,9 @@ class Recipe(NamedTuple):
     steps: tuple[Estimator, ...]  # to put before a linear model
 
 
-def with_variants(families: list[Family], sample: Sample, schema: Schema) -> list[Family]:
+def with_variants(
+    families: list[Family], sample: Sample, schema: Schema, *, products: bool = True
+) -> list[Family]:
     """The families, and after the automatic one each richer model that these rows can bear."""
     found = {family.name: family for family in families}
     for plain in (family for family in families if family.automatic):
@@ -46,7 +48,8 @@ def with_variants(families: list[Family], sample: Sample, schema: Schema) -> lis
             model = jb.PoissonRegression().replace(**plain.fixed)
             log = dataclasses.replace(plain, name="poisson", model=model)
             links.append(_enrich(log, Recipe("", tuple(steps)), sample))
-        richer = [_enrich(link, r, sample) for r in _recipes(sample.x, schema) for link in links]
+        recipes = _recipes(sample.x, schema, products)
+        richer = [_enrich(link, recipe, sample) for recipe in recipes for link in links]
         found |= {family.name: family for family in links + richer}
     return list(found.values())
 
@@ -79,7 +82,7 @@ def _is_skewed_amount(sample: Sample) -> bool:
     return bool(y.min() >= 0 and third > SKEWED * variance**1.5)
 
 
-def _recipes(x: Any, schema: Schema) -> list[Recipe]:
+def _recipes(x: Any, schema: Schema, with_products: bool) -> list[Recipe]:
     if sparse.issparse(x) or _spare_features(x) < 0:
         return []
     # Dummies keep their 0 and 1, so that the penalty draws a rare category toward the rest.
@@ -88,7 +91,7 @@ def _recipes(x: Any, schema: Schema) -> list[Recipe]:
     detail = int(np.clip(round(len(x) ** 0.25), FEWEST_KNOTS, MOST_KNOTS))
     curves = _curves(x, schema, detail)
     found = [Recipe("+curves", (scaler, *curves))] if curves else []
-    if len(schema.columns) > 1:
+    if with_products and len(schema.columns) > 1:
         products = jb.Interactions(strongest=min(detail, MOST_FACTORS))
         found.append(Recipe("+curves" * len(curves) + "+products", (scaler, products, *curves)))
     return found

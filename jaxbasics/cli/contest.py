@@ -13,16 +13,19 @@ from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.sample import Sample
 from jaxbasics.cli.values import parse_size
 from jaxbasics.core.crossval import Folds
+from jaxbasics.data.checks import warn
 from jaxbasics.data.dataset import Dataset, read_dataset
 from jaxbasics.data.tables import Schema
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.results.sweep import SweepResult
-from jaxbasics.search.folds import read_folds
+from jaxbasics.search.folds import DEFAULT_FOLDS, LEAVE_ONE_OUT, SweepFolds, read_folds
 from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.leave_one_out_checks import why_not
 from jaxbasics.search.scoring import TIE, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.verbs.learning_curve import LearningCurve, learning_curve
+from jaxbasics.verbs.leave_one_out import quicker_way
 from jaxbasics.verbs.sweep import default_grid, run_sweep
 
 CURVE_SIZES = (0.1, 0.25, 0.5, 1.0)
@@ -79,8 +82,7 @@ class Contest:
             self.families[0].model, sample.x, sample.y, weight=sample.weight, **self._classes
         )
         dataset = dataclasses.replace(dataset, schema=self.schema)
-        folds = sample.folds(self.options.folds, self.options.seed)
-        folds = read_folds(folds, dataset, sample.task)
+        folds = self._sweep_folds(sample, dataset)
         entries = [self._sweep(family, dataset, folds, folder) for family in self.entrants(sample)]
         sign = -1 if self.metrics[0].higher_is_better else 1
         losses = sign * np.array([entry.result.best_score for entry in entries])
@@ -89,7 +91,9 @@ class Contest:
 
     def entrants(self, sample: Sample) -> list[Family]:
         families = [in_units_of(family, sample) for family in self.families]
-        return auto.with_variants(families, sample, self.schema)
+        # Products are chosen by the target, which leave-one-out cannot allow.
+        products = not self.options.leaves_one_out
+        return auto.with_variants(families, sample, self.schema, products=products)
 
     def fit(self, winner: Entry) -> Fitted:
         if isinstance(threshold := self._threshold, str):
@@ -100,14 +104,14 @@ class Contest:
     def nested(self, sample: Sample) -> dict[str, Estimate]:
         """Hold out each fold from the whole contest: its family, settings and threshold."""
         found = []
-        for inside, outside in _masks(sample.folds(self.options.folds, self.options.seed)):
+        for inside, outside in _masks(self._refitted_folds(sample)):
             fitted = self.fit(self.run(sample.take(inside))[0])
             found.append(_predicted(fitted, sample.take(outside)))
         return _estimates(scores.score_folds(self.metrics, found))
 
-    def learning_curve(self, fitted: Fitted, sample: Sample, folds: Folds) -> LearningCurve:
+    def learning_curve(self, fitted: Fitted, sample: Sample) -> LearningCurve:
         """On the last few folds, so that the picture costs less than the sweep did."""
-        train, test = map(np.asarray, folds)
+        train, test = map(np.asarray, self._refitted_folds(sample))
         last = min(math.ceil(CURVE_ROWS / np.count_nonzero(test[-1])), CURVE_FOLDS)
         return learning_curve(
             fitted.model,
@@ -126,8 +130,11 @@ class Contest:
     def score(self, fitted: Fitted, sample: Sample) -> scores.Scores:
         return scores.score(self.metrics, *_predicted(fitted, sample))
 
-    def baseline(self, fitted: Fitted, sample: Sample, folds: Folds) -> dict[str, Estimate]:
+    def baseline(self, fitted: Fitted, sample: Sample, folds: SweepFolds) -> dict[str, Estimate]:
         targets, weight = scores.targets_of(fitted, sample.y), sample.weight
+        if not isinstance(folds, Folds):
+            found = scores.leave_one_out_baseline(self.metrics, fitted, targets, weight)
+            return {name: Estimate(score, math.nan) for name, score in found.items()}
         guesses = [
             scores.Predicted(
                 scores.best_guess(fitted, targets, weight * train), targets[test], weight[test]
@@ -137,14 +144,36 @@ class Contest:
         overall = scores.best_guess(fitted, targets, weight)
         return _estimates(scores.score_folds(self.metrics, guesses, ranking=overall))
 
-    def _sweep(self, family: Family, dataset: Dataset, folds: Folds, folder: Path | None) -> Entry:
+    def _sweep_folds(self, sample: Sample, dataset: Dataset) -> SweepFolds:
+        if self.options.leaves_one_out:
+            for family in self.families:  # now, and not after the others' sweeps
+                if reason := why_not(family.model, dataset):
+                    raise ValueError(
+                        f"--folds loo {reason}. Give a number of folds, or leave out "
+                        f"--model {family.name}."
+                    )
+            return LEAVE_ONE_OUT
+        folds = read_folds(self._refitted_folds(sample), dataset, sample.task)
+        for message in quicker_way(self.families[0].model, dataset, folds, "--folds loo"):
+            warn(message)
+        return folds
+
+    def _refitted_folds(self, sample: Sample) -> Folds:
+        """For whatever needs a fit of its own on each fold."""
+        count = DEFAULT_FOLDS if self.options.leaves_one_out else self.options.folds
+        return sample.folds(count, self.options.seed)
+
+    def _sweep(
+        self, family: Family, dataset: Dataset, folds: SweepFolds, folder: Path | None
+    ) -> Entry:
         # A default grid's single values, such as a network's epochs, suit any grid on these rows.
         grid = {
             key: values
             for key, values in default_grid(family.model, dataset).items()
             if key not in family.fixed and (len(values) == 1 or not family.grid)
         }
-        if "k" in grid:  # a fold in time may train on far fewer rows than there are
+        # A fold in time may train on far fewer rows than there are.
+        if "k" in grid and isinstance(folds, Folds):
             fewest = _masks(folds)[:, 0].sum(1).min()
             grid["k"] = [k for k in grid["k"] if k <= fewest]
         grid |= family.grid

@@ -14,6 +14,7 @@ from jaxbasics.data.tables.table import count, listing
 from jaxbasics.report.summary import Rows, Summary, estimate, number, settings
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.results.outputs import quantile_of
+from jaxbasics.search.folds import DEFAULT_FOLDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Findings:
         facts = self._winner_facts() | self._data_facts() | self._method_facts()
         if not self.options.model and self.options.degree is None:
             link = "" if self.fitted.classes is not None else ", a log link"
-            facts["Next"] = f"--model auto also tries curves{link} and products of columns"
+            products = "" if self.options.leaves_one_out else " and products of columns"
+            facts["Next"] = f"--model auto also tries curves{link}{products}"
         return Summary(headline, tables, facts)
 
     def _winner_facts(self) -> dict[str, str]:
@@ -78,7 +80,9 @@ class Findings:
         beaten = others and sign * (others[0].result.best_score - winner.result.best_score) > 0
         if beaten and winner.family.model._traits.log_link:
             words += f"; {others[0].family.name} is a little closer, but predicts below zero"
-        if not any("+" in entry.family.name for entry in self.entries):
+        if self.options.leaves_one_out:
+            words += "; products are chosen by the target, so --folds loo does not try them"
+        elif not any("+" in entry.family.name for entry in self.entries):
             words += "; this table is too large, or too simple, for curves and products"
         return {"Winner": words}
 
@@ -133,13 +137,20 @@ class Findings:
         guess = "the mean" if self.fitted.classes is None else "the shares of the classes"
         if (share := quantile_of(self.fitted.model)) is not None:
             guess = f"the {share:g} quantile"
+        how = f"on {options.folds} folds, {folds}"
+        if options.leaves_one_out:
+            how = "by leave-one-out, from one fit of each"
         facts = {
-            "Search": f"{tried} on {options.folds} folds, {folds}; "
+            "Search": f"{tried} {how}; "
             f"{rule} {self.entries[0].result.metric} wins"
             + "; classes weighted alike"
             * options.balanced,
             "Baseline": f"always predicts {guess}, on the same folds",
         }
+        if options.leaves_one_out:
+            facts["Baseline"] = f"always predicts {guess} of the other rows"
+        if options.leaves_one_out and self.nested:
+            facts["Nested"] = f"the whole search, repeated inside each of {DEFAULT_FOLDS} folds"
         if options.threshold is not None:
             tuned = f", tuned for {options.threshold} on out-of-fold predictions"
             facts["Threshold"] = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from jaxbasics.examples import EXAMPLES
 
@@ -16,6 +16,18 @@ def _flag(metavar: str, help: str, **limits: Any) -> Any:
 
 def _switch(name: str, help: str) -> Any:
     return Option(name, help=help, show_default=False)
+
+
+def _read_folds(text: Any) -> int | str:
+    if text == "loo":
+        return text
+    try:
+        count = int(text)
+    except ValueError:
+        raise BadParameter(f"{text!r} is neither a whole number nor loo.") from None
+    if count < 2:
+        raise BadParameter(f"{count} is too few. Give 2 or more.")
+    return count
 
 
 Text = str | None
@@ -79,7 +91,14 @@ class Sweep(Learning):
     select: Annotated[
         str, _flag("RULE", "best, or one_se for the simplest within one standard error of it.")
     ] = "best"
-    folds: Annotated[int, _flag("N", "Cross-validation folds.", min=2)] = 5
+    folds: Annotated[
+        Any,  # a count or "loo"; Typer takes no unions
+        _flag(
+            "N|loo",
+            "Cross-validation folds, or loo for a linear model's leave-one-out from one fit.",
+            parser=_read_folds,
+        ),
+    ] = 5
     test_size: Annotated[float, _flag("SHARE", "Rows held back; 0 for none.")] = 0.2
     group: Annotated[Text, _flag("COLUMN", "Keep rows that share its value together.")] = None
     time: Annotated[Text, _flag("COLUMN", "Train on earlier rows and score later ones.")] = None
@@ -94,6 +113,10 @@ class Sweep(Learning):
         Text, _flag("METRIC|P", "Tune the decision threshold by a metric such as f1, or fix it.")
     ] = None
     resume: Annotated[bool, _switch("--resume", "Go on from the checkpoint in --out.")] = False
+
+    @property
+    def leaves_one_out(self) -> bool:
+        return self.folds == "loo"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,6 +48,11 @@ class Problem:
 def read_problem(table: tables.Table, options: Sweep) -> Problem:
     if options.group is not None and options.time is not None:
         raise ValueError("--group and --time each decide how the rows are divided. Give one.")
+    if options.leaves_one_out and (options.group is not None or options.time is not None):
+        raise ValueError(
+            "--folds loo predicts each row from all the others, so it can keep neither a --group "
+            "together nor the order of --time. Give a number of folds."
+        )
     if not 0 <= options.test_size < 1:
         raise ValueError(f"--test-size is {options.test_size:g}. Give a share from 0 to below 1.")
     name, target = _read_target(table, options)

@@ -43,11 +43,25 @@ def best_guess(fitted: Fitted, targets: Outputs, weight: np.ndarray) -> np.ndarr
     """The best output without features: the mean or quantile, or the logits of the shares."""
     if (share := quantile_of(fitted.model)) is not None:
         return np.quantile(targets, share, 0, weights=weight, method="inverted_cdf")
-    mean = np.average(targets, 0, weight)
-    if fitted.classes is None:
-        return mean
-    logit = np.log(np.maximum(mean, 1e-15))
-    return logit if mean.ndim else logit - np.log(np.maximum(1 - mean, 1e-15))
+    return _as_outputs(fitted, np.average(targets, 0, weight), targets)
+
+
+def leave_one_out_baseline(
+    metrics: tuple[Metric, ...], fitted: Fitted, targets: Outputs, weight: np.ndarray
+) -> Scores:
+    """The scores of predicting each row by the mean of all the others.
+
+    That mean leans away from the row's own target, so it would rank the rows backwards, and among
+    equal classes always decide wrongly. Ranks and decisions come from the mean of all rows.
+    """
+    own_weight = weight.reshape(-1, *[1] * (targets.ndim - 1))
+    others = (weight @ targets - own_weight * targets) / (weight.sum() - own_weight)
+    left_out = score(metrics, _as_outputs(fitted, others, targets), targets, weight)
+    overall = score(metrics, best_guess(fitted, targets, weight), targets, weight)
+    return {
+        name: overall[name] if name in DECISION_METRICS + RANKING_METRICS else left_out[name]
+        for name in left_out
+    }
 
 
 def score(
@@ -95,6 +109,14 @@ def score_folds(
             outputs = np.broadcast_to(ranking, targets.shape)
         found[metric.name] = pooled(metric, outputs[None], held)[0]
     return found
+
+
+def _as_outputs(fitted: Fitted, mean: np.ndarray, targets: Outputs) -> np.ndarray:
+    """A mean of the targets as it is, or for classes as logits."""
+    if fitted.classes is None:
+        return mean
+    logit = np.log(np.maximum(mean, 1e-15))
+    return logit if targets.ndim > 1 else logit - np.log(np.maximum(1 - mean, 1e-15))
 
 
 def _measure(arrays: tuple[Array, ...], metrics: tuple[Metric, ...]) -> list[Array]:

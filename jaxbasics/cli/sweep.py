@@ -118,9 +118,7 @@ def _write_report(
     pictures = [
         *supervised.prediction_pictures(fitted, held_out, target),
         *supervised.sweep_pictures({f.name: r for f, r in _of_interest(findings.entries)}),
-        *supervised.learning_picture(
-            lambda: contest.learning_curve(fitted, problem.train, winner.folds)
-        ),
+        *supervised.learning_picture(lambda: contest.learning_curve(fitted, problem.train)),
         *supervised.path_picture(winner),
     ]
     listings = list(supervised.coefficients(fitted, target))

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxbasics import splits
+from jaxbasics.core.crossval import Folds
 from jaxbasics.data.checks import FitWarning
 from jaxbasics.data.tables.table import count
 from jaxbasics.features.pipeline import steps_of
@@ -22,6 +24,7 @@ from jaxbasics.results.importance import Importance
 from jaxbasics.results.outputs import quantile_of
 from jaxbasics.results.sweep import SweepResult
 from jaxbasics.results.variants import columns_of
+from jaxbasics.search.folds import DEFAULT_FOLDS
 
 SHUFFLED_ROWS = 2000
 RANKED, DRAWN, NAMED = 10, 6, 3  # columns: as bars, with their effects, and in the answer
@@ -68,7 +71,11 @@ def explain(
 
 def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, Any, Any]:
     search, data = result._search, result._search.dataset
-    train, test = (np.asarray(part)[-1] for part in result.folds)
+    folds = result.folds
+    if not isinstance(folds, Folds):  # one left-out row has no column to shuffle
+        strata = np.zeros(len(data.weight)) if data.codes is None else data.codes
+        folds = splits.stratified(strata, min(DEFAULT_FOLDS, len(strata)), seed=search.seed)
+    train, test = (np.asarray(part)[-1] for part in folds)
     search = dataclasses.replace(
         search, dataset=dataclasses.replace(data, weight=train * data.weight)
     )

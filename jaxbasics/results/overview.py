@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbasics import plots
+from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.results.display import as_text, html_table
@@ -52,7 +53,7 @@ def as_html(result: SweepScores) -> str:
     rows = [("chosen" * (index == result.best_index), *frame.row(index)) for index in shown]
     caption = (
         f"The best {len(shown)} of {len(frame):,} candidates, by {result.metric} "
-        f"over {result.scores.shape[1]} folds"
+        f"over {result._folds_in_words}"
     )
     return html_table(caption, ["", *frame.columns], rows, result.warnings)
 
@@ -106,7 +107,7 @@ def _curve(
         return plots.elbow(
             levels, scores["inertia"], scores.get("silhouette"), chosen=chosen, ax=ax
         )
-    held_out = not np.array_equal(*result.folds)
+    held_out = not (isinstance(result.folds, Folds) and np.array_equal(*result.folds))
     figure = plots.validation_curve(
         levels,
         scores[result.metric],

@@ -6,11 +6,15 @@ import dataclasses
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from jaxbasics.core.crossval import Folds
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.results import overview, threshold
 from jaxbasics.results.coefficient_path import CoefficientPath, coefficient_path
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.results.sweep_scores import SweepScores
+from jaxbasics.search.leave_one_out import LeaveOneOut, every_row
 from jaxbasics.search.scoring import read_metrics
 
 if TYPE_CHECKING:
@@ -55,7 +59,11 @@ class SweepResult(SweepScores):
 
     @cached_property
     def _out_of_fold(self) -> threshold.OutOfFold:
-        return threshold.out_of_fold(self._search, self.best, self.folds)
+        if isinstance(self.folds, Folds):
+            return threshold.out_of_fold(self._search, self.best, self.folds)
+        search = LeaveOneOut.of(self._search)
+        found = threshold.out_of_fold(search, self.best, every_row(search.dataset))
+        return found._replace(fold=np.arange(len(found.rows)))
 
     def _repr_html_(self) -> str:
         return overview.as_html(self)
@@ -64,5 +72,5 @@ class SweepResult(SweepScores):
         return (
             f"SweepResult(best={self.best}, {self.metric}={self.best_score:.4g} "
             f"± {self.standard_error[self.best_index]:.2g}, "
-            f"{len(self.candidates)} candidates × {self.scores.shape[1]} folds)"
+            f"{len(self.candidates)} candidates × {self._folds_in_words})"
         )

@@ -10,7 +10,9 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Status
 from jaxbasics.metrics import Metric
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.search.folds import SweepFolds
 from jaxbasics.search.grid import Candidate
+from jaxbasics.search.leave_one_out import every_row
 from jaxbasics.search.scoring import summarise
 from jaxbasics.search.search import Search
 
@@ -20,11 +22,11 @@ Scores = Float[np.ndarray, "candidates folds"]
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SweepScores:
     candidates: list[Candidate]
-    folds: Folds
+    folds: SweepFolds  # under "loo", each row that has any weight is a fold
     all_scores: dict[str, Scores]  # by metric; the first chose the winner
     best_index: int
     warnings: list[str]
-    _status: Int[np.ndarray, "candidates folds"]
+    _status: Int[np.ndarray, "candidates #folds"]  # under "loo", one fit serves all folds
     _metrics: tuple[Metric, ...]
     _search: Search
 
@@ -40,7 +42,8 @@ class SweepScores:
     @property
     def status(self) -> Shaped[np.ndarray, "candidates folds"]:
         """One of "converged", "finished", "degenerate", "step limit", "not finite" or "dropped"."""
-        return np.array([status.label for status in Status])[self._status]
+        labels = np.array([status.label for status in Status])[self._status]
+        return self._for_each_fold(labels)
 
     @property
     def mean(self) -> Float[np.ndarray, " candidates"]:
@@ -66,9 +69,22 @@ class SweepScores:
     @cached_property
     def train_scores(self) -> Scores:
         """Each fit's score on its own training rows. This takes a second sweep."""
-        in_sample = Folds(self.folds.train, self.folds.train)
+        folds = self.folds if isinstance(self.folds, Folds) else every_row(self._search.dataset)
+        in_sample = Folds(folds.train, folds.train)
         kept = np.flatnonzero((self._status != Status.DROPPED).all(1))
         finalists = [self.candidates[index] for index in kept]
-        scores = np.full(self.scores.shape, np.nan)
+        scores = np.full(self._status.shape, np.nan)
         scores[kept] = self._search.score(finalists, in_sample, self._metrics[:1])[0][..., 0]
-        return scores
+        return self._for_each_fold(scores)
+
+    @property
+    def _folds_in_words(self) -> str:
+        count = self.scores.shape[1]
+        return (
+            f"{count} folds" if isinstance(self.folds, Folds) else f"{count} rows left out in turn"
+        )
+
+    def _for_each_fold(self, each_fit: np.ndarray) -> Shaped[np.ndarray, "candidates folds"]:
+        if isinstance(self.folds, Folds):
+            return each_fit
+        return np.broadcast_to(each_fit, self.scores.shape)

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -14,6 +14,24 @@ from jaxbasics.data.memory import require_host_memory
 from jaxbasics.runtime.placement import Placement
 
 DEFAULT_FOLDS = 5
+LEAVE_ONE_OUT: Final = "loo"
+
+SweepFolds = Folds | Literal["loo"]
+
+
+def read_sweep_folds(
+    folds: Any, dataset: Dataset, task: str, groups: Any = None, seed: int = 0
+) -> SweepFolds:
+    """As `read_folds`, but a sweep also takes "loo", for which no folds are built."""
+    if not (isinstance(folds, str) and folds == LEAVE_ONE_OUT):
+        return read_folds(folds, dataset, task, groups, seed)
+    check_seed(seed)
+    if groups is not None:
+        raise ValueError(
+            'folds="loo" leaves out one row at a time, so it cannot keep groups together. Give a '
+            "number of folds, or pass folds=groups to leave out one group at a time."
+        )
+    return LEAVE_ONE_OUT
 
 
 def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed: int = 0) -> Folds:
@@ -23,6 +41,8 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
     """
     rows = dataset.x.shape[0]
     check_seed(seed)
+    if isinstance(folds, str):
+        raise ValueError(_about_text(folds))
     if isinstance(groups, str):
         raise ValueError(f"groups takes each row's group, not a name. Pass frame[{groups!r}].")
     if groups is not None and len(groups) != rows:
@@ -35,7 +55,7 @@ def read_folds(folds: Any, dataset: Dataset, task: str, groups: Any = None, seed
 
     if isinstance(folds, numbers.Real):
         count: Any = folds
-        require_host_memory(32 * min(count, rows) * rows, f"{count} folds", "Ask for fewer.")
+        require_host_memory(32 * min(count, rows) * rows, f"{count} folds", _fewer(count, rows))
         if groups is not None:
             built = splits.grouped(groups, count, seed=seed)
         elif dataset.codes is not None:
@@ -90,6 +110,21 @@ def missing_classes(
     ]
 
 
+def _about_text(folds: str) -> str:
+    if folds == LEAVE_ONE_OUT:
+        return (
+            'Only jb.sweep takes folds="loo", since this needs a fit of its own for each fold. '
+            "Give a number of folds; folds=len(y) leaves out one row at a time, and refits."
+        )
+    return f'folds is {folds!r}. Give a number, each row\'s fold, or in jb.sweep "loo".'
+
+
+def _fewer(count: int, rows: int) -> str:
+    if count < rows:
+        return "Ask for fewer."
+    return 'Ask for fewer, or sweep a linear model with folds="loo", which needs only one fit.'
+
+
 def _warn_of_other_conventions(fold_of_row: np.ndarray) -> None:
     """A mask, or PredefinedSplit's -1, usually means rows that are never to be held out."""
     if fold_of_row.dtype == bool:
@@ -106,7 +141,7 @@ def _warn_of_other_conventions(fold_of_row: np.ndarray) -> None:
 
 def _from_pairs(pairs: Any, rows: int) -> Folds:
     """Each part is row numbers, which count as often as they occur, or a mask."""
-    require_host_memory(8 * len(pairs) * rows, f"{len(pairs)} folds", "Ask for fewer.")
+    require_host_memory(8 * len(pairs) * rows, f"{len(pairs)} folds", _fewer(len(pairs), rows))
     weights = np.zeros((2, len(pairs), rows), np.float32)
     for fold, pair in enumerate(pairs):
         try:

@@ -10,15 +10,18 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.data.checks import trouble
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import on_engine
-from jaxbasics.metrics import Metric
+from jaxbasics.metrics import Metric, is_mean_of_rows
 from jaxbasics.results.coefficient_path import CoefficientPath
 from jaxbasics.results.sweep import SweepResult
+from jaxbasics.search.folds import SweepFolds
 from jaxbasics.search.grid import Candidate
 from jaxbasics.search.leaks import leaks
+from jaxbasics.search.leave_one_out import LeaveOneOut
 from jaxbasics.search.pooling import held_out, why_pool
 from jaxbasics.search.scoring import TIE, choose, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.verbs.declared import overridden
+from jaxbasics.verbs.leave_one_out import check_some_score, leave_one_out_warnings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -48,31 +51,31 @@ class EachTargetResult(SweepResult):
         return SweepResult(**shared).coefficient_path(setting)
 
     def __repr__(self) -> str:
-        candidates, folds, targets = self.target_scores.shape
+        candidates, _, targets = self.target_scores.shape
         return (
             f"SweepResult(a penalty for each of {targets} targets, {self.metric}="
-            f"{self.best_score:.4g}, {candidates} candidates × {folds} folds)"
+            f"{self.best_score:.4g}, {candidates} candidates × {self._folds_in_words})"
         )
 
 
 def sweep_each_target(
     search: Search,
     candidates: list[Candidate],
-    folds: Folds,
+    folds: SweepFolds,
     metrics: tuple[Metric, ...],
     _: Any,
     halving: bool,
 ) -> SweepResult:
     model, data = search.model, search.dataset
     _check(search, candidates, halving)
-    held = held_out(dataclasses.replace(data, y=data.weight), folds)
-    for metric in metrics:
-        if reason := why_pool(metric, held):
-            raise ValueError(
-                f"Each target's {metric.name} would {reason}. Use mse, or fewer folds."
-            )
+    _check_metrics(search, folds, metrics)
     apart = dataclasses.replace(search, copies=data.outputs[0])
-    scores, status = apart.score(candidates, folds, metrics, search.checkpoint)
+    if isinstance(folds, Folds):
+        scores, status = apart.score(candidates, folds, metrics, search.checkpoint)
+    else:
+        scored = LeaveOneOut.of(apart).score_rows(candidates, metrics)
+        scores, status = scored.scores, scored.status
+        check_some_score(scored)
 
     losses = scores[:, :, 0].mean(1) * (-1 if metrics[0].higher_is_better else 1)
     losses[~np.isfinite(losses)] = np.inf
@@ -85,18 +88,36 @@ def sweep_each_target(
     order = np.argsort([-sum(candidate.values()) for candidate in candidates], kind="stable")
     winners = order[(losses[order] <= losses.min(0) + TIE * abs(losses.min(0))).argmax(0)]
     means = scores.mean(-1)
+    if isinstance(folds, Folds):
+        messages = leaks(data, folds)
+    else:
+        messages = leave_one_out_warnings(data, scored, winners)
     return EachTargetResult(
         candidates=candidates,
         folds=folds,
         all_scores={metric.name: means[..., index] for index, metric in enumerate(metrics)},
         best_index=choose(model, candidates, summarise(means[..., 0]), metrics[0], "best"),
-        warnings=overridden(model, data, candidates) + leaks(data, folds) + trouble(model, status),
+        warnings=overridden(model, data, candidates) + messages + trouble(model, status),
         target_scores=scores[:, :, 0],
         target_best_index=winners,
         _status=status,
         _metrics=metrics,
         _search=search,
     )
+
+
+def _check_metrics(search: Search, folds: SweepFolds, metrics: tuple[Metric, ...]) -> None:
+    """The targets' predictions are not pooled, so each fold must be able to carry the metrics."""
+    data = search.dataset
+    for metric in metrics:
+        if isinstance(folds, Folds):
+            reason = why_pool(metric, held_out(dataclasses.replace(data, y=data.weight), folds))
+        else:
+            reason = None if is_mean_of_rows(metric) else "rest on folds of one row"
+        if reason:
+            raise ValueError(
+                f"Each target's {metric.name} would {reason}. Use mse, or fewer folds."
+            )
 
 
 def _check(search: Search, candidates: list[Candidate], halving: bool) -> None:

@@ -114,7 +114,9 @@ def nested_cv(
     if inner_folds is None:
         inner_folds = folds if _divides_any_rows(folds) else DEFAULT_FOLDS
     if not _divides_any_rows(inner_folds):
-        raise ValueError("inner_folds must be a count or a scikit-learn splitter.")
+        raise ValueError(
+            'inner_folds must be a count or a scikit-learn splitter. Only jb.sweep takes "loo".'
+        )
     inner = [
         _inner_folds(inner_folds, share, dataset, model.task, groups, moments, seed)
         for share in np.asarray(outer.train)

@@ -1,0 +1,224 @@
+"""`folds="loo"`: a linear model's leave-one-out scores, from one fit for each candidate.
+
+Each row that has any weight is a fold, but the folds are never built, since they would take
+rows² numbers. The engine is given one fold that trains on and scores every row.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import sparse
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import Estimator, Status
+from jaxbasics.data.checks import check_rows, check_targets
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.inputs import check_sparse
+from jaxbasics.data.memory import require_host_memory
+from jaxbasics.engine.layout import FoldedRows
+from jaxbasics.engine.leave_one_out import LeftOut, accuracy_for, leave_one_out
+from jaxbasics.engine.requests import requests
+from jaxbasics.engine.scores import Scorer
+from jaxbasics.linear.plan import WIDEST_FOR_STEPS
+from jaxbasics.linear.shortcuts import linear_step
+from jaxbasics.metrics import Metric, is_mean_of_rows
+from jaxbasics.runtime.progress import progress_bar
+from jaxbasics.search.grid import Batch, Candidate, into_batches
+from jaxbasics.search.leave_one_out_checks import check_model, check_rows_to_leave
+from jaxbasics.search.ledger import open_ledger
+from jaxbasics.search.linear import worst_status
+from jaxbasics.search.pooling import HeldOut, pooled
+from jaxbasics.search.search import Search
+
+MOST_REFITS = 10  # rows of leverage 1 that are left out by real fits, which one table can hold
+DENSE_COPIES = 5  # of a sparse table, that exist while it is made dense and rotated
+SCORE_COPIES = 4  # of all the scores, that exist while they are gathered and summarised
+HIGH_LEVERAGE = 0.9
+
+
+class Scored(NamedTuple):
+    scores: Float[np.ndarray, "candidates rows metrics *targets"]  # by target, if scored apart
+    status: Int[np.ndarray, "candidates 1"]  # of the fit on all rows
+    doubt: Float[np.ndarray, " candidates"]  # see `_doubt`
+
+
+class Chunk(NamedTuple):
+    members: Int[np.ndarray, " candidates"]  # positions in the batch
+    status: Int[np.ndarray, " candidates"]
+    left_out: LeftOut
+
+
+def every_row(dataset: Dataset) -> Folds:
+    """One fold, which trains on all the rows and scores them too."""
+    return Folds(*np.ones((2, 1, len(dataset.weight)), np.float32))
+
+
+@dataclasses.dataclass(frozen=True)
+class LeaveOneOut(Search):
+    """A search whose one fold is `every_row`, and predicts each row as if it had not seen it."""
+
+    @classmethod
+    def of(cls, search: Search) -> "LeaveOneOut":
+        return cls(**vars(search))
+
+    def outputs(self, candidate: Candidate, folds: Folds) -> list[tuple[np.ndarray, np.ndarray]]:
+        (batch,) = self._checked_batches([candidate])
+        (chunk,) = self._chunks(batch, [candidate], ())
+        return [(np.flatnonzero(self.dataset.weight), self._outputs_of(chunk.left_out)[0])]
+
+    def score_rows(self, candidates: list[Candidate], metrics: tuple[Metric, ...]) -> Scored:
+        """Each candidate's scores have the pooled score as their mean, and its standard error."""
+        batches = self._checked_batches(candidates)
+        targets = (self.copies,) if self.copies else ()
+        shape = (len(metrics), *targets, self._rows)
+        remedy = "Use fewer candidates or metrics, or give a number of folds."
+        needed = 8 * SCORE_COPIES * len(candidates) * math.prod(shape)
+        require_host_memory(needed, "A score for each candidate and row", remedy)
+
+        scoring = (metrics, self.copies, "loo")
+        settings = (self.model, candidates, scoring, int(self.seed), self.dtype, self.placement)
+        ledger = open_ledger(self.dataset, every_row(self.dataset), *settings, self.checkpoint)
+        row_metrics = tuple(filter(is_mean_of_rows, metrics))
+        with progress_bar(len(candidates), self.progress) as show:
+            for batch in (each for each in batches if ledger.waiting(each.members).any()):
+                # The ledger has one line for a candidate: its doubt, and then all its scores.
+                lines = np.empty((len(batch.members), 1 + math.prod(shape)))
+                status = np.empty(len(batch.members), int)
+                done = int(np.count_nonzero(ledger.status >= 0))
+                with contextlib.closing(self._chunks(batch, candidates, row_metrics)) as chunks:
+                    for members, own_status, left_out in chunks:
+                        scores = self._scores_of(left_out, metrics)
+                        lines[members, 0] = _doubt(batch.model, left_out)
+                        lines[members, 1:] = scores.reshape(len(members), -1)
+                        status[members] = own_status
+                        done += len(members)
+                        show(done)
+                ledger.record(batch.members, np.zeros(1, int), lines[None], status[None])
+
+        ledger.scores[ledger.status == Status.NOT_FINITE] = np.nan
+        scores = ledger.scores[:, 0, 1:].reshape(len(candidates), *shape)
+        return Scored(np.moveaxis(scores, -1, 1), ledger.status, ledger.scores[:, 0, 0])
+
+    @property
+    def _rows(self) -> int:
+        return int(np.count_nonzero(self.dataset.weight))
+
+    def _checked_batches(self, candidates: list[Candidate]) -> list[Batch]:
+        self.dataset.check_unchanged()
+        check_rows_to_leave(self.dataset, self.placement)
+        batches = into_batches(self.model, candidates)
+        for batch in batches:
+            check_sparse(batch.model, self.dataset.x)
+            check_model(batch.model, self.dataset)
+            check_rows(batch.model, self._rows, "the table")
+            check_targets(batch.model, self.dataset.y, batch.swept)
+        return batches
+
+    def _chunks(
+        self, batch: Batch, candidates: list[Candidate], metrics: tuple[Metric, ...]
+    ) -> Generator[Chunk]:
+        """The steps are fitted once, and then each of the batch's candidates."""
+        work, model = self.linear, batch.model
+        rows = work.rows(model, every_row(self.dataset), [0])
+        asked = requests(model, batch.swept, len(rows.y), accuracy_for(linear_step(model)))
+        scorer = Scorer(metrics, model._traits.log_link)
+        with work.resources(spreads=True) as resources, np.errstate(all="ignore"):
+            rows = _dense_if_wide(model, rows, resources.memory)
+            ((_, design, plans),) = work.designs(model, rows, asked, resources)
+            for (members, request), plan in zip(asked, plans, strict=True):
+                for some, solved, left_out in leave_one_out(design, request, plan, scorer):
+                    chunk = Chunk(members[some], worst_status(design, solved)[:, 0], left_out)
+                    own = [candidates[index] for index in batch.members[chunk.members]]
+                    self._refit_lone_rows(chunk, own, metrics)
+                    yield chunk
+
+    def _refit_lone_rows(
+        self, chunk: Chunk, candidates: list[Candidate], metrics: tuple[Metric, ...]
+    ) -> None:
+        """Fill in the rows of leverage 1 by real fits without them, if there are only a few.
+
+        Such a row alone decides some coefficient, as the only row of a category does when nothing
+        shrinks it. The Newton step is then zero divided by zero.
+        """
+        _, logits, scores = chunk.left_out
+        is_lone = np.isnan(logits).any((1, 2)) & (chunk.status < Status.NOT_FINITE)[:, None]
+        is_lone[is_lone.sum(1) > MOST_REFITS] = False
+        members = np.flatnonzero(is_lone.any(1))
+        if not len(members):
+            return
+        lone = np.flatnonzero(is_lone.any(0))
+        test = np.zeros((len(lone), len(self.dataset.weight)), np.float32)
+        test[np.arange(len(lone)), np.flatnonzero(self.dataset.weight)[lone]] = 1
+        folds = Folds(1 - test, test)
+        own = [candidates[member] for member in members]
+        plain = dataclasses.replace(self, progress=False, dtype=np.float64)
+
+        outputs, _ = dataclasses.replace(plain, copies=None).score(own, folds, None)
+        outputs = np.log(outputs) if self.model._traits.log_link else outputs
+        outputs = outputs.reshape(len(own), len(lone), *logits.shape[1:3])
+        logits[members[:, None], :, :, lone[None]] = outputs
+        if metrics:
+            exact, _ = plain.score(own, folds, metrics)
+            by_target = exact.reshape(len(own), len(lone), len(metrics), -1).mT
+            scores[members[:, None], :, :, lone[None]] = by_target
+
+    def _outputs_of(self, left_out: LeftOut) -> Float[np.ndarray, "candidates rows *outputs"]:
+        """As the metrics take them."""
+        logits = np.moveaxis(left_out.logits, -1, 1).reshape(-1, self._rows, *self.dataset.outputs)
+        return np.exp(logits) if self.model._traits.log_link else logits
+
+    def _scores_of(
+        self, left_out: LeftOut, metrics: tuple[Metric, ...]
+    ) -> Float[np.ndarray, "candidates metrics *targets rows"]:
+        data = self.dataset
+        rows = np.flatnonzero(data.weight)
+        by_row = left_out.scores.swapaxes(1, 2) if self.copies else left_out.scores.mean(1)
+        row_scores = iter(by_row.swapaxes(0, 1))
+        found = []
+        for metric in metrics:
+            if is_mean_of_rows(metric):
+                found.append(_weighted(next(row_scores), data.weight[rows]))
+            else:
+                held = HeldOut(
+                    np.arange(len(rows)), np.asarray(data.y)[rows], data.weight[rows], None
+                )
+                found.append(pooled(metric, self._outputs_of(left_out), held))
+        return np.stack(found, axis=1)
+
+
+def _weighted(
+    scores: Float[np.ndarray, "... rows"], weight: Float[np.ndarray, " rows"]
+) -> Float[np.ndarray, "... rows"]:
+    """Values whose plain mean and standard error are those of the weighted mean.
+
+    Each row's distance from that mean is stretched by its weight, as in the linearisation of a
+    ratio estimator (Cochran, 1977). Equal weights change nothing.
+    """
+    if np.ptp(weight) == 0:
+        return scores
+    mean = np.average(scores, axis=-1, weights=weight, keepdims=True)
+    return mean + (scores - mean) * (weight / weight.mean())
+
+
+def _doubt(model: Estimator, left_out: LeftOut) -> Float[np.ndarray, " candidates"]:
+    """The share of the rows whose leverage is so high that one Newton step cannot be trusted."""
+    last = linear_step(model)
+    doubt = np.zeros(len(left_out.leverage))
+    if last._loss.form != "quadratic" or last._l1 is not None:  # otherwise the step is exact
+        doubt = (left_out.leverage > HIGH_LEVERAGE).mean(2).max(1)
+    return np.where(np.isnan(left_out.logits).any((1, 2, 3)), np.nan, doubt)
+
+
+def _dense_if_wide(model: Estimator, rows: FoldedRows, memory: int) -> FoldedRows:
+    """Only a dense table is rotated into the span of its rows, or has a wide Gram matrix."""
+    count, features = rows.x.shape
+    is_wide = features > min(count, min(WIDEST_FOR_STEPS))
+    has_room = 8 * DENSE_COPIES * count * features <= memory
+    if sparse.issparse(rows.x) and linear_step(model)._l1 is None and is_wide and has_room:
+        return rows.with_features(rows.x.toarray())
+    return rows

@@ -1,0 +1,80 @@
+"""What `sweep` has to say about leave-one-out."""
+
+import numpy as np
+
+from jaxbasics.core.crossval import Folds
+from jaxbasics.core.estimator import Estimator, Status
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.search.leaks import leaks
+from jaxbasics.search.leave_one_out import Scored
+from jaxbasics.search.leave_one_out_checks import why_not
+
+SLOW_FOLDS = 500  # of one row each, from which a sweep takes many seconds
+DOUBTFUL_SHARE = 0.01  # of the rows
+
+
+def quicker_way(model: Estimator, dataset: Dataset, folds: Folds, spelling: str) -> list[str]:
+    """A warning if these folds refit for every row, and one fit could do."""
+    count, rows = np.shape(folds.test)
+    if count < max(rows, SLOW_FOLDS) or (np.count_nonzero(folds.test, axis=1) != 1).any():
+        return []
+    if why_not(model, dataset):
+        return []
+    return [
+        f"These folds refit each candidate {count:,} times, once for each row. {spelling} finds "
+        "the leave-one-out scores from one fit: exactly for ridge, and closely for other losses."
+    ]
+
+
+def check_some_score(scored: Scored) -> None:
+    is_finite = scored.status[:, 0] < Status.NOT_FINITE
+    if is_finite.any() and not (is_finite & np.isfinite(scored.doubt)).any():
+        raise ValueError(
+            "Under every candidate, many rows have a leverage of 1, so one fit cannot tell how "
+            "they would be predicted if they were left out. Raise l2, or give a number of folds."
+        )
+
+
+def leave_one_out_warnings(dataset: Dataset, scored: Scored, winners: np.ndarray) -> list[str]:
+    messages = _lone_classes(dataset) + leaks(dataset, _parting_every_pair(len(dataset.weight)))
+    count = len(scored.doubt)
+    is_finite = scored.status[:, 0] < Status.NOT_FINITE
+    if unscored := np.count_nonzero(is_finite & np.isnan(scored.doubt)):
+        messages.append(
+            f"{unscored} of {count} candidates have no leave-one-out score, and cannot win. Many "
+            "rows have a leverage of 1 under them, as when a fit passes through every row. "
+            "Raise the smallest penalty, or give a number of folds."
+        )
+    is_doubtful = is_finite & (scored.doubt > DOUBTFUL_SHARE)
+    if is_doubtful.any():
+        winner = "the winner among them" if is_doubtful[winners].any() else "but not the winner"
+        messages.append(
+            f"Leave-one-out is a poor approximation for {is_doubtful.sum()} of {count} candidates, "
+            f"{winner}: some rows have a leverage near 1, so the fit leans on them too much for "
+            "one Newton step to undo. Raise the smallest penalty, or give a number of folds."
+        )
+    return messages
+
+
+def _lone_classes(dataset: Dataset) -> list[str]:
+    if dataset.classes is None or dataset.codes is None:
+        return []
+    sizes = np.bincount(dataset.codes[dataset.weight > 0], minlength=len(dataset.classes))
+    if not (sizes == 1).any():
+        return []
+    return [
+        f"The classes {dataset.classes[sizes == 1].tolist()} have one row each. A fit without "
+        "that row would give its class no probability, so the leave-one-out scores flatter. "
+        "Merge or drop the rarest classes."
+    ]
+
+
+def _parting_every_pair(rows: int) -> Folds:
+    """A few folds in which, as in leave-one-out, each row is held out while any other trains.
+
+    Two rows' numbers differ in some binary digit, so two folds for each digit are enough.
+    """
+    numbers = np.arange(rows)
+    has_digit = np.array([numbers & (1 << digit) > 0 for digit in range(rows.bit_length())])
+    test = np.concatenate([has_digit, ~has_digit])
+    return Folds(~test, test)
