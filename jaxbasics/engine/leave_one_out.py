@@ -26,13 +26,18 @@ from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance
 from jaxbasics.linear.tiles import Fit
 
+# The step divides by 1 - leverage. Below this, too much of that difference is rounding.
+LEAST_SLACK = 1e-9
 MOST_VALUES = 2**22  # that the pass returns for one chunk of candidates
 # The ridges that share one projection of the rows. A wider table's is dearer, so more share it.
 RIDGES_AT_ONCE = (32, 128)
 
 
 class LeftOut(NamedTuple):
-    """Some candidates' results for each row that has weight, in the order of the data."""
+    """Some candidates' results for each row that has weight, in the order of the data.
+
+    A row's values are all NaN if its leverage is 1, or if the fit has no proper Hessian.
+    """
 
     leverage: Float[np.ndarray, "candidates target_sets rows"]
     logits: Float[np.ndarray, "candidates target_sets outputs rows"]
@@ -70,6 +75,8 @@ def leave_one_out(
             for factored in inverses.factored(members[chunk], theta):
                 found[factored.fits] = runner.run(factored)
 
+            is_determined = found[:, :1] < 1 - LEAST_SLACK
+            np.copyto(found, np.nan, where=~is_determined)
             found = found.reshape(-1, target_sets, values, rows)
             leverage, logits, scores = np.split(found, [1, 1 + outputs], axis=2)
             yield members[chunk], own, LeftOut(leverage[:, :, 0], logits, scores)

@@ -21,13 +21,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxbasics.engine.scores import Scorer
 from jaxbasics.linear import tiles
-from jaxbasics.linear.loss import Cells, Loss
+from jaxbasics.linear.loss import Cells, Loss, rows_first
 from jaxbasics.linear.tiles import Fit, Selection, Tile, Totals, Weight
 from jaxbasics.numerics.arrays import matmul
 
-# The step divides by 1 - leverage. Below this, too much of that difference is rounding.
-LEAST_SLACK = 1e-9
-
+Leverage = Float[Array, "1 rows"]
 RowMatrices = Float[Array, "outputs outputs rows"]
 
 
@@ -49,25 +47,19 @@ def leave_one_out_tile(
 ) -> Totals:
     """For each fit and row: the leverage, then the held-out logits, then each metric of those.
 
-    The logits of a row whose leverage is 1 are NaN, since the other rows do not determine them.
+    Where a leverage is 1, the other rows do not determine the logits, and they mean nothing.
     """
     x = features.of(tile.x)
     weight = tiles.row_of(tile.train, fit.fold)
     size, outputs, chosen = optima.basis.shape
-    projected = matmul(x, optima.basis.swapaxes(0, 1).reshape(outputs * size, chosen).T)
-    projected = projected.reshape(len(x), outputs, size)
+    projected = matmul(optima.basis.reshape(size * outputs, chosen), x.T).reshape(size, outputs, -1)
     newton_step = _step_of_one_output if outputs == 1 else _step_of_coupled_outputs
 
     def of_fit(gains: Array, theta: Array, target_set: Array) -> Float[Array, "values rows"]:
         y = tiles.row_of(tile.y, target_set)
-        z = tiles.logits(theta, x)
+        z = matmul(theta, x.T)
         move, leverage = newton_step(loss, z, y, weight, projected, gains)
-
-        # A row that is scored but not trained on is held out already.
-        leverage = jnp.where(weight > 0, leverage, 0)
-        held_out = jnp.where(weight[None] > 0, z + move, z)
-        held_out = jnp.where(leverage[None] < 1 - LEAST_SLACK, held_out, jnp.nan)
-        return jnp.concatenate([leverage[None], held_out, *_row_scores(scorer, held_out, y)])
+        return jnp.concatenate([leverage, z + move, *_row_scores(scorer, z + move, y)])
 
     return Totals(per_row=jax.vmap(of_fit)(optima.gains, optima.theta, optima.target_set))
 
@@ -77,13 +69,15 @@ def _step_of_one_output(
     z: Cells,
     y: Cells,
     weight: Weight,
-    projected: Float[Array, "rows 1 size"],
+    projected: Float[Array, "size 1 rows"],
     gains: Float[Array, " size"],
-) -> tuple[Cells, Weight]:
+) -> tuple[Cells, Leverage]:
     """How far each row's logit moves, and its leverage."""
-    reach = weight * matmul(gains, projected[:, 0].T ** 2)  # w · K
-    leverage = reach * loss.curvature(z, y)[0]
-    return loss.slope(z, y) * (reach / (1 - leverage))[None], leverage
+    reach = matmul(gains[None], projected[:, 0] ** 2) * weight[None]  # w · K
+    if loss.form == "quadratic":  # known in closed form, which is quicker to trace
+        return (z - y) * reach / (1 - reach), reach
+    leverage = reach * loss.curvature(z, y)
+    return loss.slope(z, y) * reach / (1 - leverage), leverage
 
 
 def _step_of_coupled_outputs(
@@ -91,11 +85,12 @@ def _step_of_coupled_outputs(
     z: Cells,
     y: Cells,
     weight: Weight,
-    projected: Float[Array, "rows outputs size"],
+    projected: Float[Array, "size outputs rows"],
     gains: Float[Array, " size"],
-) -> tuple[Cells, Weight]:
+) -> tuple[Cells, Leverage]:
     """How far each row's logits move, and nearly the largest eigenvalue of its leverage."""
-    reach = matmul(projected * gains[None, None], projected.mT)
+    by_row = projected.transpose(2, 1, 0)
+    reach = matmul(by_row * gains[None, None], by_row.mT)
     reach = jnp.moveaxis(reach, 0, -1) * weight[None, None]  # w · K
     leverage = jax.vmap(lambda column: loss.hvp(z, y, column), 1, 1)(reach)
     identity = jnp.eye(len(z), dtype=z.dtype)[..., None]
@@ -107,7 +102,7 @@ def _step_of_coupled_outputs(
     odds = inverse - identity
     total = abs(jnp.trace(odds))
     largest = jnp.where(total == 0, 0, (odds * odds.swapaxes(0, 1)).sum((0, 1)) / total)
-    return move, 1 - 1 / (1 + abs(largest))
+    return move, 1 - 1 / (1 + abs(largest[None]))
 
 
 def _inverses(matrices: RowMatrices) -> RowMatrices:
@@ -129,9 +124,9 @@ def _times(matrices: RowMatrices, vectors: Cells) -> Cells:
     return (matrices * vectors[None]).sum(1)
 
 
-def _row_scores(scorer: Scorer, logits: Cells, y: Cells) -> list[Float[Array, "metrics rows"]]:
-    """Each row as a fold of its own. The list is empty if there are no metrics."""
-    if not scorer.metrics:
-        return []
-    of_each_row = jax.vmap(scorer.of, (1, 1, None), 1)
-    return [of_each_row(logits[..., None], y[..., None], jnp.ones(1, y.dtype))]
+def _row_scores(scorer: Scorer, logits: Cells, y: Cells) -> list[Float[Array, "1 rows"]]:
+    """Each metric of each row, as of a fold of its own."""
+    predictions = rows_first(jnp.exp(logits) if scorer.log_link else logits)
+    folds = predictions[:, None], rows_first(y)[:, None], jnp.ones(1, y.dtype)
+    # These are the package's own metrics, and their arguments need no checking.
+    return [jax.vmap(metric.function, (0, 0, None))(*folds)[None] for metric in scorer.metrics]

@@ -210,7 +210,7 @@ def _doubt(model: Estimator, left_out: LeftOut) -> Float[np.ndarray, " candidate
     last = linear_step(model)
     doubt = np.zeros(len(left_out.leverage))
     if last._loss.form != "quadratic" or last._l1 is not None:  # otherwise the step is exact
-        doubt = (left_out.leverage > HIGH_LEVERAGE).mean(2).max(1)
+        doubt = (~(left_out.leverage < HIGH_LEVERAGE)).mean(2).max(1)
     return np.where(np.isnan(left_out.logits).any((1, 2, 3)), np.nan, doubt)
 
 
