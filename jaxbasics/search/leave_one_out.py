@@ -11,7 +11,7 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from jaxbasics.core.crossval import Folds
@@ -38,13 +38,14 @@ from jaxbasics.search.search import Search
 MOST_REFITS = 10  # rows of leverage 1 that are left out by real fits, which one table can hold
 DENSE_COPIES = 5  # of a sparse table, that exist while it is made dense and rotated
 SCORE_COPIES = 4  # of all the scores, that exist while they are gathered and summarised
-HIGH_LEVERAGE = 0.9
+HIGH_LEVERAGE = 0.8  # on real tables, scores begin to stray from true leave-one-out about here
 
 
 class Scored(NamedTuple):
     scores: Float[np.ndarray, "candidates rows metrics *targets"]  # by target, if scored apart
     status: Int[np.ndarray, "candidates 1"]  # of the fit on all rows
     doubt: Float[np.ndarray, " candidates"]  # see `_doubt`
+    lone_rows: Int[np.ndarray, " candidates"]  # how many have a leverage of 1
 
 
 class Chunk(NamedTuple):
@@ -86,23 +87,27 @@ class LeaveOneOut(Search):
         row_metrics = tuple(filter(is_mean_of_rows, metrics))
         with progress_bar(len(candidates), self.progress) as show:
             for batch in (each for each in batches if ledger.waiting(each.members).any()):
-                # The ledger has one line for a candidate: its doubt, and then all its scores.
-                lines = np.empty((len(batch.members), 1 + math.prod(shape)))
+                # The ledger has one line for a candidate: its doubt, lone rows, and scores.
+                lines = np.empty((len(batch.members), 2 + math.prod(shape)))
                 status = np.empty(len(batch.members), int)
                 done = int(np.count_nonzero(ledger.status >= 0))
                 with contextlib.closing(self._chunks(batch, candidates, row_metrics)) as chunks:
                     for members, own_status, left_out in chunks:
                         scores = self._scores_of(left_out, metrics)
                         lines[members, 0] = _doubt(batch.model, left_out)
-                        lines[members, 1:] = scores.reshape(len(members), -1)
+                        lines[members, 1] = _lone_rows(left_out).sum(1)
+                        lines[members, 2:] = scores.reshape(len(members), -1)
                         status[members] = own_status
                         done += len(members)
                         show(done)
                 ledger.record(batch.members, np.zeros(1, int), lines[None], status[None])
 
-        ledger.scores[ledger.status == Status.NOT_FINITE] = np.nan
-        scores = ledger.scores[:, 0, 1:].reshape(len(candidates), *shape)
-        return Scored(np.moveaxis(scores, -1, 1), ledger.status, ledger.scores[:, 0, 0])
+        lines = ledger.scores[:, 0]
+        is_finite = ledger.status[:, 0] < Status.NOT_FINITE
+        lines[~is_finite, :2] = 0
+        lines[~is_finite, 2:] = np.nan
+        scores = np.moveaxis(lines[:, 2:].reshape(len(candidates), *shape), -1, 1)
+        return Scored(scores, ledger.status, lines[:, 0], lines[:, 1].astype(int))
 
     @property
     def _rows(self) -> int:
@@ -146,7 +151,7 @@ class LeaveOneOut(Search):
         shrinks it. The Newton step is then zero divided by zero.
         """
         _, logits, scores = chunk.left_out
-        is_lone = np.isnan(logits).any((1, 2)) & (chunk.status < Status.NOT_FINITE)[:, None]
+        is_lone = _lone_rows(chunk.left_out) & (chunk.status < Status.NOT_FINITE)[:, None]
         is_lone[is_lone.sum(1) > MOST_REFITS] = False
         members = np.flatnonzero(is_lone.any(1))
         if not len(members):
@@ -205,13 +210,21 @@ def _weighted(
     return mean + (scores - mean) * (weight / weight.mean())
 
 
+def _lone_rows(left_out: LeftOut) -> Bool[np.ndarray, "candidates rows"]:
+    """The rows of leverage 1, for which the engine has no answer."""
+    return np.isnan(left_out.leverage).any(1)
+
+
 def _doubt(model: Estimator, left_out: LeftOut) -> Float[np.ndarray, " candidates"]:
-    """The share of the rows whose leverage is so high that one Newton step cannot be trusted."""
-    last = linear_step(model)
-    doubt = np.zeros(len(left_out.leverage))
-    if last._loss.form != "quadratic" or last._l1 is not None:  # otherwise the step is exact
-        doubt = (~(left_out.leverage < HIGH_LEVERAGE)).mean(2).max(1)
-    return np.where(np.isnan(left_out.logits).any((1, 2, 3)), np.nan, doubt)
+    """The share of the rows whose leverage is too high for one Newton step to be trusted.
+
+    The step grows as 1 / (1 - leverage), so a row counts for more in that proportion.
+    """
+    last, leverage = linear_step(model), left_out.leverage
+    if last._loss.form == "quadratic" and last._l1 is None:
+        return np.zeros(len(leverage))  # the step is exact
+    counts = np.where(leverage > HIGH_LEVERAGE, (1 - HIGH_LEVERAGE) / (1 - leverage), 0)
+    return counts.mean(2).max(1)
 
 
 def _dense_if_wide(model: Estimator, rows: FoldedRows, memory: int) -> FoldedRows:

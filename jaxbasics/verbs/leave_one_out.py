@@ -6,11 +6,12 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.search.leaks import leaks
-from jaxbasics.search.leave_one_out import Scored
+from jaxbasics.search.leave_one_out import MOST_REFITS, Scored
 from jaxbasics.search.leave_one_out_checks import why_not
 
 SLOW_FOLDS = 500  # of one row each, from which a sweep takes many seconds
 DOUBTFUL_SHARE = 0.01  # of the rows
+REMEDY = "Raise the smallest penalty, or give a number of folds."
 
 
 def quicker_way(model: Estimator, dataset: Dataset, folds: Folds, spelling: str) -> list[str]:
@@ -27,31 +28,45 @@ def quicker_way(model: Estimator, dataset: Dataset, folds: Folds, spelling: str)
 
 
 def check_some_score(scored: Scored) -> None:
-    is_finite = scored.status[:, 0] < Status.NOT_FINITE
-    if is_finite.any() and not (is_finite & np.isfinite(scored.doubt)).any():
+    has_failed = scored.status[:, 0] >= Status.NOT_FINITE
+    is_unscored = scored.lone_rows > MOST_REFITS
+    if is_unscored.any() and (is_unscored | has_failed).all():
         raise ValueError(
             "Under every candidate, many rows have a leverage of 1, so one fit cannot tell how "
-            "they would be predicted if they were left out. Raise l2, or give a number of folds."
+            f"they would be predicted if they were left out. {REMEDY}"
         )
 
 
 def leave_one_out_warnings(dataset: Dataset, scored: Scored, winners: np.ndarray) -> list[str]:
-    messages = _lone_classes(dataset) + leaks(dataset, _parting_every_pair(len(dataset.weight)))
+    """`winners` has the number of the chosen candidate, or of each target's."""
+    every_pair = _parting_every_pair(len(dataset.weight))
+    return _lone_classes(dataset) + leaks(dataset, every_pair) + _high_leverage(scored, winners)
+
+
+def _high_leverage(scored: Scored, winners: np.ndarray) -> list[str]:
     count = len(scored.doubt)
-    is_finite = scored.status[:, 0] < Status.NOT_FINITE
-    if unscored := np.count_nonzero(is_finite & np.isnan(scored.doubt)):
+    is_unscored = scored.lone_rows > MOST_REFITS
+    is_refitted = (scored.lone_rows > 0) & ~is_unscored
+    is_doubtful = (scored.doubt > DOUBTFUL_SHARE) & ~is_unscored
+    messages = []
+    if is_unscored.any():
         messages.append(
-            f"{unscored} of {count} candidates have no leave-one-out score, and cannot win. Many "
-            "rows have a leverage of 1 under them, as when a fit passes through every row. "
-            "Raise the smallest penalty, or give a number of folds."
+            f"{is_unscored.sum()} of {count} candidates have no leave-one-out score, and cannot "
+            "win. Many rows have a leverage of 1 under them, as when a fit passes through every "
+            f"row. {REMEDY}"
         )
-    is_doubtful = is_finite & (scored.doubt > DOUBTFUL_SHARE)
+    if is_refitted.any():
+        messages.append(
+            f"Under {is_refitted.sum()} of {count} candidates, a few rows have a leverage of 1, as "
+            "the only row of a category can. Each such row took a fit of its own to leave out. "
+            "Merge rare categories, or raise the smallest l2."
+        )
     if is_doubtful.any():
         winner = "the winner among them" if is_doubtful[winners].any() else "but not the winner"
         messages.append(
-            f"Leave-one-out is a poor approximation for {is_doubtful.sum()} of {count} candidates, "
-            f"{winner}: some rows have a leverage near 1, so the fit leans on them too much for "
-            "one Newton step to undo. Raise the smallest penalty, or give a number of folds."
+            f"Leave-one-out may be a poor approximation for {is_doubtful.sum()} of {count} "
+            f"candidates, {winner}. Some rows have a leverage near 1: the fit leans on them too "
+            f"much for one Newton step to undo. {REMEDY}"
         )
     return messages
 
