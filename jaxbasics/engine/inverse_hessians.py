@@ -147,7 +147,8 @@ class InverseHessians:
         if l1 is not None:
             is_used = (theta != 0) | (l1.reshape(theta.shape) == 0)
             _check_size(is_used.sum(), "Raise the grid's smallest l1")
-        is_free = is_used & self._present[target_set, :, None]
+        present = self._present[target_set]
+        is_free = is_used & present[:, None]
         is_free[:, -1] &= self.design.columns.has_intercept
 
         used = np.flatnonzero(is_used)
@@ -162,7 +163,7 @@ class InverseHessians:
         basis[:, output, features.searchsorted(feature)] = root
         if self.request.loss.ignores_shift(self.outputs):
             # Nothing resists a shift of all the logits, so its huge gain would drown the others.
-            basis -= basis.mean(1, keepdims=True)
+            basis[:, present] -= basis[:, present].mean(1, keepdims=True)
         return features, basis
 
     def _loss_hessian(

@@ -28,6 +28,7 @@ from jaxbasics.linear.tiles import Fit
 
 # The step divides by 1 - leverage. Below this, too much of that difference is rounding.
 LEAST_SLACK = 1e-9
+NEWTON_TOLERANCE = Tolerance(movement=1e-2, held_out=None)  # a last step leaves about its square
 MOST_VALUES = 2**22  # that the pass returns for one chunk of candidates
 # The ridges that share one projection of the rows. A wider table's is dearer, so more share it.
 RIDGES_AT_ONCE = (32, 128)
@@ -48,7 +49,7 @@ def accuracy_for(model: Linear) -> Accuracy:
     """The step starts from the optimum itself, so it cannot use a search's rough L-BFGS fits."""
     if model._loss.form == "quadratic" and model._l1 is not None:
         return FLOAT64_SEARCH  # the lasso's quick method is exact
-    return FLOAT64_SEARCH._replace(lbfgs=None, newton=Tolerance(movement=1e-2, held_out=1e-2))
+    return FLOAT64_SEARCH._replace(lbfgs=None, newton=NEWTON_TOLERANCE)
 
 
 def leave_one_out(

@@ -77,7 +77,13 @@ def _step_of_one_output(
     if loss.form == "quadratic":  # known in closed form, which is quicker to trace
         return (z - y) * reach / (1 - reach), reach
     leverage = reach * loss.curvature(z, y)
-    return loss.slope(z, y) * reach / (1 - leverage), leverage
+    move = loss.slope(z, y) * reach / (1 - leverage)
+    if loss.link != "identity":
+        return move, leverage
+    # Where a robust loss is straight, a row has no leverage, however far it moves. So it is given
+    # the leverage that it would have if it were added to the fit with a parabola for its loss.
+    odds = reach * loss.stiffness(z, y)
+    return move, jnp.where(leverage > 0, leverage, odds / (1 + odds))
 
 
 def _step_of_coupled_outputs(

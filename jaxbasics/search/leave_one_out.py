@@ -28,11 +28,11 @@ from jaxbasics.linear.plan import WIDEST_FOR_STEPS
 from jaxbasics.linear.shortcuts import linear_step
 from jaxbasics.metrics import Metric, is_mean_of_rows
 from jaxbasics.runtime.progress import progress_bar
+from jaxbasics.search import row_scores
 from jaxbasics.search.grid import Batch, Candidate, into_batches
 from jaxbasics.search.leave_one_out_checks import check_model, check_rows_to_leave
 from jaxbasics.search.ledger import open_ledger
 from jaxbasics.search.linear import worst_status
-from jaxbasics.search.pooling import HeldOut, pooled
 from jaxbasics.search.search import Search
 
 MOST_REFITS = 10  # rows of leverage 1 that are left out by real fits, which one table can hold
@@ -73,41 +73,33 @@ class LeaveOneOut(Search):
         return [(np.flatnonzero(self.dataset.weight), self._outputs_of(chunk.left_out)[0])]
 
     def score_rows(self, candidates: list[Candidate], metrics: tuple[Metric, ...]) -> Scored:
-        """Each candidate's scores have the pooled score as their mean, and its standard error."""
+        """The scores are the pseudo-values of `row_scores.py`."""
         batches = self._checked_batches(candidates)
         targets = (self.copies,) if self.copies else ()
-        shape = (len(metrics), *targets, self._rows)
+        shape = (len(candidates), len(metrics), *targets, self._rows)
         remedy = "Use fewer candidates or metrics, or give a number of folds."
-        needed = 8 * SCORE_COPIES * len(candidates) * math.prod(shape)
-        require_host_memory(needed, "A score for each candidate and row", remedy)
+        require_host_memory(8 * SCORE_COPIES * math.prod(shape), "Scoring every row", remedy)
 
         scoring = (metrics, self.copies, "loo")
         settings = (self.model, candidates, scoring, int(self.seed), self.dtype, self.placement)
         ledger = open_ledger(self.dataset, every_row(self.dataset), *settings, self.checkpoint)
-        row_metrics = tuple(filter(is_mean_of_rows, metrics))
         with progress_bar(len(candidates), self.progress) as show:
             for batch in (each for each in batches if ledger.waiting(each.members).any()):
-                # The ledger has one line for a candidate: its doubt, lone rows, and scores.
-                lines = np.empty((len(batch.members), 2 + math.prod(shape)))
-                status = np.empty(len(batch.members), int)
+                found = []
                 done = int(np.count_nonzero(ledger.status >= 0))
-                with contextlib.closing(self._chunks(batch, candidates, row_metrics)) as chunks:
-                    for members, own_status, left_out in chunks:
-                        scores = self._scores_of(left_out, metrics)
-                        lines[members, 0] = _doubt(batch.model, left_out)
-                        lines[members, 1] = _lone_rows(left_out).sum(1)
-                        lines[members, 2:] = scores.reshape(len(members), -1)
-                        status[members] = own_status
-                        done += len(members)
+                with contextlib.closing(self._chunks(batch, candidates, metrics)) as chunks:
+                    for chunk in chunks:
+                        lines = self._lines_of(batch.model, chunk, metrics)
+                        found.append((batch.members[chunk.members], lines, chunk.status))
+                        done += len(chunk.members)
                         show(done)
-                ledger.record(batch.members, np.zeros(1, int), lines[None], status[None])
+                # A batch is resumed whole, so it is saved whole.
+                members, lines, status = map(np.concatenate, zip(*found, strict=True))
+                ledger.record(members, np.zeros(1, int), lines[None], status[None])
 
-        lines = ledger.scores[:, 0]
-        is_finite = ledger.status[:, 0] < Status.NOT_FINITE
-        lines[~is_finite, :2] = 0
-        lines[~is_finite, 2:] = np.nan
-        scores = np.moveaxis(lines[:, 2:].reshape(len(candidates), *shape), -1, 1)
-        return Scored(scores, ledger.status, lines[:, 0], lines[:, 1].astype(int))
+        doubt, lone_rows, scores = np.split(ledger.scores[:, 0], [1, 2], axis=1)
+        scores = np.moveaxis(scores.reshape(shape), -1, 1)
+        return Scored(scores, ledger.status, doubt[:, 0], lone_rows[:, 0].astype(int))
 
     @property
     def _rows(self) -> int:
@@ -131,7 +123,9 @@ class LeaveOneOut(Search):
         work, model = self.linear, batch.model
         rows = work.rows(model, every_row(self.dataset), [0])
         asked = requests(model, batch.swept, len(rows.y), accuracy_for(linear_step(model)))
-        scorer = Scorer(metrics, model._traits.log_link)
+        row_metrics = tuple(filter(is_mean_of_rows, metrics))
+        scorer = Scorer(row_metrics, model._traits.log_link)
+        # An overflow ends as a status, or as a score that is not finite.
         with work.resources(spreads=True) as resources, np.errstate(all="ignore"):
             rows = _dense_if_wide(model, rows, resources.memory)
             ((_, design, plans),) = work.designs(model, rows, asked, resources)
@@ -139,7 +133,7 @@ class LeaveOneOut(Search):
                 for some, solved, left_out in leave_one_out(design, request, plan, scorer):
                     chunk = Chunk(members[some], worst_status(design, solved)[:, 0], left_out)
                     own = [candidates[index] for index in batch.members[chunk.members]]
-                    self._refit_lone_rows(chunk, own, metrics)
+                    self._refit_lone_rows(chunk, own, row_metrics)
                     yield chunk
 
     def _refit_lone_rows(
@@ -172,6 +166,18 @@ class LeaveOneOut(Search):
             by_target = exact.reshape(len(own), len(lone), len(metrics), -1).mT
             scores[members[:, None], :, :, lone[None]] = by_target
 
+    def _lines_of(
+        self, model: Estimator, chunk: Chunk, metrics: tuple[Metric, ...]
+    ) -> Float[np.ndarray, "candidates values"]:
+        """What the ledger keeps of a candidate: its doubt, its lone rows, then all its scores."""
+        is_finite = chunk.status < Status.NOT_FINITE
+        lone_rows = np.where(is_finite, _lone_rows(chunk.left_out).sum(1), 0)
+        with np.errstate(all="ignore"):
+            doubt = _doubt(model, chunk.left_out)
+            scores = self._scores_of(chunk.left_out, metrics).reshape(len(is_finite), -1)
+        scores[~is_finite] = np.nan
+        return np.column_stack([doubt, lone_rows, scores])
+
     def _outputs_of(self, left_out: LeftOut) -> Float[np.ndarray, "candidates rows *outputs"]:
         """As the metrics take them."""
         logits = np.moveaxis(left_out.logits, -1, 1).reshape(-1, self._rows, *self.dataset.outputs)
@@ -180,34 +186,18 @@ class LeaveOneOut(Search):
     def _scores_of(
         self, left_out: LeftOut, metrics: tuple[Metric, ...]
     ) -> Float[np.ndarray, "candidates metrics *targets rows"]:
-        data = self.dataset
-        rows = np.flatnonzero(data.weight)
-        by_row = left_out.scores.swapaxes(1, 2) if self.copies else left_out.scores.mean(1)
-        row_scores = iter(by_row.swapaxes(0, 1))
+        rows = np.flatnonzero(self.dataset.weight)
+        y = np.asarray(self.dataset.y)[rows]
+        weight = self.dataset.weight[rows]
+        from_pass = left_out.scores.swapaxes(1, 2) if self.copies else left_out.scores.mean(1)
+        of_row_metrics = iter(from_pass.swapaxes(0, 1))
         found = []
         for metric in metrics:
             if is_mean_of_rows(metric):
-                found.append(_weighted(next(row_scores), data.weight[rows]))
+                found.append(row_scores.of_weighted_mean(next(of_row_metrics), weight))
             else:
-                held = HeldOut(
-                    np.arange(len(rows)), np.asarray(data.y)[rows], data.weight[rows], None
-                )
-                found.append(pooled(metric, self._outputs_of(left_out), held))
+                found.append(row_scores.of_metric(metric, self._outputs_of(left_out), y, weight))
         return np.stack(found, axis=1)
-
-
-def _weighted(
-    scores: Float[np.ndarray, "... rows"], weight: Float[np.ndarray, " rows"]
-) -> Float[np.ndarray, "... rows"]:
-    """Values whose plain mean and standard error are those of the weighted mean.
-
-    Each row's distance from that mean is stretched by its weight, as in the linearisation of a
-    ratio estimator (Cochran, 1977). Equal weights change nothing.
-    """
-    if np.ptp(weight) == 0:
-        return scores
-    mean = np.average(scores, axis=-1, weights=weight, keepdims=True)
-    return mean + (scores - mean) * (weight / weight.mean())
 
 
 def _lone_rows(left_out: LeftOut) -> Bool[np.ndarray, "candidates rows"]:

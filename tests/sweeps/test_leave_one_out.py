@@ -79,6 +79,23 @@ def test_weights_count_in_training_and_scoring_and_rows_without_any_are_absent()
     np.testing.assert_array_equal(result.out_of_fold().weight, WEIGHT[kept])
 
 
+@pytest.mark.parametrize(
+    ("metric", "theirs"),
+    [
+        ("mae", metrics.mean_absolute_error),
+        ("rmse", metrics.root_mean_squared_error),
+        ("r2", metrics.r2_score),
+    ],
+)
+def test_the_standard_error_is_the_jackknifes(metric, theirs):
+    result = sweep(jb.LinearRegression(), {"l2": [5]}, weight=WEIGHT, metric=metric)
+    held_out = result.out_of_fold()
+    y, predicted, weight = held_out.actual, held_out.predicted, held_out.weight
+    without = [theirs(y, predicted, sample_weight=weight * kept) for kept in 1 - np.eye(len(y))]
+    assert result.best_score == pytest.approx(theirs(y, predicted, sample_weight=weight))
+    assert result.standard_error[0] == pytest.approx(np.std(without) * (len(y) - 1) ** 0.5, rel=0.1)
+
+
 def test_a_penalty_for_each_feature():
     patterns = [np.array([1.0, 2, 3, 40, 50]), np.array([9.0, 1, 1, 1, 1])]
     result = sweep(jb.LinearRegression(), {"l2": patterns})
@@ -183,6 +200,14 @@ def test_a_softmax_takes_one_newton_step(l2, l1):
     np.testing.assert_allclose(result.out_of_fold().probabilities, expected, atol=1e-4)
 
 
+def test_a_class_without_weight_changes_nothing():
+    kept = CLASSES != 1
+    result = sweep(jb.LogisticRegression(), {"l2": [4]}, y=CLASSES, weight=kept)
+    # A softmax divides the difference of two classes between them, which halves the penalty.
+    two_classes = sweep(jb.LogisticRegression(), {"l2": [2]}, X[kept], CLASSES[kept])
+    np.testing.assert_allclose(result.scores, two_classes.scores, rtol=1e-3)
+
+
 def test_a_log_link_on_a_sparse_table():
     x = np.where(X > 4, X - 4, 0)
     result = sweep(jb.PoissonRegression(), {"l2": [3]}, sparse.csr_array(x), COUNTS)
@@ -226,6 +251,13 @@ def test_high_leverage_draws_a_warning():
     x[3, 3] = 300
     with pytest.warns(jb.FitWarning, match="poor approximation for 1 of 2 candidates, but not the"):
         sweep(jb.LinearRegression(l1=1.0), {"l1": [10.0, 1e5]}, x, np.where(x[:, 3] > 99, 2, Y))
+
+
+def test_so_does_a_coefficient_that_only_outliers_hold():
+    x = np.c_[X[:, :4], np.arange(ROWS) < 2]
+    y = np.r_[Y[:2] + [30, -30], Y[2:]]
+    with pytest.warns(jb.FitWarning, match="poor approximation for 1 of 2"):
+        sweep(jb.HuberRegression(), {"l2": [1e-3, 10]}, x, y)
 
 
 def test_a_class_of_one_row_and_repeated_rows_draw_warnings():
