@@ -148,7 +148,7 @@ class Findings:
             "Baseline": f"always predicts {guess}, on the same folds",
         }
         if options.leaves_one_out:
-            facts["Baseline"] = f"always predicts {guess} of the other rows"
+            facts["Baseline"] = f"predicts {guess} among the other rows"
         if options.leaves_one_out and self.nested:
             facts["Nested"] = f"the whole search, repeated inside each of {DEFAULT_FOLDS} folds"
         if options.threshold is not None:
