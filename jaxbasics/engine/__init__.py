@@ -21,4 +21,5 @@ The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `r
   `few_rows.py` gives it a wide table's Hessian as a factor.
 
 What follows from a fit: `scores.py`, `hypergradient.py` and `inference.py`.
+`leave_one_out.py` predicts each row without it, by `inverse_hessians.py` and `leverage.py`.
 """

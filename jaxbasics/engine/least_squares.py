@@ -154,7 +154,8 @@ def by_qr(
     order = np.roll(np.arange(width), 1)[1 - ones :]
     for fold in np.flatnonzero(chosen.any((0, 2))).tolist():
         triangle, rows = passes.triangle(fold, order, mean[fold])
-        if not np.isfinite(triangle).all():
+        squares = np.square(triangle[:, : len(order)]).sum(0)
+        if not (np.isfinite(triangle).all() and np.isfinite(squares).all()):
             continue
         x, y = triangle[ones:, ones : len(order)], triangle[ones:, len(order) :]
         noise = rank_noise(EPS, rows, features)

@@ -4,7 +4,7 @@ QR shrinks the rows to a triangle without squaring the condition number, as xᵀ
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float
 
@@ -12,6 +12,11 @@ from jaxbasics.solvers.driver import Driver, Scalar
 
 Coef = Float[Any, "features targets"]
 Triangle = Float[Any, "_ columns"]  # the features, then the targets
+
+
+class _Refined(NamedTuple):
+    coef: Coef
+    passes: Scalar
 
 
 def least_squares(
@@ -23,11 +28,11 @@ def least_squares(
     for the first one's rounding error.
     """
 
-    def refine(state: tuple[Coef, Scalar]) -> tuple[Coef, Scalar]:
-        coef, count = state
-        return coef + step_to_solution(driver, triangle(coef), l2, coef, noise), count + 1
+    def refine(last: _Refined) -> _Refined:
+        step = step_to_solution(driver, triangle(last.coef), l2, last.coef, noise)
+        return _Refined(last.coef + step, last.passes + 1)
 
-    return driver.while_loop(lambda state: state[1] < 2, refine, (start, 0))[0]
+    return driver.while_loop(lambda last: last.passes < 2, refine, _Refined(start, 0)).coef
 
 
 def rank_noise(eps: float, rows: int, features: int) -> float:

@@ -97,3 +97,9 @@ def test_a_softmax_too_large_for_its_hessian_meets_the_optimality_conditions(con
     fitted = jb.fit(jb.LogisticRegression(l2=0.3), container(x), y)
     assert fitted.status == "converged"
     assert_allclose((np.eye(10)[y] - fitted.predict_proba(x)).T @ x, 0.3 * fitted.coef, atol=1e-7)
+
+
+def test_a_ridge_on_columns_whose_squares_overflow_ends_with_a_status():
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    with pytest.raises(ValueError, match="finite"):
+        jb.sweep(jb.LinearRegression(), {"l2": [0, 1]}, x * 1e200, x[:, 0])
