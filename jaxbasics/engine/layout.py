@@ -17,8 +17,9 @@ from scipy import sparse
 
 from jaxbasics.data.memory import aligned_zeros
 from jaxbasics.engine.resident import slab_from_device
-from jaxbasics.engine.resources import TABLE_SHARE, Resources, rounded_up
-from jaxbasics.engine.sparse import room_for, sparse_tile
+from jaxbasics.engine.resources import Resources, rounded_up
+from jaxbasics.engine.sparse import Room, room_for, sparse_tile
+from jaxbasics.engine.sparsity import sparsity_of
 from jaxbasics.linear.tiles import Tile
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import typical_row
@@ -28,6 +29,11 @@ SAMPLED_ROWS = 15  # for the median
 CELLS_AT_ONCE = 2**16  # that the host converts while they are in its cache
 FEWEST_CELLS = 2**15  # in a slab, so that all small tables of one width share their programs
 FEWEST_TILE_ROWS = 32
+# Each sparse tile's gradient is as long as the table is wide, so wide tables get large tiles.
+TILE_VALUES_A_COLUMN = 16
+MOST_TILE_GROWTH = 8
+TILES_A_PASS = 8  # the memory that a pass works in, as a multiple of its tile's
+SPARSE_VALUE_BYTES = 32  # by row and by column, with their indices and their padding
 FOLD_SLOTS = (1, 5, 10)  # a table has weights for one of these numbers of folds
 
 Spans = Int[np.ndarray, "count 2"]  # each a first row and a stop
@@ -88,6 +94,10 @@ class Layout:
             self.is_observed = blanks[folds:-1] < trained_on[:, None]
             self.blank_columns = np.flatnonzero(blanks[-1])
 
+        self.sparsity = sparsity_of(rows.x) if self.is_sparse else None
+        if self.sparsity is not None:  # subtracting an origin fills its column
+            self.sparsity = self.sparsity.with_dense(self.origin != 0)
+
         used_width = self.features + len(self.blank_columns) + 1
         self.width = max(-(-used_width // 8) * 8, rounded_up(used_width, digits=6))
         self.has_underflowed = False  # whether a cast to float32 has lost some value
@@ -95,6 +105,14 @@ class Layout:
     @property
     def rows(self) -> int:
         return len(self.order)
+
+    @property
+    def dense_columns(self) -> Int[np.ndarray, " dense"]:
+        """Those of a sparse table that are stored whole: features, their blanks, and the ones."""
+        assert self.sparsity is not None
+        is_dense = self.sparsity.is_dense
+        is_stored_whole = np.append(is_dense, is_dense[self.blank_columns])
+        return np.append(np.flatnonzero(is_stored_whole), self.width - 1)
 
     @functools.cached_property
     def train_spans(self) -> Spans:
@@ -129,20 +147,12 @@ class Layout:
 
     def cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
         """Choose the tiles and the slabs. They come in few sizes, since each size is compiled."""
-        sizes, devices = resources.sizes(dtype), len(resources.devices_for(dtype))
-        budget = int(resources.memory * TABLE_SHARE)
-        rows_a_device = -(-self.rows // devices)
-        beside_x = self.y[..., 0].size + 2 * max(FOLD_SLOTS)
         if self.is_sparse:
-            # Each tile's gradient is as long as the table is wide, so wide tables get large tiles.
-            most = int(np.clip(self.width // 8, 1, 8 * sizes.sparse_tile_rows))
-            tiles = -(-rows_a_device // max(most, sizes.sparse_tile_rows))
-            tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
-            row_bytes = 32 * (self.x.nnz // self.x.shape[0] + 8) + dtype.itemsize * beside_x
-            chunks = room_for(self._sparse_rows(self.order[:tile_rows]))
-            return Cut(tile_rows, 1, budget // (tile_rows * row_bytes), chunks)
-
-        row_bytes = dtype.itemsize * (self.width + beside_x)
+            return self._sparse_cut(dtype, resources)
+        sizes, devices = resources.sizes(dtype), len(resources.devices_for(dtype))
+        rows_a_device = -(-self.rows // devices)
+        row_bytes = dtype.itemsize * (self.width + self._cells_beside_x)
+        budget = resources.table_memory(rows_a_device * row_bytes, dtype)
         slab_bytes = sizes.slab_bytes
         if self.rows * row_bytes > budget * devices:  # each thread then holds one that it streams
             slab_bytes = min(slab_bytes // 8, budget // (2 * resources.threads))
@@ -157,6 +167,41 @@ class Layout:
         kept = budget * devices // (tiles * tile_rows * row_bytes)
         all_fit = self.rows * row_bytes <= budget * devices
         return Cut(tile_rows, tiles, self.rows if all_fit else max(kept - resources.threads, 0))
+
+    @property
+    def _fold_slots(self) -> int:
+        return next(size for size in FOLD_SLOTS if size >= len(self.train))
+
+    @property
+    def _cells_beside_x(self) -> int:
+        """In each row: the targets, the folds' weights and the part."""
+        weights = self._fold_slots * (1 if self.test is None else 2)
+        return self.y[..., 0].size + weights + 1
+
+    def _sparse_cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
+        """A slab of a sparse table is one tile."""
+        assert self.sparsity is not None
+        usual_rows = resources.sizes(dtype).sparse_tile_rows
+        rows_a_device = -(-self.rows // len(resources.devices_for(dtype)))
+        values_a_row = self.sparsity.mean_row + 1
+        row_bytes = int(SPARSE_VALUE_BYTES * (values_a_row + 2))
+        row_bytes += dtype.itemsize * (len(self.dense_columns) + self._cells_beside_x)
+        budget = resources.table_memory(rows_a_device * row_bytes, dtype)
+
+        # A larger tile must still leave one for each thread, and room for a pass's own arrays.
+        larger_rows = min(
+            int(TILE_VALUES_A_COLUMN * self.width / values_a_row),
+            MOST_TILE_GROWTH * usual_rows,
+            -(-rows_a_device // resources.pass_threads(dtype)),
+            budget // (TILES_A_PASS * resources.threads * row_bytes),
+        )
+        tiles = -(-rows_a_device // max(larger_rows, usual_rows))
+        tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
+
+        first_tile = self._sparse_rows(self.order[:tile_rows])
+        room = room_for(first_tile, self.dense_columns, self.sparsity.longest_row)
+        all_fit = rows_a_device * row_bytes <= budget
+        return Cut(tile_rows, 1, self.rows if all_fit else budget // (tile_rows * row_bytes), room)
 
     def slab(self, index: int, cut: "Cut", dtype: np.dtype, device: Any, threads: int) -> Tile:
         """Ready to be sent. Rows of padding have no weight, and a target that the loss can take."""
@@ -173,7 +218,7 @@ class Layout:
         y = in_tiles(self.y, len(self.y))
         last_tile, used = divmod(count, cut.tile_rows)
         y[last_tile : last_tile + 1, ..., used:] = self.y[..., -1:]
-        slots = next(size for size in FOLD_SLOTS if size >= folds)
+        slots = self._fold_slots
         if self.is_sparse:
             x = self._sparse_x(rows, cut, dtype)
         elif self.resident_x is not None:
@@ -225,7 +270,8 @@ class Layout:
         with self._watching_the_cast():
             matrix = matrix.astype(dtype)
         matrix.resize(cut.tile_rows, self.width)
-        tile = sparse_tile(matrix, cut.chunks)
+        assert cut.room is not None
+        tile = sparse_tile(matrix, cut.room)
         return jax.tree.map(lambda part: part[None], tile)
 
     def _sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
@@ -256,7 +302,7 @@ class Cut(NamedTuple):
     tile_rows: int
     tiles: int  # in a slab
     kept_slabs: int  # that the memory allows on the devices; the others are streamed
-    chunks: tuple[int, int] = (0, 0)  # of a sparse tile
+    room: Room | None = None  # of a sparse tile
 
     @property
     def slab_rows(self) -> int:

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbasics.runtime.memory import free_device_memory
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.threads import cores
 
 TABLE_SHARE = 0.35  # of the memory, for the float32 table and again for the float64 one
+FREE_SHARE = 0.75  # of the free memory, for a larger table, if the caller has set no bound
 FITS_SHARE = 0.25  # for the solvers' own arrays
 
 
@@ -39,6 +41,21 @@ class Resources:
     devices: tuple[Any, ...] = ()  # to deal the slabs to; by default JAX's default device
     threads: int = 1
     stop: threading.Event = dataclasses.field(default_factory=threading.Event)
+    free_share: float = 0.0  # of the memory that is free, which a table may take beyond its own
+
+    def table_memory(self, needed: int, dtype: Any) -> int:
+        """The bytes that a table may keep on each device. What does not fit is streamed."""
+        own = int(self.memory * TABLE_SHARE)
+        if needed <= own or not self.free_share:
+            return own
+        free = min(map(free_device_memory, self.devices_for(dtype)))
+        return max(own, int(free * self.free_share))
+
+    def shared_by(self, workers: int) -> "Resources":
+        """One worker's part, where each has a table of its own."""
+        return dataclasses.replace(
+            self, memory=self.memory // workers, threads=1, free_share=self.free_share / workers
+        )
 
     def devices_for(self, dtype: Any) -> tuple[Any, ...]:
         """A TPU has no float64, so there the same programs run on the host's CPU."""
@@ -58,14 +75,21 @@ class Resources:
         return jax.default_backend() == "cpu" or _on_tpus_host(dtype)
 
 
-def resources_for(memory: int, placement: Placement, spreads: bool) -> Resources:
-    """Work that `spreads` takes all of this host's devices, unless the caller has chosen one."""
+def resources_for(
+    memory: int, placement: Placement, spreads: bool, is_bound: bool = True
+) -> Resources:
+    """Work that `spreads` takes all of this host's devices, unless the caller has chosen one.
+
+    Unless `memory` `is_bound` by the caller, a table is kept whenever there is room for it.
+    """
     chosen = getattr(jax.config, "jax_default_device")  # noqa: B009  (mypy does not know it)
     if chosen is not None:
         devices = (jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen,)
     else:
         devices = tuple(jax.local_devices()[: None if spreads else 1])
-    return Resources(int(placement.pool(memory).min()), placement, devices, cores())
+    least_memory = int(placement.pool(memory).min())
+    free_share = 0.0 if is_bound else FREE_SHARE
+    return Resources(least_memory, placement, devices, cores(), free_share=free_share)
 
 
 @contextlib.contextmanager

@@ -5,13 +5,21 @@ from typing import Any
 
 import jax
 
-from jaxbasics.data.memory import host_memory
+from jaxbasics.data.memory import free_memory, host_memory
 
 
 def device_memory() -> int:
     """An accelerator's own memory, or the host's as shared among its CPU devices."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
     return limit or host_memory() // jax.local_device_count()
+
+
+def free_device_memory(device: Any) -> int:
+    """What is unused at this moment. None stands for the first device."""
+    stats = (device or jax.local_devices()[0]).memory_stats() or {}
+    if stats.get("bytes_limit"):
+        return stats["bytes_limit"] - stats.get("bytes_in_use", 0)
+    return free_memory() // jax.local_device_count()
 
 
 def read_max_memory(max_memory: Any) -> int:
