@@ -4,8 +4,9 @@ XLA takes about as long to compile a kernel on a hundred numbers as on a million
 compile only what touches the rows, and run the solvers of `jaxbasics.linear` from Python.
 
 The table:
-- `layout.py` sorts the rows by fold and cuts them into tiles. `sparse.py` is a sparse tile,
-  and `resident.py` makes the tiles of an array that is already on a device.
+- `layout.py` sorts the rows by fold and cuts them into tiles. `sparse.py` is a sparse tile, whose
+  dense columns and categories `sparsity.py` finds. `resident.py` makes the tiles of an array that
+  is already on a device.
 - `table.py` keeps the tiles on the device, and runs a pass: **`vmap` over the fits is there.**
   `calls.py` divides a pass among threads.
 - `columns.py` lets each fold standardise the one shared table in its own way.
@@ -19,6 +20,7 @@ The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `r
 - `least_squares.py`: ridge and the lasso, from Gram matrices; and `qr.py`, where those lose digits.
 - `exact.py`: Newton's method, and the solvers of kinked losses, in float64.
   `few_rows.py` gives it a wide table's Hessian as a factor.
+  `arrow.py` is its Hessian on a table with a large category.
 
 What follows from a fit: `scores.py`, `hypergradient.py` and `inference.py`.
 `leave_one_out.py` predicts each row without it, by `inverse_hessians.py` and `leverage.py`.

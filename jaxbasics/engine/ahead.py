@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxbasics.engine.arrow import arrow_hessian
 from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of, selection_like
 from jaxbasics.engine.path import probes_per_hessian
 from jaxbasics.engine.table import Table
@@ -70,7 +71,10 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
             compile_hessian_ahead(table, loss, block, entries)
             return
-        start(tiles.hvp, fit, theta, theta, real)
+        if plan.eliminates_levels:
+            start(arrow_hessian, fit, theta, None)
+            return
+        start(tiles.hvp, fit, theta, theta, None)
         if plan.blocks and outputs > 1:
             start_class_grams(damping=real)
         else:

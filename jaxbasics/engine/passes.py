@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxbasics.engine.arrow import Arrow, arrow_from_table, arrow_hessian
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.few_rows import chosen_features, hessian_factor
 from jaxbasics.engine.layout import FOLD_SLOTS, Layout, Spans, median_row
@@ -26,6 +27,11 @@ FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each siz
 NEARLY_FULL = 0.7  # share of that room, from which the next size is compiled ahead
 KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
 MOST_BLOCKS_OF_LOGITS = 16  # times the usual number, in a call that has many targets
+# A Gram matrix of n sampled rows and p columns errs by about 2 √(p / n), which is then 5%.
+SAMPLED_ROWS_A_COLUMN = 1500
+FEWEST_SAMPLED_TILES = 256  # since the rows of one tile may be alike
+LEAST_SAMPLED_SHARE = 0.25
+NEGLIGIBLE_DAMPING = 1e-13  # just above the least that Newton's method asks for
 NEEDS_NO_LOSS = {
     tiles.least_squares,
     tiles.matvec,
@@ -78,15 +84,23 @@ class CompiledPasses(Passes):
         wanted: Mask | None = None,
         per_row: Any = None,
         spans: Spans | None = None,
+        stride: int = 1,
         **static: Any,
     ) -> Totals:
-        """By default a fit's span is its fold's training rows."""
+        """By default a fit's span is its fold's training rows.
+
+        With a `stride`, the sums are estimated from one in so many tiles.
+        """
         if spans is None and function is tiles.evaluate and self.layout.test is not None:
             spans = np.broadcast_to([0, self.layout.rows], (len(fits.fold), 2))
         elif spans is None:
             spans = self.layout.train_spans[fits.fold]
         task = pass_of(self.table, function, self.loss, self.block, arguments, static)
-        return self.table.run(task, (fits, *arguments), spans, wanted, per_row)
+        task = task._replace(stride=stride)
+        totals = self.table.run(task, (fits, *arguments), spans, wanted, per_row)
+        if stride == 1:
+            return totals
+        return totals._replace(sums=jax.tree.map(lambda sums: stride * sums, totals.sums))
 
     def to_table(self, fits: Fit, theta: Any) -> Any:
         return self.columns.to_table(fits.fold, theta)
@@ -130,6 +144,14 @@ class CompiledPasses(Passes):
     def _host_columns(self) -> Float[np.ndarray, "width rows"]:
         return np.ascontiguousarray(self.layout.dense_rows(slice(None)).T)
 
+    def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
+        return super().hvp(fits, theta, step, _unless_negligible(damping, wanted), wanted)
+
+    def arrow(self, fits: Fit, theta: Thetas, damping: Scalars, wanted: Mask) -> Arrow:
+        arguments = self.to_table(fits, theta), _unless_negligible(damping, wanted)
+        totals = self.run(arrow_hessian, fits, *arguments, wanted=wanted)
+        return arrow_from_table(self.layout, self.columns, fits.fold, totals)
+
     def effect(
         self, fits: Fit, theta: Thetas, step: Thetas, enough: Scalars
     ) -> tuple[Scalars, HeldOut | None]:
@@ -150,8 +172,30 @@ class CompiledPasses(Passes):
         totals = self.run(tiles.effect, fits, theta, step, spans=spans)
         return np.where(is_short, bound, totals.maxima), HeldOut(*totals.sums.T.astype(float))
 
-    def lower_hessians(
+    def rough_hessians(
         self, folds: Int[np.ndarray, " folds"], probes: Fit, thetas: np.ndarray, blocks: int
+    ) -> LowerHessians:
+        """`lower_hessians` for a preconditioner, which a sample of a tall table's rows can give.
+
+        A sample may miss a rare column's values. The whole table is then read after all.
+        """
+        tile_rows = self.table.cut.tile_rows
+        wanted_rows = max(SAMPLED_ROWS_A_COLUMN * self.width, FEWEST_SAMPLED_TILES * tile_rows)
+        stride = self.layout.rows // wanted_rows
+        if stride > 1 and blocks and not self.design.resources.placement.rows_elsewhere:
+            sampled = self.lower_hessians(folds, probes, thetas, blocks, stride)
+            squares = self.column_squares(Fit(folds, None))[:, None]
+            if _sees_every_column(np.einsum("...ii->...i", sampled.matrices), squares):
+                return sampled
+        return self.lower_hessians(folds, probes, thetas, blocks)
+
+    def lower_hessians(
+        self,
+        folds: Int[np.ndarray, " folds"],
+        probes: Fit,
+        thetas: np.ndarray,
+        blocks: int,
+        stride: int = 1,
     ) -> LowerHessians:
         """`probes` and `thetas` have a line for each fold, or one line for all.
 
@@ -162,7 +206,8 @@ class CompiledPasses(Passes):
         thetas = self.to_table(flat, thetas.reshape(lines * count, *thetas.shape[2:]))
         arguments = probes, thetas.reshape(lines, count, *thetas.shape[1:]), None
         by_parts = lines < len(folds)
-        totals, _ = self._by_fold(tiles.curvature, folds, arguments, by_parts, blocks=blocks)
+        options = {"blocks": blocks, "stride": stride}
+        totals, _ = self._by_fold(tiles.curvature, folds, arguments, by_parts, **options)
 
         (matrices, scales), fits = totals.sums, Fit(folds, None)
         pull, stiffness = np.moveaxis(scales, -1, 0)
@@ -302,6 +347,18 @@ def selection_like(layout: Layout, features: int) -> Selection:
     index = real.astype(int)
     blanks = (index, real) if len(layout.blank_columns) else ()
     return Selection(index, real, real, *blanks)
+
+
+def _sees_every_column(diagonal: np.ndarray, squares: np.ndarray) -> bool:
+    """Whether a sampled Hessian gives no column far less curvature than it gives the usual one."""
+    curvature = np.where(squares > 0, diagonal / squares, np.nan)
+    usual = np.median(np.nan_to_num(curvature), axis=-1, keepdims=True)
+    return not (curvature <= LEAST_SAMPLED_SHARE * usual).any()
+
+
+def _unless_negligible(damping: Scalars, wanted: Mask) -> Scalars | None:
+    """Most steps are undamped, and the stiffness costs a pass as much as all its other work."""
+    return damping if (damping[wanted] > NEGLIGIBLE_DAMPING).any() else None
 
 
 def _shares_of_parts(design: Design) -> np.ndarray | None:

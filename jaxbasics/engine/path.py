@@ -45,6 +45,7 @@ NODES_BEYOND = 3  # and to extrapolate
 
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
 SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
+ROUGH_ROUNDS = 2  # after these, it is measured on every row
 MOST_PATIENCE = 20  # steps that are added to a round, where measuring is dear
 FACTORISATION_COST = 10  # in a pass's products, for each width³
 DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
@@ -192,7 +193,7 @@ class _Path:
             if turn == 0 and last is not None and last.steps_served < patience:
                 hessians = last
             else:
-                hessians = self.measure(some, shared, cautious=False)
+                hessians = self.measure(some, shared, cautious=False, roughly=turn < ROUGH_ROUNDS)
             white = self._whitening(some, hessians, cautious=False)
 
             # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
@@ -229,12 +230,15 @@ class _Path:
         movement, held_out = self.passes.effect(batch.fits, batch.theta, step, enough)
         return is_negligible(np, self.tolerance, movement, unit, held_out) & np.isfinite(unit)
 
-    def measure(self, batch: Batch, shared: bool, cautious: bool) -> Hessians:
+    def measure(
+        self, batch: Batch, shared: bool, cautious: bool, roughly: bool = False
+    ) -> Hessians:
         """The curvature near a batch's thetas: for each fold, or `shared`, in one pass for all."""
         folds = np.unique(batch.fold)
         probes = self._probes(batch, folds, shared, cautious)
         probe_fits = Fit(batch.fold[probes], batch.target_set[probes])
-        found = self.passes.lower_hessians(folds, probe_fits, batch.theta[probes], self.plan.blocks)
+        hessians_at = self.passes.rough_hessians if roughly else self.passes.lower_hessians
+        found = hessians_at(folds, probe_fits, batch.theta[probes], self.plan.blocks)
 
         # A fit takes the least unit and size among the probes of its own fold and target set.
         is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.pull.shape)

@@ -13,6 +13,7 @@ from scipy import sparse
 from jaxbasics import losses
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.engine.layout import FoldedRows
+from jaxbasics.engine.sparsity import sparsity_of
 from jaxbasics.linear.kinked import huber_is_narrow
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.plan import Facts, Plan, plan
@@ -107,6 +108,7 @@ class Request(NamedTuple):
             free_features=int((l2 == 0).mean(-1).max() * rows.x.shape[1]),
             huber_may_be_narrow=may_be_narrow
             and huber_is_narrow(np, loss.setting, rows.y, rows.train.sum(0)).any(),
+            has_category=sparse.issparse(rows.x) and sparsity_of(rows.x).has_category,
             rows_elsewhere=placement.rows_elsewhere,
             max_steps=self.max_steps,
         )

@@ -34,7 +34,7 @@ SPARSE_CELL_WORK = 8  # dense products that take as long as one stored value's
 class Inputs(NamedTuple):
     loss: Loss | None
     slab: Tile  # with a leading axis of tiles
-    tile_range: Int[Any, " 2"]  # a value and not a shape, so any range shares the program
+    tile_range: Int[Any, " 3"]  # first, stop and stride: values, so any range shares the program
     each_fit: tuple  # the `Fit` and the other arguments, with a leading axis of fits
     per_row: Any  # None, or a last argument of shape (tiles, fits, ..., rows)
 
@@ -52,7 +52,9 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
         with jax.disable_jit():
             return jax.vmap(of_fit)(*inputs.each_fit, *extra)  # folds × penalties, all at once
 
-    def add_tile(index: Int[Array, ""], so_far: Totals) -> Totals:
+    def add_tile(count: Int[Array, ""], so_far: Totals) -> Totals:
+        index = first + count * stride
+
         def insert(stack: Array, own: Array) -> Array:
             return jax.lax.dynamic_update_index_in_dim(stack, own, index, 0)
 
@@ -63,14 +65,14 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
             per_row=jax.tree.map(insert, so_far.per_row, new.per_row),
         )
 
-    first, stop = inputs.tile_range
+    first, stop, stride = inputs.tile_range
     like, tiles = jax.eval_shape(of_tile, first), len(inputs.slab.train)
     zeros = Totals(
         sums=jax.tree.map(jnp.zeros_like, like.sums),
         maxima=jax.tree.map(jnp.zeros_like, like.maxima),
         per_row=jax.tree.map(lambda own: jnp.zeros((tiles, *own.shape), own.dtype), like.per_row),
     )
-    return jax.lax.fori_loop(first, stop, add_tile, zeros)
+    return jax.lax.fori_loop(0, jax.lax.div(stop - first + stride - 1, stride), add_tile, zeros)
 
 
 def sum_over_slab(inputs: Inputs, function: Callable[..., Totals], static: tuple) -> Totals:
@@ -99,6 +101,7 @@ class Pass(NamedTuple):
     logits: int  # the work for each row and fit, in logits; it decides whether threads pay
     static: tuple = ()  # keywords of the function, as pairs
     by_slab: bool = False  # see `sum_over_slab`
+    stride: int = 1  # only one in so many tiles is read
 
 
 class Table:
@@ -175,7 +178,7 @@ class Table:
             return Inputs(
                 loss=loss,
                 slab=slab,
-                tile_range=np.array([call.first_tile, call.stop_tile], np.int32),
+                tile_range=np.array([call.first_tile, call.stop_tile, task.stride], np.int32),
                 each_fit=jax.tree.unflatten(tree, [leaf[padded] for leaf in leaves]),
                 per_row=None
                 if per_row is None

@@ -97,6 +97,8 @@ class Objective:
         xp = self.driver.xp
         size = self.l2.shape[-1] if entries is None else entries.shape[-1]
         padding = padding or 4 * size**0.5 * float(xp.finfo(here.point.dtype).eps)
+        if self.plan.eliminates_levels:
+            return self._by_arrow(here, damping, wanted, padding)
         if entries is None and not self.plan.holds_hessian:
             return self._by_products(here, damping, wanted, padding)
 
@@ -183,7 +185,7 @@ class Objective:
         self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
     ) -> Quadratic:
         """A model whose Hessian is known by its products, for conjugate gradients."""
-        xp, blocks, movable = self.driver.xp, self.plan.blocks, self.movable
+        xp, blocks = self.driver.xp, self.plan.blocks
         theta = self.as_theta(here.point)
         # The diagonal must be positive even where the loss is straight, so it is fully damped.
         rough_damping = damping if blocks else xp.ones_like(damping)
@@ -193,18 +195,47 @@ class Objective:
         extra = xp.where(diagonal == 0, 1, padding * diagonal)
         ridge = self.l2 + extra
 
-        def hessian(move: Any) -> Any:
-            # A fit that conjugate gradients are not working on sends a move of zero.
-            moving = wanted & (move != 0).any(-1)
-            product = self.passes.hvp(self.fits, theta, self.as_theta(move), damping, moving)
-            return xp.where(movable, product.reshape(move.shape), 0) + ridge * move
-
+        hessian = self._with_ridge(self._loss_product(theta, damping, wanted), ridge)
         precondition = self._block_inverse(rough, ridge, wanted) if blocks else None
         if not self.plan.preconditions:
             precondition = xp.asarray
         return Quadratic(
             here.point, here.slope, hessian, diagonal + extra, self.l1, precondition, extra
         )
+
+    def _by_arrow(
+        self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
+    ) -> Quadratic:
+        """The same for a table with a large category, whose levels can be eliminated."""
+        theta = self.as_theta(here.point)
+        arrow = self.passes.arrow(self.fits, theta, damping, wanted)
+        diagonal = arrow.diagonal.reshape(self.l2.shape) + self.l2
+        extra = np.where(diagonal == 0, 1, padding * diagonal)
+        ridge = self.l2 + extra
+
+        product = arrow.times if arrow.is_whole else self._loss_product(theta, damping, wanted)
+        hessian = self._with_ridge(product, ridge)
+        precondition = self._among_movable(arrow.inverse(self.as_theta(ridge)))
+        return Quadratic(
+            here.point, here.slope, hessian, diagonal + extra, self.l1, precondition, extra
+        )
+
+    def _loss_product(self, theta: Thetas, damping: Scalars, wanted: Mask) -> Operator:
+        """The product of the loss's Hessian with a move of theta, by a pass over the rows."""
+
+        def product(move: Thetas) -> Thetas:
+            # A fit that conjugate gradients are not working on sends a move of zero.
+            moving = wanted & (move != 0).any((1, 2))
+            return self.passes.hvp(self.fits, theta, move, damping, moving)
+
+        return product
+
+    def _with_ridge(self, loss_product: Operator, ridge: Vectors) -> Operator:
+        def hessian(move: Any) -> Any:
+            product = loss_product(self.as_theta(move)).reshape(move.shape)
+            return self.driver.xp.where(self.movable, product, 0) + ridge * move
+
+        return hessian
 
     def _block_inverse(
         self, grams: Float[Any, "fits blocks width width"], ridge: Vectors, wanted: Mask
@@ -215,10 +246,14 @@ class Objective:
         matrices = self.driver.add_diagonal(grams.reshape(-1, width, width), ridge)
         movable = self.movable.reshape(fits * blocks, -1, width).any(1)
         solve = self.driver.factorise(matrices, movable & xp.repeat(wanted, blocks)[:, None])
+        return self._among_movable(lambda theta: solve(theta.reshape(fits * blocks, -1, width)))
+
+    def _among_movable(self, solve: Operator) -> Operator:
+        """A preconditioner of thetas, as one of points that takes no step where none may go."""
 
         def inverse(residual: Any) -> Any:
-            by_block = self._visible(self.as_theta(residual)).reshape(fits * blocks, -1, width)
-            step = self._visible(self.as_theta(solve(by_block))).reshape(residual.shape)
-            return xp.where(self.movable, step, 0)
+            step = solve(self._visible(self.as_theta(residual)))
+            step = self._visible(self.as_theta(step)).reshape(residual.shape)
+            return self.driver.xp.where(self.movable, step, 0)
 
         return inverse

@@ -142,6 +142,10 @@ class Passes:
         arguments = theta, features, damping
         return self.run(tiles.class_grams, fits, *arguments, wanted=wanted, blocks=blocks).sums
 
+    def arrow(self, fits: Fit, theta: Thetas, damping: Scalars, wanted: Mask) -> Any:
+        """The Hessian of a table with a large category. See `engine/arrow.py`."""
+        raise NotImplementedError
+
     def margins(
         self, fits: Fit, direction: Thetas, present: Bool[Any, "fits outputs"], wanted: Mask
     ) -> Float[Any, "fits 2"]:

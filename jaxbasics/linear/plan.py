@@ -62,6 +62,7 @@ class Facts(NamedTuple):
     is_unpenalised: bool = False  # known to be so for some candidate
     free_features: int = 0  # the most that any candidate leaves without l2
     huber_may_be_narrow: bool = True  # its `delta` may be far below the targets' spread
+    has_category: bool = False  # a sparse table that is mostly one category's many dummies
     rows_elsewhere: bool = False  # other hosts hold some of them
     max_steps: int | None = None
 
@@ -78,6 +79,7 @@ class Plan(NamedTuple):
     few_rows: bool  # the Hessian is held as a factor, and solved in the rows' space
     # A preconditioner's Gram matrices: one for each output, 1 for all, or 0 for only a diagonal.
     blocks: int
+    eliminates_levels: bool  # a category's, as the preconditioner in place of those
     preconditions: bool  # conjugate gradients
     folds_share_curvature: bool  # under L-BFGS, so that one Gram matrix of the table serves all
 
@@ -86,7 +88,7 @@ def plan(facts: Facts) -> Plan:
     loss = facts.loss
     row_space = _fits_in_row_space(facts)
     if row_space:
-        facts = facts._replace(features=facts.rows, is_sparse=False)
+        facts = facts._replace(features=facts.rows, is_sparse=False, has_category=False)
     size = facts.outputs * (facts.features + 1)
     has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
 
@@ -99,6 +101,10 @@ def plan(facts: Facts) -> Plan:
     if few_rows:
         largest_hessian = largest_working_set = MOST_FACTOR_CELLS // (facts.rows * facts.outputs)
     blocks = facts.outputs if size * (facts.features + 1) <= MOST_BLOCK_CELLS else 1
+    eliminates_levels = _eliminates_levels(facts)
+    if eliminates_levels:
+        largest_hessian = 0
+        blocks = 0
     is_huber = loss.function is losses.huber and facts.is_plain
     return Plan(
         exact=_exact_method(facts),
@@ -111,6 +117,7 @@ def plan(facts: Facts) -> Plan:
         largest_working_set=largest_working_set,
         few_rows=few_rows,
         blocks=blocks if has_gram and facts.is_plain and not facts.has_l1 else 0,
+        eliminates_levels=eliminates_levels,
         # Plain steps stay in the span of the rows, and so end at the shortest of many optima.
         preconditions=not (facts.is_unpenalised and facts.features >= facts.rows),
         folds_share_curvature=facts.rows >= ROWS_A_COEFFICIENT_TO_SHARE * size,
@@ -123,7 +130,8 @@ def _exact_method(facts: Facts) -> Method:
         return Method.INTERIOR_POINT if _has_gram(facts, WIDEST_FOR_STEPS) else Method.MULTIPLIERS
     dense_and_traced = not (facts.under_verb or facts.is_sparse)  # the closed form takes any width
     can_factorise = dense_and_traced or _has_gram(facts, WIDEST_FOR_QR)
-    if form == "quadratic" and not facts.has_l1 and can_factorise:
+    is_ridge = form == "quadratic" and not facts.has_l1
+    if is_ridge and can_factorise and not _eliminates_levels(facts):
         return Method.LEAST_SQUARES
     return Method.NEWTON
 
@@ -143,6 +151,8 @@ def _quick_method(facts: Facts) -> Method | None:
         return Method.NEWTON
     if loss.form == "quadratic" and _has_gram(facts, WIDEST_FOR_RIDGE):
         return Method.RIDGE
+    if _eliminates_levels(facts):  # only the penalty holds a rare level, too weakly for float32
+        return None
     if _suits_class_blocks(facts):
         return Method.CLASS_BLOCKS
     # Where there are several minima, the one wanted is that which Newton's method reaches.
@@ -159,6 +169,16 @@ def _suits_class_blocks(facts: Facts) -> bool:
     has_one_path = facts.l2_has_one_pattern and facts.target_sets == 1
     has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
     return is_softmax and has_one_path and has_gram and (facts.is_search or is_large)
+
+
+def _eliminates_levels(facts: Facts) -> bool:
+    """A Newton step then costs only a few passes, however many levels the category has.
+
+    Without a penalty the dummies have many optima, and this would change which one is found.
+    """
+    is_smooth = facts.loss.form != "kinked" and not facts.has_l1
+    is_excluded = facts.is_unpenalised or facts.rows_elsewhere or _has_few_rows(facts)
+    return facts.has_category and is_smooth and not is_excluded
 
 
 def _fits_in_row_space(facts: Facts) -> bool:

@@ -161,11 +161,15 @@ def row_curvature(loss: Loss, tile: Tile, fit: Fit, theta: Theta, damping: Scala
     return Totals(per_row=_weighted(each + damping * loss.stiffness(z, y), weight))
 
 
-def hvp(loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta, damping: Scalar) -> Totals:
+def hvp(
+    loss: Loss, tile: Tile, fit: Fit, theta: Theta, step: Theta, damping: Scalar | None
+) -> Totals:
     """The Hessian's product with a step, for where the Hessian is too large to hold."""
     y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
     z, move = _logits_of_both(theta, step, tile.x)
-    change = loss.hvp(z, y, move) + damping * loss.stiffness(z, y) * move
+    change = loss.hvp(z, y, move)
+    if damping is not None:
+        change = change + damping * loss.stiffness(z, y) * move
     return Totals(sums=rmatvec(tile.x, _weighted(change, weight)))
 
 

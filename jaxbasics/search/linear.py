@@ -134,7 +134,7 @@ class LinearWork:
                 for group in groups:
                     yield from _silently(work(group, resources))
                 return
-            share = dataclasses.replace(resources, memory=resources.memory // workers, threads=1)
+            share = resources.shared_by(workers)
             with parallel_map(workers) as each:
                 try:
                     for found in each(lambda group: list(_silently(work(group, share))), groups):
@@ -147,7 +147,8 @@ class LinearWork:
         x, allowed = self.data.x, read_max_memory(self.max_memory)
         least = 8 * x.shape[1] * (16 if sparse.issparse(x) else min(x.shape[0], 256))
         require_memory(least, allowed, "One fit", "is allowed by max_memory", "Raise max_memory.")
-        resources = resources_for(allowed, self.placement, spreads or self.placement.divides_rows)
+        spreads = spreads or self.placement.divides_rows
+        resources = resources_for(allowed, self.placement, spreads, self.max_memory is not None)
         with one_blas_thread():
             try:
                 yield resources
@@ -233,11 +234,11 @@ class LinearWork:
     def _keep(
         self, design: Design, solved: Solved, keys: list[Any], name: bytes, first: bool, count: int
     ) -> None:
-        """The first fold's params, to start a refit from; and all the thetas, while they fit."""
+        """The folds' mean params, to start a refit from; and all the thetas, while they fit."""
         kept = self.kept
         features = design.width if design.rotation is None else len(design.rotation.basis)
         if first and 8 * count * solved.theta[0, 0, ..., 0].size * features <= KEPT_BYTES:
-            kept.starts.update(zip(keys, design.to_params(0, solved.theta[:, 0]), strict=True))
+            kept.starts.update(zip(keys, _mean_params(design, solved), strict=True))
         if kept.size + solved.theta.nbytes <= KEPT_BYTES and not self.placement.rows_elsewhere:
             kept.size += solved.theta.nbytes
             for index, key in enumerate(keys):
@@ -263,6 +264,15 @@ def worst_status(design: Design, solved: Solved) -> np.ndarray:
     is_finite = np.isfinite(solved.theta).all((2, 3, 4))
     status = np.maximum(solved.status.max(2), design.early_status)
     return np.where(is_finite, status, Status.NOT_FINITE.value)
+
+
+def _mean_params(design: Design, solved: Solved) -> np.ndarray:
+    """The folds err in opposite ways, so their mean is a Newton step nearer to the refit than any.
+
+    The first fold's zeros stay, so that a start under L1 has no more active features than a fit.
+    """
+    each = [design.to_params(fold, solved.theta[:, fold]) for fold in range(design.folds)]
+    return np.where(each[0] == 0, 0, np.mean(each, axis=0))
 
 
 def _silently(items: Iterator[Any]) -> Iterator[Any]:

@@ -45,7 +45,7 @@ def test_sparse_equals_dense(case, wide, monkeypatch):
         for name in ("WIDEST_FOR_RIDGE", "WIDEST_FOR_QR", "WIDEST_FOR_STEPS"):
             monkeypatch.setattr(plan, name, (0, 0))
         monkeypatch.setattr(plan, "LARGEST_HESSIAN", 0)
-        monkeypatch.setattr("jaxbasics.linear.objective.LARGEST_WORKING_SET", 0)
+        monkeypatch.setattr(plan, "LARGEST_WORKING_SET", 0)
     result = swept(case, sparse.coo_matrix(X))
     assert_allclose(result.scores, dense.scores, rtol=1e-3)
     assert_allclose(result.fitted.coef, dense.fitted.coef, atol=1e-5)
