@@ -10,11 +10,12 @@ from jaxtyping import Float
 
 from jaxbasics.core.estimator import Status
 from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.optimum import Optimum
 from jaxbasics.linear.passes import Coefs, Passes, PerRow
 from jaxbasics.linear.plan import Method
 from jaxbasics.linear.tiles import Fit
-from jaxbasics.solvers.driver import Driver
+from jaxbasics.solvers.driver import Driver, Scalars
 from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
 from jaxbasics.solvers.multipliers import minimise_by_multipliers
 
@@ -28,6 +29,31 @@ def huber_is_narrow(
 ) -> Any:
     mean = (y @ weight / weight.sum())[..., None]
     return delta < NARROW_HUBER * (abs(y - mean) @ weight / weight.sum())
+
+
+def origin_of(xp: Any, loss: Loss, y: PerRow, weight: PerRow, has_intercept: bool) -> Scalars:
+    """A quantile is found by its distance from the rows, so it is measured from among them."""
+    if loss.link == "identity" and has_intercept:
+        return xp.nanmedian(xp.where(weight > 0, y, xp.nan), axis=-1)
+    return xp.zeros_like(y[:, 0])
+
+
+def kinked_problem(
+    xp: Any, passes: Passes, fits: Fit, y: PerRow, weight: PerRow, l2: Coefs, origin: Scalars
+) -> Kinked:
+    """The fits as the solvers take them, with their intercepts measured from the origin."""
+    loss = passes.loss
+    if loss.form == "kinked":
+        kink, lean = loss.kink(xp, y)
+        rounding = xp.zeros_like(y)
+    else:  # Huber's loss is delta times the absolute error, with its kink rounded off
+        kink, lean = y, xp.full_like(y, 0.5)
+        weight, rounding = 2 * loss.setting * weight, 2 * loss.setting + xp.zeros_like(y)
+    kink = xp.where(weight > 0, kink - origin[:, None], 0)
+
+    products = (passes.matvec, passes.rmatvec, passes.gram, passes.gram_diagonal)
+    matvec, rmatvec, gram, diagonal = (functools.partial(each, fits) for each in products)
+    return Kinked(matvec, rmatvec, gram, diagonal, kink, lean, weight, l2, rounding)
 
 
 def kinked_optimum(
@@ -45,23 +71,9 @@ def kinked_optimum(
     max_steps: int | None,
 ) -> Optimum:
     """`penalties` are l2 and l1, and `duality_gap` is a share of the objective."""
-    xp, loss, (l2, l1) = driver.xp, passes.loss, penalties
-    if loss.form == "kinked":
-        kink, lean = loss.kink(xp, y)
-        rounding = xp.zeros_like(y)
-    else:  # Huber's loss is delta times the absolute error, with its kink rounded off
-        kink, lean = y, xp.full_like(y, 0.5)
-        weight, rounding = 2 * loss.setting * weight, 2 * loss.setting + xp.zeros_like(y)
-
-    # A quantile is found by its distance from the rows, so measure from among them.
-    origin = xp.zeros_like(y[:, :1])
-    if loss.link == "identity" and has_intercept:
-        origin = xp.nanmedian(xp.where(weight > 0, kink, xp.nan), axis=-1, keepdims=True)
-    kink = xp.where(weight > 0, kink - origin, 0)
-
-    products = (passes.matvec, passes.rmatvec, passes.gram, passes.gram_diagonal)
-    matvec, rmatvec, gram, diagonal = (functools.partial(each, fits) for each in products)
-    problem = Kinked(matvec, rmatvec, gram, diagonal, kink, lean, weight, l2, rounding)
+    xp, (l2, l1) = driver.xp, penalties
+    origin = origin_of(xp, passes.loss, y, weight, has_intercept)
+    problem = kinked_problem(xp, passes, fits, y, weight, l2, origin)
     if method is Method.MULTIPLIERS:  # each further digit costs it as much as the first
         found = minimise_by_multipliers(driver, problem, l1, duality_gap**0.75, max_steps)
     else:
@@ -69,7 +81,7 @@ def kinked_optimum(
 
     # With rows on one side only, every intercept beyond the margin is as good.
     coef = xp.where(null.present, found.theta[:, :-1], 0)
-    intercept = xp.where(null.present, found.theta[:, -1:] + origin, null.intercept)
+    intercept = xp.where(null.present, found.theta[:, -1:] + origin[:, None], null.intercept)
     converged = found.converged | ~null.present[:, 0]
     status = xp.where(converged, Status.CONVERGED.value, Status.STEP_LIMIT.value)
     return Optimum(xp.concatenate([coef, intercept], axis=-1)[:, None], status, found.steps)

@@ -55,6 +55,14 @@ class Minimum(NamedTuple):
     theta: Vectors
     converged: Mask
     steps: Any
+    slopes: PerRow  # of each row's loss, which on a kink is the slope that balances the others
+
+
+class Start(NamedTuple):
+    """A guess at the minimum."""
+
+    theta: Vectors
+    doubt: Scalars  # about how far its logits are from the minimum's; it must be positive
 
 
 class _Point(NamedTuple):
@@ -76,10 +84,15 @@ class _State(NamedTuple):
 
 
 def minimise_kinked(
-    driver: Driver, problem: Kinked, l1: Vectors | None, tolerance: float, max_steps: int | None
+    driver: Driver,
+    problem: Kinked,
+    l1: Vectors | None,
+    tolerance: float,
+    max_steps: int | None,
+    start: Start | None = None,
 ) -> Minimum:
     """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
-    xp, fits = driver.xp, len(problem.l2)
+    xp, (fits, rows) = driver.xp, problem.kink.shape
     mass, spread = problem.weight.sum(-1), problem.spread(xp)
     # The most force that the rows could exert on each coefficient.
     full_force = xp.sqrt(problem.gram_diagonal(problem.weight) * mass[:, None])
@@ -115,29 +128,53 @@ def minimise_kinked(
     def unfinished(state: _State) -> Mask:
         return (state.polishes_left > 0) & (state.steps < (max_steps or MAX_STEPS))
 
-    half = xp.full_like(problem.kink, 0.5)
-    first = _Point(
-        theta=xp.zeros_like(problem.l2),
-        surplus=spread[:, None] + xp.maximum(-problem.kink, 0),
-        shortfall=spread[:, None] + xp.maximum(problem.kink, 0),
-        pull=half,
-        push=half,
-    )
-    start = _State(
-        point=first,
+    first = _State(
+        point=_cold_point(xp, problem, spread) if start is None else _near(xp, problem, start),
         converged=xp.zeros(fits, bool),
         steps=xp.zeros(fits, xp.int32),
         polishes_left=xp.full(fits, POLISHING_STEPS, xp.int32),
         padding=xp.where(problem.l2.any(-1), LIGHT_PADDING, PADDING).astype(spread.dtype),
     )
-    end = driver.repeat(step, start, unfinished=unfinished)
+    end = driver.repeat(step, first, unfinished=unfinished)
 
     theta = end.point.theta
     if l1 is not None:
         # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is 0.
         unseen = tolerance**0.75 * (_cost(xp, problem, end.point) + least_cost)
         theta = xp.where((l1 > 0) & (abs(theta) * full_force <= unseen[:, None]), 0, theta)
-    return Minimum(theta, end.converged, end.steps)
+    slopes = problem.lean - end.point.pull
+    return Minimum(theta, end.converged, end.steps, slopes[:, :rows])
+
+
+def _cold_point(xp: Any, problem: Kinked, spread: Scalars) -> _Point:
+    half = xp.full_like(problem.kink, 0.5)
+    return _Point(
+        theta=xp.zeros_like(problem.l2),
+        surplus=spread[:, None] + xp.maximum(-problem.kink, 0),
+        shortfall=spread[:, None] + xp.maximum(problem.kink, 0),
+        pull=half,
+        push=half,
+    )
+
+
+def _near(xp: Any, problem: Kinked, start: Start) -> _Point:
+    """The point at this theta where every product is about the doubt, so that none blocks a step.
+
+    A row that lies far from its kink then pulls as it will at the minimum.
+    """
+    doubt = start.doubt[:, None]
+    residual = xp.where(problem.weight > 0, problem.matvec(start.theta) - problem.kink, 0)
+    smaller = doubt + 2 * doubt**2 / (abs(residual) + xp.hypot(residual, 2 * doubt))
+    pull = doubt / (smaller + xp.maximum(residual, 0))
+    push = doubt / (smaller + xp.maximum(-residual, 0))
+    straight = residual + problem.rounding * (pull - problem.lean)
+    return _Point(
+        theta=start.theta,
+        surplus=smaller + xp.maximum(straight, 0),
+        shortfall=smaller + xp.maximum(-straight, 0),
+        pull=pull,
+        push=push,
+    )
 
 
 def _predict_and_correct(

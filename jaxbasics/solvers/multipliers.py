@@ -124,4 +124,4 @@ def minimise_by_multipliers(
         rounds=xp.zeros(fits, xp.int32),
     )
     end = driver.repeat(one_round, start, unfinished=unfinished)
-    return Minimum(end.theta, end.converged, end.rounds)
+    return Minimum(end.theta, end.converged, end.rounds, end.multiplier)
