@@ -45,9 +45,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         start(tiles.least_squares, fold, number, np.zeros((1, target_sets)))
         if layout.test is None:  # a single fit is refined
             start(tiles.gradient, fit, theta)
-    elif method is Method.INTERIOR_POINT:
-        start(tiles.gram_diagonal, fit, per_row=per_row)
-        start(tiles.gram, fit, per_row=per_row)
+    elif method in (Method.INTERIOR_POINT, Method.MULTIPLIERS) or plan.huber_start:
         start(tiles.transposed_matvec, fit, per_row=per_row)
         start(tiles.matvec, fit, theta)
     elif method is Method.NEWTON:

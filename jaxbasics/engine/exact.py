@@ -10,16 +10,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Status
+from jaxbasics.engine.kinked import solve_kinked
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import FIT, SEARCH, Request, Solved
 from jaxbasics.linear.intercepts import NullModel
-from jaxbasics.linear.kinked import kinked_optimum
 from jaxbasics.linear.objective import Objective
 from jaxbasics.linear.optimum import Optimum, smooth_optimum
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.stopping import Tolerance
 from jaxbasics.linear.tiles import Fit
-from jaxbasics.runtime.workers import in_threads
 from jaxbasics.solvers.driver import HOST
 
 MOST_FITS = 60  # in one batch of Newton's method
@@ -58,14 +57,15 @@ class ExactSolver(NamedTuple):
         """The chosen fits. Any start that is NaN, or worse than having none, is not used."""
         shape = (*chosen.shape, self.passes.outputs, self.passes.width)
         solved = Solved(np.zeros(shape), np.zeros(chosen.shape, int), np.zeros(chosen.shape, int))
-        cells = Cells(*chosen.nonzero())
         if self.plan.exact is not Method.NEWTON:
-            self._kinked(solved, cells, self.plan.exact, self.request.accuracy.duality_gap)
-            return solved
+            return solve_kinked(self.passes, self.request, self.plan.exact, self.null)
 
         if self.plan.huber_start:
-            self._kinked(solved, cells, Method.INTERIOR_POINT, FIT.duality_gap)
+            solved = solve_kinked(self.passes, self.request, Method.INTERIOR_POINT, self.null)
             starts = solved.theta.copy()
+            if self.request.accuracy != FIT:  # the duality gap is enough for a score
+                chosen = chosen & (solved.status != Status.CONVERGED)
+        cells = Cells(*chosen.nonzero())
         if self._is_convex and starts is None and chosen.all():
             self._along_the_path(solved)
             return solved
@@ -142,27 +142,6 @@ class ExactSolver(NamedTuple):
         theta = np.zeros((len(batch.fold), self.passes.outputs, self.passes.width))
         theta[..., -1] = self.null.intercept[batch.fits]
         return theta.reshape(len(theta), -1)
-
-    def _kinked(self, solved: Solved, cells: Cells, method: Method, duality_gap: float) -> None:
-        passes, layout, request = self.passes, self.passes.layout, self.request
-
-        def solve_batch(batch: Cells) -> None:
-            found = kinked_optimum(
-                HOST,
-                passes,
-                batch.fits,
-                layout.y[batch.target_set, 0].astype(float),
-                layout.train[batch.fold],
-                request.penalties.of_fits(batch.candidate, batch.target_set, (1, passes.width)),
-                NullModel(*(each[batch.fits] for each in self.null)),
-                has_intercept=passes.columns.has_intercept,
-                method=method,
-                duality_gap=duality_gap,
-                max_steps=request.max_steps if request.loss.form == "kinked" else None,
-            )
-            _record(solved, batch, found)
-
-        in_threads(solve_batch, cells.in_batches(passes.block), passes.design.resources.threads)
 
 
 def _better_of(objective: Objective, start: np.ndarray, null: np.ndarray) -> np.ndarray:
