@@ -26,6 +26,7 @@ POLISHING_STEPS = 6
 # That could outweigh a weak L2 penalty, so a fit that has one uses less, until a step fails.
 PADDING, LIGHT_PADDING = 64, 1
 TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
+HEAVIEST_L1_BARRIER = 0.003  # of one coefficient, as a share of all the rows' barriers
 
 
 class Kinked(NamedTuple):
@@ -44,6 +45,9 @@ class Kinked(NamedTuple):
     weight: PerRow
     l2: Vectors
     rounding: PerRow  # the width of a parabola that replaces the kink; zero but for Huber's loss
+    # The share of a row's weight in the logarithmic barrier, which sets how its products compare
+    # with the others' on the way to zero. One very heavy barrier would double the steps.
+    barrier: PerRow | float = 1.0
 
     def spread(self, xp: Any) -> Scalars:
         """The kinks' mean distance from zero, which is the scale of the logits."""
@@ -148,21 +152,22 @@ def minimise_kinked(
 
 def _cold_point(xp: Any, problem: Kinked, spread: Scalars) -> _Point:
     half = xp.full_like(problem.kink, 0.5)
+    margin = spread[:, None] * problem.barrier
     return _Point(
         theta=xp.zeros_like(problem.l2),
-        surplus=spread[:, None] + xp.maximum(-problem.kink, 0),
-        shortfall=spread[:, None] + xp.maximum(problem.kink, 0),
+        surplus=margin + xp.maximum(-problem.kink, 0),
+        shortfall=margin + xp.maximum(problem.kink, 0),
         pull=half,
         push=half,
     )
 
 
 def _near(xp: Any, problem: Kinked, start: Start) -> _Point:
-    """The point at this theta where every product is about the doubt, so that none blocks a step.
+    """The point at this theta where every product is the doubt's share, so that none blocks a step.
 
     A row that lies far from its kink then pulls as it will at the minimum.
     """
-    doubt = start.doubt[:, None]
+    doubt = start.doubt[:, None] * problem.barrier
     residual = xp.where(problem.weight > 0, problem.matvec(start.theta) - problem.kink, 0)
     smaller = doubt + 2 * doubt**2 / (abs(residual) + xp.hypot(residual, 2 * doubt))
     pull = doubt / (smaller + xp.maximum(residual, 0))
@@ -206,7 +211,8 @@ def _predict_and_correct(
     affine = newton_move(-above, -below)
     gap = _gap(xp, problem, here)
     progress = _gap(xp, problem, _advance(xp, here, affine, 1.0)) / gap
-    target = (progress**3 * gap / (2 * weight.sum(-1)))[:, None]
+    target = (progress**3 * gap / (2 * (weight * problem.barrier).sum(-1)))[:, None]
+    target = target * problem.barrier
     corrected = newton_move(
         target - above - affine.surplus * affine.pull,
         target - below - affine.shortfall * affine.push,
@@ -243,6 +249,9 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
     """
     xp, rows = driver.xp, problem.kink.shape[-1]
     unit = xp.where(unit > 0, unit, 1)
+    weight = 2 * l1 / unit
+    barrier = problem.barrier + xp.zeros_like(problem.weight)
+    heaviest = HEAVIEST_L1_BARRIER * xp.vecdot(problem.weight, barrier)[:, None]
 
     def joined(own: Any, added: Any) -> Any:
         return xp.concatenate([own, added], axis=-1)
@@ -263,7 +272,8 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
         gram_diagonal=gram_diagonal,
         kink=joined(problem.kink, xp.zeros_like(l1)),
         lean=joined(problem.lean, xp.full_like(l1, 0.5)),
-        weight=joined(problem.weight, 2 * l1 / unit),
+        weight=joined(problem.weight, weight),
         l2=problem.l2,
         rounding=joined(problem.rounding, xp.zeros_like(l1)),
+        barrier=joined(barrier, heaviest / xp.maximum(weight, heaviest)),
     )

@@ -227,6 +227,9 @@ def _small_problem(
 
     none = np.zeros((0, len(rows)))
     weight = per_row(problem.weight, none if pseudo is None else pseudo.weight)
+    barrier = np.ones_like(weight)  # a pseudo-row's is that of the heaviest true row
+    heaviest = weight[:, groups:].max(-1, keepdims=True)
+    barrier[:, :groups] = heaviest / np.maximum(weight[:, :groups], heaviest)
     return Kinked(
         matvec=lambda theta: (theta[:, None] @ transposed)[:, 0],
         rmatvec=lambda values: (transposed @ values[..., None])[..., 0],
@@ -237,6 +240,7 @@ def _small_problem(
         weight=weight,
         l2=_packed(problem.l2, columns),
         rounding=problem.rounding[:, :1] + np.zeros_like(weight),
+        barrier=barrier,
     )
 
 
@@ -257,7 +261,7 @@ def _first_to_cross(
 
 
 def _columns_at_fault(whole: Whole, columns: Chosen, slopes: PerRow) -> Chosen:
-    """The worst of those whose slope exceeds their l1. If there are any, a few more that nearly do."""
+    """The worst of those whose slope exceeds their l1, and with them any that nearly do."""
     if whole.l1 is None or columns.all():
         return np.zeros_like(columns)
     force = whole.problem.rmatvec(whole.problem.weight * slopes)
