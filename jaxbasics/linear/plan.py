@@ -91,7 +91,7 @@ def plan(facts: Facts) -> Plan:
         exact=_exact_method(facts),
         quick=_quick_method(facts) if facts.under_verb else None,
         row_space=row_space,
-        huber_start=is_huber and facts.huber_may_be_narrow and has_gram,
+        huber_start=is_huber and facts.huber_may_be_narrow and _suits_interior_point(facts),
         holds_hessian=size <= largest_hessian and _has_columns(facts),
         tests_null_space=size <= LARGEST_HESSIAN and _has_columns(facts),
         working_sets=facts.has_l1 and facts.under_verb and size > FEWEST_FOR_WORKING_SETS,
@@ -105,7 +105,7 @@ def plan(facts: Facts) -> Plan:
 def _exact_method(facts: Facts) -> Method:
     form = facts.loss.form if facts.is_plain else "smooth"
     if form == "kinked":
-        return Method.INTERIOR_POINT if _has_gram(facts, WIDEST_FOR_STEPS) else Method.MULTIPLIERS
+        return Method.INTERIOR_POINT if _suits_interior_point(facts) else Method.MULTIPLIERS
     dense_and_traced = not (facts.under_verb or facts.is_sparse)  # the closed form takes any width
     can_factorise = dense_and_traced or _has_gram(facts, WIDEST_FOR_QR)
     if form == "quadratic" and not facts.has_l1 and can_factorise:
@@ -147,6 +147,11 @@ def _fits_in_row_space(facts: Facts) -> bool:
 def _has_columns(facts: Facts) -> bool:
     """JAX's own sparse matrices, which the pure `solve` takes, offer only products."""
     return facts.under_verb or not facts.is_sparse
+
+
+def _suits_interior_point(facts: Facts) -> bool:
+    """Its few dozen Gram matrices cost less than the multipliers' products, even if x is sparse."""
+    return _has_columns(facts) and facts.features < max(WIDEST_FOR_STEPS)
 
 
 def _has_gram(facts: Facts, widest: tuple[int, int]) -> bool:
