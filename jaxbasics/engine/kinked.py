@@ -15,8 +15,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Status
-from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.passes import CompiledPasses, pass_of
 from jaxbasics.engine.requests import Request, Solved
+from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.linear import tiles
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.kinked import kinked_optimum, kinked_problem, origin_of
 from jaxbasics.linear.plan import FEWEST_FOR_WORKING_SETS, LARGEST_WORKING_SET, Method
@@ -30,6 +32,7 @@ LARGEST_SHARE = 0.5  # of the work of the whole table's Gram matrix, that a work
 MOST_CELLS = 2**23  # in one fit's working set
 CELLS_A_BATCH = 2**18  # in the working sets that are solved together, so that they stay in cache
 ROWS_A_BATCH = 2**18  # fits × rows, for the passes that choose and check them
+ARRAYS_A_ROW = 16  # that those hold at once, for each fit
 MOST_ROUNDS = 16
 
 
@@ -114,6 +117,9 @@ class _Solver:
 
     def on_whole_table(self, level: Batch) -> None:
         passes = self.passes
+        if len(level.fold) and self.method is Method.INTERIOR_POINT:  # see `ahead.py`
+            gram = pass_of(passes.table, tiles.gram, passes.loss, passes.block, (), {})
+            passes.table.compile_ahead(gram, (level.fits,), per_row=np.zeros((1, 1, 0)))
 
         def solve_batch(batch: Batch) -> None:
             found = kinked_optimum(
@@ -138,7 +144,8 @@ class _Solver:
         """The fits that this does not solve keep their status."""
         level = level.take(self.null.present[level.fits][:, 0])
         threads = self.passes.design.resources.threads
-        size = min(ROWS_A_BATCH // self.passes.layout.rows, -(-len(level.fold) // threads))
+        most_rows = min(ROWS_A_BATCH, self._most_cells // ARRAYS_A_ROW)
+        size = min(most_rows // self.passes.layout.rows, -(-len(level.fold) // threads))
         self._in_threads(self._until_certified, level.split(max(size, 1)))
 
     def _until_certified(self, batch: Batch) -> None:
@@ -165,16 +172,18 @@ class _Solver:
         if (batch.stronger != batch.candidate).all():
             stronger, weaker = (self._theta(batch, own) for own in (batch.stronger, batch.weaker))
             return working_sets.between(whole, stronger, weaker, not self._chooses_columns)
-        size = working_sets.sample_size(self._training_rows, self.passes.width)
-        if size < LARGEST_SHARE * self._training_rows and size * self.passes.width < MOST_CELLS:
+        rows, width = self._training_rows, self.passes.width
+        size = working_sets.sample_size(rows, width)
+        if size < LARGEST_SHARE * rows and size * width < self._most_cells:
             return working_sets.around_a_sample(whole, size)
         return working_sets.around_zero(whole) if self._chooses_columns else None
 
     def _is_small(self, working: WorkingSet) -> Bool[np.ndarray, " fits"]:
         rows, columns = working.rows.sum(-1), working.columns.sum(-1)
         share = rows / self._training_rows * (columns / self.passes.width) ** 2
-        fits_in_memory = (rows * columns <= MOST_CELLS) & (columns <= LARGEST_WORKING_SET)
-        return fits_in_memory & (share <= LARGEST_SHARE)
+        fits_in_memory = (rows * columns <= self._most_cells) & (columns <= LARGEST_WORKING_SET)
+        has_rows = rows > 0  # a guess that is not finite chooses none
+        return has_rows & fits_in_memory & (share <= LARGEST_SHARE)
 
     def _whole(self, batch: Batch) -> Whole:
         design, (l2, l1) = self.passes.design, self._penalties(batch)
@@ -223,6 +232,12 @@ class _Solver:
     def _training_rows(self) -> int:
         """Of the fold that has the most."""
         return int(np.count_nonzero(self.passes.layout.train, axis=1).max())
+
+    @property
+    def _most_cells(self) -> int:
+        """For each thread, which holds them twice in float64."""
+        resources = self.passes.design.resources
+        return min(MOST_CELLS, int(resources.memory * FITS_SHARE) // (16 * resources.threads))
 
     @property
     def _chooses_columns(self) -> bool:

@@ -151,9 +151,11 @@ def solve_round(whole: Whole, working: WorkingSet, tolerance: float) -> Round:
     is_left_out = (problem.weight > 0) & ~working.rows
     overshoot = np.where(is_left_out, problem.rounding / 2 - side * residual, 0).clip(min=0)
     # This bounds what the pseudo-rows hide of the objective. As in the interior-point method, it
-    # must be small beside the L2 penalty too, which may be all that chooses among many minima.
+    # must be small beside any L2 penalty, which may be all that chooses among many minima.
     hidden = np.vecdot(problem.weight, overshoot)
-    rows_hold = hidden <= tolerance * np.vecdot(problem.l2, found.theta**2) / 2
+    penalty = np.vecdot(problem.l2, found.theta**2) / 2
+    loss = np.vecdot(problem.weight, found.slopes * residual) / 2  # at most the true one
+    rows_hold = hidden <= tolerance * np.where(penalty > 0, penalty, loss.clip(min=0))
 
     rows = working.rows
     if not rows_hold.all():
