@@ -26,6 +26,7 @@ POLISHING_STEPS = 6
 # That could outweigh a weak L2 penalty, so a fit that has one uses less, until a step fails.
 PADDING, LIGHT_PADDING = 64, 1
 TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
+HEAVIEST_L1_BARRIER = 0.003  # of one coefficient, as a share of all the rows' barriers
 
 
 class Kinked(NamedTuple):
@@ -44,6 +45,9 @@ class Kinked(NamedTuple):
     weight: PerRow
     l2: Vectors
     rounding: PerRow  # the width of a parabola that replaces the kink; zero but for Huber's loss
+    # The share of a row's weight in the logarithmic barrier, which sets how its products compare
+    # with the others' on the way to zero. One very heavy barrier would double the steps.
+    barrier: PerRow | float = 1.0
 
     def spread(self, xp: Any) -> Scalars:
         """The kinks' mean distance from zero, which is the scale of the logits."""
@@ -55,6 +59,14 @@ class Minimum(NamedTuple):
     theta: Vectors
     converged: Mask
     steps: Any
+    slopes: PerRow  # of each row's loss, which on a kink is the slope that balances the others
+
+
+class Start(NamedTuple):
+    """A guess at the minimum."""
+
+    theta: Vectors
+    doubt: Scalars  # about how far its logits are from the minimum's; it must be positive
 
 
 class _Point(NamedTuple):
@@ -76,10 +88,15 @@ class _State(NamedTuple):
 
 
 def minimise_kinked(
-    driver: Driver, problem: Kinked, l1: Vectors | None, tolerance: float, max_steps: int | None
+    driver: Driver,
+    problem: Kinked,
+    l1: Vectors | None,
+    tolerance: float,
+    max_steps: int | None,
+    start: Start | None = None,
 ) -> Minimum:
     """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
-    xp, fits = driver.xp, len(problem.l2)
+    xp, (fits, rows) = driver.xp, problem.kink.shape
     mass, spread = problem.weight.sum(-1), problem.spread(xp)
     # The most force that the rows could exert on each coefficient.
     full_force = xp.sqrt(problem.gram_diagonal(problem.weight) * mass[:, None])
@@ -115,29 +132,54 @@ def minimise_kinked(
     def unfinished(state: _State) -> Mask:
         return (state.polishes_left > 0) & (state.steps < (max_steps or MAX_STEPS))
 
-    half = xp.full_like(problem.kink, 0.5)
-    first = _Point(
-        theta=xp.zeros_like(problem.l2),
-        surplus=spread[:, None] + xp.maximum(-problem.kink, 0),
-        shortfall=spread[:, None] + xp.maximum(problem.kink, 0),
-        pull=half,
-        push=half,
-    )
-    start = _State(
-        point=first,
+    first = _State(
+        point=_cold_point(xp, problem, spread) if start is None else _near(xp, problem, start),
         converged=xp.zeros(fits, bool),
         steps=xp.zeros(fits, xp.int32),
         polishes_left=xp.full(fits, POLISHING_STEPS, xp.int32),
         padding=xp.where(problem.l2.any(-1), LIGHT_PADDING, PADDING).astype(spread.dtype),
     )
-    end = driver.repeat(step, start, unfinished=unfinished)
+    end = driver.repeat(step, first, unfinished=unfinished)
 
     theta = end.point.theta
     if l1 is not None:
         # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is 0.
         unseen = tolerance**0.75 * (_cost(xp, problem, end.point) + least_cost)
         theta = xp.where((l1 > 0) & (abs(theta) * full_force <= unseen[:, None]), 0, theta)
-    return Minimum(theta, end.converged, end.steps)
+    slopes = problem.lean - end.point.pull
+    return Minimum(theta, end.converged, end.steps, slopes[:, :rows])
+
+
+def _cold_point(xp: Any, problem: Kinked, spread: Scalars) -> _Point:
+    half = xp.full_like(problem.kink, 0.5)
+    margin = spread[:, None] * problem.barrier
+    return _Point(
+        theta=xp.zeros_like(problem.l2),
+        surplus=margin + xp.maximum(-problem.kink, 0),
+        shortfall=margin + xp.maximum(problem.kink, 0),
+        pull=half,
+        push=half,
+    )
+
+
+def _near(xp: Any, problem: Kinked, start: Start) -> _Point:
+    """The point at this theta where every product is the doubt's share, so that none blocks a step.
+
+    A row that lies far from its kink then pulls as it will at the minimum.
+    """
+    doubt = start.doubt[:, None] * problem.barrier
+    residual = xp.where(problem.weight > 0, problem.matvec(start.theta) - problem.kink, 0)
+    smaller = doubt + 2 * doubt**2 / (abs(residual) + xp.hypot(residual, 2 * doubt))
+    pull = doubt / (smaller + xp.maximum(residual, 0))
+    push = doubt / (smaller + xp.maximum(-residual, 0))
+    straight = residual + problem.rounding * (pull - problem.lean)
+    return _Point(
+        theta=start.theta,
+        surplus=smaller + xp.maximum(straight, 0),
+        shortfall=smaller + xp.maximum(-straight, 0),
+        pull=pull,
+        push=push,
+    )
 
 
 def _predict_and_correct(
@@ -169,7 +211,8 @@ def _predict_and_correct(
     affine = newton_move(-above, -below)
     gap = _gap(xp, problem, here)
     progress = _gap(xp, problem, _advance(xp, here, affine, 1.0)) / gap
-    target = (progress**3 * gap / (2 * weight.sum(-1)))[:, None]
+    target = (progress**3 * gap / (2 * (weight * problem.barrier).sum(-1)))[:, None]
+    target = target * problem.barrier
     corrected = newton_move(
         target - above - affine.surplus * affine.pull,
         target - below - affine.shortfall * affine.push,
@@ -206,6 +249,9 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
     """
     xp, rows = driver.xp, problem.kink.shape[-1]
     unit = xp.where(unit > 0, unit, 1)
+    weight = 2 * l1 / unit
+    barrier = problem.barrier + xp.zeros_like(problem.weight)
+    heaviest = HEAVIEST_L1_BARRIER * xp.vecdot(problem.weight, barrier)[:, None]
 
     def joined(own: Any, added: Any) -> Any:
         return xp.concatenate([own, added], axis=-1)
@@ -226,7 +272,8 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
         gram_diagonal=gram_diagonal,
         kink=joined(problem.kink, xp.zeros_like(l1)),
         lean=joined(problem.lean, xp.full_like(l1, 0.5)),
-        weight=joined(problem.weight, 2 * l1 / unit),
+        weight=joined(problem.weight, weight),
         l2=problem.l2,
         rounding=joined(problem.rounding, xp.zeros_like(l1)),
+        barrier=joined(barrier, heaviest / xp.maximum(weight, heaviest)),
     )
