@@ -65,12 +65,13 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             if loss.form != "quadratic":
                 start(tiles.row_curvature, fit, theta, real)
             return
+        if plan.eliminates_levels:
+            start(arrow_hessian, fit, theta, None)
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
             compile_hessian_ahead(table, loss, block, entries)
             return
         if plan.eliminates_levels:
-            start(arrow_hessian, fit, theta, None)
             return
         start(tiles.hvp, fit, theta, theta, None)
         if plan.blocks and outputs > 1:

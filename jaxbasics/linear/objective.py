@@ -25,6 +25,7 @@ from jaxbasics.solvers.quadratic import Quadratic
 # A working set takes in at most this many new entries a step, beside half of its active ones.
 NEWCOMERS = 48
 SPARE = 8  # entries that do not violate the optimality conditions yet, but are nearest to it
+HOLDING_RIDGE = 1e20  # times an entry's curvature: so strong a penalty that it cannot move
 
 
 @dataclasses.dataclass
@@ -97,7 +98,7 @@ class Objective:
         xp = self.driver.xp
         size = self.l2.shape[-1] if entries is None else entries.shape[-1]
         padding = padding or 4 * size**0.5 * float(xp.finfo(here.point.dtype).eps)
-        if self.plan.eliminates_levels:
+        if entries is None and self.plan.eliminates_levels:
             return self._by_arrow(here, damping, wanted, padding)
         if entries is None and not self.plan.holds_hessian:
             return self._by_products(here, damping, wanted, padding)
@@ -199,8 +200,9 @@ class Objective:
         precondition = self._block_inverse(rough, ridge, wanted) if blocks else None
         if not self.plan.preconditions:
             precondition = xp.asarray
+        preconditioner = None if precondition is None else lambda chosen: precondition
         return Quadratic(
-            here.point, here.slope, hessian, diagonal + extra, self.l1, precondition, extra
+            here.point, here.slope, hessian, diagonal + extra, self.l1, preconditioner, extra
         )
 
     def _by_arrow(
@@ -215,9 +217,13 @@ class Objective:
 
         product = arrow.times if arrow.is_whole else self._loss_product(theta, damping, wanted)
         hessian = self._with_ridge(product, ridge)
-        precondition = self._among_movable(arrow.inverse(self.as_theta(ridge)))
+
+        def preconditioner(chosen: Chosen) -> Operator:
+            holding = np.where(chosen, ridge, HOLDING_RIDGE * (diagonal + extra))
+            return self._among_movable(arrow.inverse(self.as_theta(holding)))
+
         return Quadratic(
-            here.point, here.slope, hessian, diagonal + extra, self.l1, precondition, extra
+            here.point, here.slope, hessian, diagonal + extra, self.l1, preconditioner, extra
         )
 
     def _loss_product(self, theta: Thetas, damping: Scalars, wanted: Mask) -> Operator:

@@ -22,6 +22,7 @@ LARGEST_HESSIAN = 1024  # that Newton's method holds whole; beyond it, conjugate
 # precondition them well, and for a sparse table, whose products cost far less than its Hessian.
 LARGEST_AVOIDABLE_HESSIAN = 256
 LARGEST_WORKING_SET = 2048  # under L1, whose Hessian is held whole
+LARGEST_BESIDE_LEVELS = 64  # working set; eliminating a category's levels is quicker than more
 FEWEST_FOR_WORKING_SETS = 128  # with fewer, choosing among them saves nothing
 
 MOST_BLOCK_CELLS = 2**25  # in one fit's blocks for each class; beyond it, the classes share one
@@ -104,6 +105,7 @@ def plan(facts: Facts) -> Plan:
     eliminates_levels = _eliminates_levels(facts)
     if eliminates_levels:
         largest_hessian = 0
+        largest_working_set = LARGEST_BESIDE_LEVELS
         blocks = 0
     is_huber = loss.function is losses.huber and facts.is_plain
     return Plan(
@@ -176,7 +178,7 @@ def _eliminates_levels(facts: Facts) -> bool:
 
     Without a penalty the dummies have many optima, and this would change which one is found.
     """
-    is_smooth = facts.loss.form != "kinked" and not facts.has_l1
+    is_smooth = facts.loss.form != "kinked"
     is_excluded = facts.is_unpenalised or facts.rows_elsewhere or _has_few_rows(facts)
     return facts.has_category and is_smooth and not is_excluded
 

@@ -7,6 +7,7 @@ active set, and one whose slope exceeds its penalty joins it. It stops when neit
 is the optimality condition.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
@@ -29,7 +30,8 @@ class Quadratic(NamedTuple):
     hessian: Any  # (fits, size, size) or `LowRank`; or an `Operator` if it is too large to hold
     diagonal: Vectors  # roughly the Hessian's, and positive: it makes the columns' units irrelevant
     l1: Vectors | None
-    precondition: Operator | None = None  # for an `Operator`, if better than the diagonal
+    # For an `Operator`: a rough inverse among some chosen entries, if better than the diagonal.
+    preconditioner: Callable[[Chosen], Operator] | None = None
     padding: Vectors | None = None  # what was added to the diagonal so that it would factorise
 
     @property
@@ -60,10 +62,11 @@ class Quadratic(NamedTuple):
             return self.hessian.factorise(chosen)
         if self.is_held:
             return driver.factorise(self.hessian, chosen)
+        precondition = self.preconditioner(chosen) if self.preconditioner else None
 
         def inverse(target: Vectors) -> Vectors:
             target = driver.xp.where(chosen, target, 0)
-            found = self.precondition(target) if self.precondition else target / self.diagonal
+            found = precondition(target) if precondition else target / self.diagonal
             return driver.xp.where(chosen, found, 0)
 
         return inverse

@@ -116,3 +116,17 @@ def test_the_largest_category_is_found_among_the_columns():
     assert not found.is_arrow
     words = sparse.random_array((len(rows), 2000), density=0.002, rng=0, format="csr")
     assert not sparsity_of(words).has_category
+
+
+@pytest.mark.parametrize("shops", [0, 40])
+def test_a_lasso_on_many_levels_meets_the_optimality_conditions(shops):
+    frame, signal = postcodes(shops=shops)
+    frame = frame.drop(columns="size")
+    y = np.random.default_rng(1).poisson(np.exp(signal))
+    fitted = jb.fit(jb.PoissonRegression(l1=0.2), frame, y)
+    slope = (fitted.predict(frame) - y) @ dummies(fitted, frame.assign(age=frame.age - 1e4))
+    is_active = fitted.coef != 0
+    assert fitted.status == "converged"
+    assert is_active.sum() > LEVELS / 2
+    assert_allclose(slope[is_active], -0.2 * np.sign(fitted.coef[is_active]), atol=1e-6)
+    assert abs(slope[~is_active]).max() <= 0.2 + 1e-6
