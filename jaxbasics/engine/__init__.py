@@ -18,9 +18,10 @@ The solvers, among which `solve.py` follows `linear/plan.py`, for the fits in `r
 - `path.py` and `whitening.py`: many L2 penalties under a smooth loss, by L-BFGS in float32.
 - `many_classes.py`: the same for a softmax, one penalty at a time.
 - `least_squares.py`: ridge and the lasso, from Gram matrices; and `qr.py`, where those lose digits.
-- `exact.py`: Newton's method, and the solvers of kinked losses, in float64.
-  `few_rows.py` gives it a wide table's Hessian as a factor.
-  `arrow.py` is its Hessian on a table with a large category.
+- `exact.py`: Newton's method, in float64. Beside the plain Hessian it has three cheaper forms:
+  `few_rows.py` for a wide table, `sparse_hessian.py` for a sparse one under L1, and `arrow.py` for
+  a category with many levels.
+- `kinked.py`: the hinge, the pinball loss and a narrow Huber loss, on working sets.
 
 What follows from a fit: `scores.py`, `hypergradient.py` and `inference.py`.
 `leave_one_out.py` predicts each row without it, by `inverse_hessians.py` and `leverage.py`.

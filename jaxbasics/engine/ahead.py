@@ -61,12 +61,12 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
         start(tiles.matvec, fit, theta)
     elif method is Method.NEWTON:
         start(tiles.evaluate, fit, theta, theta)
-        if plan.few_rows:
+        if plan.eliminates_levels:
+            start(arrow_hessian, fit, theta, None)
+        if plan.few_rows or plan.sparse_working_sets:
             if loss.form != "quadratic":
                 start(tiles.row_curvature, fit, theta, real)
             return
-        if plan.eliminates_levels:
-            start(arrow_hessian, fit, theta, None)
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
             compile_hessian_ahead(table, loss, block, entries)

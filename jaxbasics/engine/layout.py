@@ -140,7 +140,7 @@ class Layout:
     def dense_rows(self, rows: Any) -> Float[np.ndarray, "rows width"]:
         """Some of the table's rows in float64, for the host."""
         if self.is_sparse:
-            return self._sparse_rows(self.order[rows]).toarray()
+            return self.sparse_rows(self.order[rows]).toarray()
         found = np.zeros((len(self.order[rows]), self.width))
         self._write_rows(self.order[rows], found)
         return found
@@ -198,7 +198,7 @@ class Layout:
         tiles = -(-rows_a_device // max(larger_rows, usual_rows))
         tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
 
-        first_tile = self._sparse_rows(self.order[:tile_rows])
+        first_tile = self.sparse_rows(self.order[:tile_rows])
         room = room_for(first_tile, self.dense_columns, self.sparsity.longest_row)
         all_fit = rows_a_device * row_bytes <= budget
         return Cut(tile_rows, 1, self.rows if all_fit else budget // (tile_rows * row_bytes), room)
@@ -266,7 +266,7 @@ class Layout:
         out[:, -1] = 1
 
     def _sparse_x(self, rows: slice, cut: "Cut", dtype: np.dtype) -> Any:
-        matrix = self._sparse_rows(self.order[rows])
+        matrix = self.sparse_rows(self.order[rows])
         with self._watching_the_cast():
             matrix = matrix.astype(dtype)
         matrix.resize(cut.tile_rows, self.width)
@@ -274,7 +274,7 @@ class Layout:
         tile = sparse_tile(matrix, cut.room)
         return jax.tree.map(lambda part: part[None], tile)
 
-    def _sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
+    def sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
         """Only a column that is mostly full has an origin, so subtracting it fills few cells."""
         x, ones = self.x[index].astype(float), sparse.csr_array(np.ones((len(index), 1)))
         if self.origin.any():

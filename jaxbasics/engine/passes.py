@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 
 from jaxbasics.engine.arrow import Arrow, arrow_from_table, arrow_hessian
 from jaxbasics.engine.design import Design
@@ -14,6 +15,7 @@ from jaxbasics.engine.few_rows import chosen_features, hessian_factor
 from jaxbasics.engine.layout import FOLD_SLOTS, Layout, Spans, median_row
 from jaxbasics.engine.qr import triangle
 from jaxbasics.engine.resources import rounded_up
+from jaxbasics.engine.sparse_hessian import sparse_hessian
 from jaxbasics.engine.table import Pass, Table
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Loss
@@ -21,6 +23,7 @@ from jaxbasics.linear.passes import Coefs, Passes, Thetas
 from jaxbasics.linear.plan import Method
 from jaxbasics.linear.stopping import HeldOut
 from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
+from jaxbasics.runtime.workers import in_threads
 from jaxbasics.solvers.driver import Mask, Scalars
 
 FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each size is compiled
@@ -66,7 +69,9 @@ class CompiledPasses(Passes):
     """A call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
 
     def __init__(self, design: Design, loss: Loss, dtype: Any, method: Method) -> None:
-        self.xp, self.loss, self.width = np, loss, design.width
+        self.xp = np
+        self.loss = loss
+        self.width = design.width
         self.design, self.dtype = design, np.dtype(dtype)
         self.layout, self.table = design.layout, design.table(dtype)
         self.block = block_of(self.table, method)
@@ -131,14 +136,36 @@ class CompiledPasses(Passes):
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
 
     def hessian_factor(self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars) -> Any:
-        if self.loss.form == "quadratic":  # every row's curvature is 1, and damping adds as much
-            curvature = self.layout.train[fits.fold, None] * (1 + 2 * damping[:, None, None])
-        else:
-            in_table = self.to_table(fits, theta)
-            curvature = self.run(tiles.row_curvature, fits, in_table, damping).per_row
         output, feature = np.divmod(entries, self.width)
         x = chosen_features(self._host_columns, self.selection(fits, feature, None))
-        return hessian_factor(x, output, curvature)
+        return hessian_factor(x, output, self._row_curvature(fits, theta, damping))
+
+    def sparse_hessian(
+        self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars, wanted: Mask
+    ) -> Any:
+        output, feature = np.divmod(entries, self.width)
+        features = self.selection(fits, feature, None)
+        curvature = self._row_curvature(fits, theta, damping)
+        columns = self._sparse_columns
+        hessians = np.zeros((*entries.shape, entries.shape[1]))
+
+        def make(fit: int) -> None:
+            own = jax.tree.map(lambda each: each[fit], features)
+            hessians[fit] = sparse_hessian(columns, own, output[fit], curvature[fit])
+
+        in_threads(make, np.flatnonzero(wanted).tolist(), self.design.resources.threads)
+        return hessians
+
+    def _row_curvature(
+        self, fits: Fit, theta: Thetas, damping: Scalars
+    ) -> Float[np.ndarray, "fits outputs rows"]:
+        if self.loss.form == "quadratic":  # it is 1, and the stiffness is 2
+            return self.layout.train[fits.fold, None] * (1 + 2 * damping[:, None, None])
+        return self.run(tiles.row_curvature, fits, self.to_table(fits, theta), damping).per_row
+
+    @functools.cached_property
+    def _sparse_columns(self) -> sparse.csr_array:
+        return self.layout.sparse_rows(self.layout.order).T.tocsr()
 
     @functools.cached_property
     def _host_columns(self) -> Float[np.ndarray, "width rows"]:
@@ -286,13 +313,14 @@ def block_of(table: Table, method: Method) -> int:
     """The fits in one call of a pass. It does not depend on the grid, so all grids share it."""
     target_sets, outputs, rows = table.layout.y.shape
     problems = len(table.layout.train) * target_sets  # each is one fold with one target set
-    if method is Method.CLASS_BLOCKS:
-        fills_a_call = outputs > table.resources.sizes(table.dtype).logits_a_row
-        return 1 if fills_a_call else problems
     if method is Method.LBFGS:
         logits = table.resources.sizes(table.dtype).logits_a_row
         penalties_at_once = max(logits // (problems * outputs), 1)
         return min(problems * penalties_at_once, max(MOST_BLOCKS_OF_LOGITS * logits // outputs, 1))
+    if outputs > table.resources.sizes(table.dtype).logits_a_row:  # one fit fills a call
+        return 1
+    if method is Method.CLASS_BLOCKS:
+        return problems
     if method in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
         is_one_fit = problems == 1 and table.layout.test is None
         problems = 1 if is_one_fit else max(KINKED_CELLS // rows, 1)

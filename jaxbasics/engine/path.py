@@ -136,7 +136,9 @@ class _Path:
         pattern: np.ndarray,
     ) -> None:
         assert request.accuracy.lbfgs is not None
-        self.passes, self.plan, self.tolerance = passes, plan, request.accuracy.lbfgs
+        self.passes = passes
+        self.plan = plan
+        self.tolerance = request.accuracy.lbfgs
         self.present = null.present
         self.folds, self.target_sets, outputs = null.present.shape
         if outputs > 1:

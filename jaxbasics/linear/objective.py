@@ -111,7 +111,7 @@ class Objective:
             factor = self._hessian_factor(here.point, entries, damping)
             diagonal = np.vecdot(factor, factor) + l2
         else:
-            hessian = self.loss_hessian(point, entries, damping, wanted)
+            hessian = self.loss_hessian(here.point, entries, damping, wanted)
             diagonal = abs(xp.diagonal(hessian, axis1=1, axis2=2)) + l2
         extra = xp.where(diagonal == 0, 1, padding * diagonal)
 
@@ -125,13 +125,18 @@ class Objective:
         return Quadratic(point, chosen(here.slope), hessian, diagonal + extra, l1, padding=extra)
 
     def loss_hessian(
-        self, coef: Vectors, entries: Entries | None, damping: Scalars, wanted: Mask
+        self, point: Vectors, entries: Entries | None, damping: Scalars, wanted: Mask
     ) -> Matrices:
         """Without the penalty, and zero for the entries that may not move."""
         xp = self.driver.xp
-        every_entry = xp.broadcast_to(xp.arange(coef.shape[-1], dtype=xp.int32), coef.shape)
+        every_entry = xp.broadcast_to(xp.arange(point.shape[-1], dtype=xp.int32), point.shape)
         index = every_entry if entries is None else entries
-        hessian = self.passes.hessian(self.fits, coef, index, damping, wanted)
+        if self.plan.sparse_working_sets:
+            theta = self.as_theta(point)
+            hessian = self.passes.sparse_hessian(self.fits, theta, index, damping, wanted)
+        else:
+            coef = point if entries is None else np.take_along_axis(point, entries, axis=-1)
+            hessian = self.passes.hessian(self.fits, coef, index, damping, wanted)
         movable = xp.take_along_axis(self.movable, index, axis=-1)
         return self.driver.cond(
             movable.all(),

@@ -117,6 +117,17 @@ class Passes:
         """B, where the Hessian in these entries is B · Bᵀ. Only the verbs' plans ask for it."""
         raise NotImplementedError
 
+    def sparse_hessian(
+        self,
+        fits: Fit,
+        theta: Thetas,
+        entries: Int[Any, "fits chosen"],
+        damping: Scalars,
+        wanted: Mask,
+    ) -> Float[Any, "fits chosen chosen"]:
+        """`hessian`, from a sparse table's stored values alone. Only the verbs' plans ask for it."""
+        raise NotImplementedError
+
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
         arguments = self.to_table(fits, theta), self.to_table(fits, step), damping
         return self.from_table(fits, self.run(tiles.hvp, fits, *arguments, wanted=wanted).sums)

@@ -76,6 +76,7 @@ class Plan(NamedTuple):
     holds_hessian: bool  # in all coefficients at once
     tests_null_space: bool  # to find partial separation, which takes the whole Hessian once
     working_sets: bool
+    sparse_working_sets: bool  # their Hessians are made from the stored values alone
     largest_working_set: int
     few_rows: bool  # the Hessian is held as a factor, and solved in the rows' space
     # A preconditioner's Gram matrices: one for each output, 1 for all, or 0 for only a diagonal.
@@ -107,6 +108,7 @@ def plan(facts: Facts) -> Plan:
         largest_hessian = 0
         largest_working_set = LARGEST_BESIDE_LEVELS
         blocks = 0
+    working_sets = facts.has_l1 and facts.under_verb and size > FEWEST_FOR_WORKING_SETS
     is_huber = loss.function is losses.huber and facts.is_plain
     return Plan(
         exact=_exact_method(facts),
@@ -115,7 +117,8 @@ def plan(facts: Facts) -> Plan:
         huber_start=is_huber and facts.huber_may_be_narrow and _suits_interior_point(facts),
         holds_hessian=size <= largest_hessian and _has_columns(facts),
         tests_null_space=size <= LARGEST_HESSIAN and _has_columns(facts),
-        working_sets=facts.has_l1 and facts.under_verb and size > FEWEST_FOR_WORKING_SETS,
+        working_sets=working_sets,
+        sparse_working_sets=working_sets and facts.is_sparse and _host_has_curvature(facts),
         largest_working_set=largest_working_set,
         few_rows=few_rows,
         blocks=blocks if has_gram and facts.is_plain and not facts.has_l1 else 0,
@@ -196,13 +199,17 @@ def _fits_in_row_space(facts: Facts) -> bool:
 
 def _has_few_rows(facts: Facts) -> bool:
     """For L1, or an l2 for each feature, which a rotation into the rows' span would not keep."""
-    if not facts.under_verb or facts.rows_elsewhere:
-        return False
-    has_factor = facts.loss.is_convex and facts.loss.form != "kinked"
     is_small = facts.rows * facts.outputs <= FEW_ROWS
     is_wide = facts.rows < facts.features <= MOST_FACTOR_CELLS // facts.rows
     has_one_optimum = facts.has_l1 or 2 * facts.free_features < facts.rows
-    return has_factor and is_small and is_wide and has_one_optimum
+    return _host_has_curvature(facts) and is_small and is_wide and has_one_optimum
+
+
+def _host_has_curvature(facts: Facts) -> bool:
+    """Whether the host can take a Hessian's square root: it has every row, and none curves down."""
+    if not facts.under_verb or facts.rows_elsewhere:
+        return False
+    return facts.loss.is_convex and facts.loss.form != "kinked"
 
 
 def _has_columns(facts: Facts) -> bool:

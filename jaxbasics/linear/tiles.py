@@ -122,7 +122,8 @@ def hessian(
     Entry i is feature i's coefficient for `output[i]`. With B a row's Hessian in its logits,
     H[i, j] = Σ weight · x[i] · B[output[i], output[j]] · x[j].
     """
-    y, weight, x = targets(tile, fit), row_of(tile.train, fit.fold), features.of(tile.x)
+    y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
+    x = features.of(tile.x)
     outputs = jnp.arange(len(y), dtype=output.dtype)
     z = logits(jnp.where(outputs[:, None] == output[None], coef[None], 0), x)
     extra = damping * loss.stiffness(z, y)
@@ -156,7 +157,8 @@ def hessian(
 
 def row_curvature(loss: Loss, tile: Tile, fit: Fit, theta: Theta, damping: Scalar) -> Totals:
     """Each row's weighted second derivative; or for a softmax, its weighted probabilities."""
-    y, weight, z = targets(tile, fit), row_of(tile.train, fit.fold), logits(theta, tile.x)
+    y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
+    z = logits(theta, tile.x)
     each = loss.curvature(z, y) if len(y) == 1 else jax.nn.softmax(z, axis=0)
     return Totals(per_row=_weighted(each + damping * loss.stiffness(z, y), weight))
 
@@ -229,7 +231,8 @@ def class_grams(
     should be large, so that there are rows to choose among. If `blocks` is 1, the result is the
     classes' mean block.
     """
-    y, weight, x = targets(tile, fit), row_of(tile.train, fit.fold), features.of(tile.x)
+    y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
+    x = features.of(tile.x)
     z = logits(theta, x)
     each = loss.curvature(z, y)
     if damping is not None:
@@ -301,7 +304,8 @@ def margins(
     loss: Loss, tile: Tile, fit: Fit, direction: Theta, present: Bool[Array, " outputs"]
 ) -> Totals:
     """How far a move of theta goes the wrong way on any row, and the right way on any."""
-    y, weight, move = targets(tile, fit), row_of(tile.train, fit.fold), logits(direction, tile.x)
+    y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
+    move = logits(direction, tile.x)
     if loss.link == "log":  # a count of zero gains from any fall; the others, from no long move
         margin = jnp.where(y == 0, -move, -abs(move))
     elif len(y) == 1:
@@ -314,7 +318,8 @@ def margins(
 
 def concavity(loss: Loss, tile: Tile, fit: Fit, theta: Theta) -> Totals:
     """The loss of all rows, of those where it curves downward, and of the worst of those."""
-    y, weight, z = targets(tile, fit), row_of(tile.train, fit.fold), logits(theta, tile.x)
+    y, weight = targets(tile, fit), row_of(tile.train, fit.fold)
+    z = logits(theta, tile.x)
     each = _weighted(loss.rows(z, y)[None], weight)[0]
     concave = jnp.where((loss.curvature(z, y) < 0).any(0), each, 0)
     return Totals(jnp.stack([each, concave]).sum(-1), maxima=concave.max())
