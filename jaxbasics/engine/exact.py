@@ -140,7 +140,7 @@ class ExactSolver(NamedTuple):
         if len(points) < 2 or varies.sum() != 1:
             return points[-1]
 
-        # The lasso's path is straight in l1 between its bends. Others are straighter in the log.
+        # The lasso's path is straight in l1 between its knots. Others are straighter in the log.
         position = totals[-3:, varies.argmax()]
         position = position if self.request.loss.form == "quadratic" else np.log(position)
         stride = (position[2] - position[1]) / (position[1] - position[0])

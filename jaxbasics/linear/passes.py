@@ -125,7 +125,7 @@ class Passes:
         damping: Scalars,
         wanted: Mask,
     ) -> Float[Any, "fits chosen chosen"]:
-        """`hessian`, from a sparse table's stored values alone. Only the verbs' plans ask for it."""
+        """`hessian`, from a sparse table's stored values alone. Only the verbs ask for it."""
         raise NotImplementedError
 
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
