@@ -5,9 +5,10 @@ The solvers of the linear models work on a batch of fits at once: every array ha
 
 - `driver.py` runs such a solver either as a JAX program or as a Python loop.
 - `newton.py` minimises a smooth cost plus an L1 penalty. Each step solves a `quadratic.py`, if need
-  be by `conjugate_gradients.py`.
+  be by `conjugate_gradients.py`, or by `low_rank.py` where features outnumber rows.
 - `lbfgs.py` needs only gradients, and is what makes a long sweep quick.
-- `interior_point.py` and `multipliers.py` minimise losses that have a kink.
+- `interior_point.py` and `multipliers.py` minimise losses that have a kink, and
+  `working_sets.py` makes such a problem smaller first.
 - `least_squares.py` solves ridge regression by QR and the SVD.
 - `implicit.py` differentiates an optimum without differentiating the solver.
 
