@@ -3,7 +3,8 @@
 The two ends of the path of penalties are solved first, then its middle, then its quarters, and so
 on. So every other fit lies between two solved neighbours, and only the rows and columns on which
 those disagree are in doubt; see `solvers/working_sets.py`. A fit whose working set is not small
-is solved on the whole table.
+is solved on the whole table. The candidates come strongest first, by l2 and then by l1. Neighbours
+only supply a guess, so a grid of both penalties costs more time, and no accuracy.
 """
 
 import dataclasses
@@ -53,6 +54,10 @@ class Batch(NamedTuple):
     def cells(self) -> tuple[np.ndarray, ...]:
         """Where the fits lie in a `Solved`."""
         return self.candidate, self.fold, self.target_set
+
+    @property
+    def has_neighbours(self) -> bool:
+        return bool((self.stronger != self.candidate).all())
 
     def take(self, fits: Any) -> "Batch":
         return Batch(*(each[fits] for each in self))
@@ -136,7 +141,7 @@ class _Solver:
             )
             self.solved.theta[batch.cells] = found.theta
             self.solved.status[batch.cells] = found.status
-            self.solved.steps[batch.cells] = found.steps
+            self.solved.steps[batch.cells] += found.steps
 
         self._in_threads(solve_batch, level.split(passes.block))
 
@@ -169,7 +174,7 @@ class _Solver:
 
     def _first_working_set(self, batch: Batch) -> WorkingSet | None:
         whole = self._whole(batch)
-        if (batch.stronger != batch.candidate).all():
+        if batch.has_neighbours:
             stronger, weaker = (self._theta(batch, own) for own in (batch.stronger, batch.weaker))
             return working_sets.between(whole, stronger, weaker, not self._chooses_columns)
         rows, width = self._training_rows, self.passes.width

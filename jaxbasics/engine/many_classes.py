@@ -22,7 +22,7 @@ from jaxbasics.engine.exact import Starts
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
-from jaxbasics.engine.whitening import LEAST_RIDGE, Whitening, whitening
+from jaxbasics.engine.whitening import Whitening, whitening
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance, is_negligible
@@ -33,10 +33,14 @@ from jaxbasics.solvers.lbfgs import lbfgs
 # is multiplied by this before it is judged.
 STEP_MARGIN = 2.0
 SHARED_BLOCK_MARGIN = 6.0  # where memory allows only one block for all classes
+MOST_INFLATION = 1000  # of a step; see `Preconditioner`. Beyond it, Newton's method takes over
+LONGEST_SECANT = 0.35  # decades of l2, over which the path's curvature is still that of its end
+SHRINKAGE = 0.9  # of theta, that gives a shorter secant
 EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
 
-# These were chosen by timing. They change the speed, and never which answers pass.
+# These were chosen by timing. The check allows for whatever they are.
 STRETCH = 1.1  # decades of l2 that one measurement serves
+LOOK_AHEAD = 0.55  # decades: the blocks take the penalty of the middle of their stretch
 ROUNDS = (12, 16, 32, 32, 64, 64, 128, 256)  # steps; a fit that needs more has its blocks renewed
 FIRST_DECREMENT = 1e-4  # for each unit of the rows' weight, as a multiple of the tolerance squared
 AIM = 0.6  # share of the tolerance that the next step to be judged is meant to use
@@ -54,28 +58,40 @@ class Optimum(NamedTuple):
     theta: Thetas
 
 
-class Slope(NamedTuple):
+class GradientAt(NamedTuple):
     """Where each fold's loss was last differentiated, and its gradient there."""
 
     theta: Thetas
     gradient: Thetas
 
-    def take(self, folds: Folds) -> "Slope":
-        return Slope(self.theta[folds], self.gradient[folds])
+    def take(self, folds: Folds) -> "GradientAt":
+        return GradientAt(self.theta[folds], self.gradient[folds])
 
 
 class Preconditioner(NamedTuple):
+    """Two things that were added to the blocks can overstate the curvature, and shorten a step.
+
+    One is the penalty, which has since fallen. The other is a bound on the rounding, the *noise*.
+    """
+
     white: Whitening
     position: float  # at which the blocks were measured
-    # A bound on the blocks' rounding was added to them, and may hide a smaller true curvature.
     noise_to_penalty: ByFold  # at most, for a strength of 1
     noise_share: ByFold  # of the whole, at most, in any direction
 
-    def doubt(self, strength: float) -> ByFold:
-        """The most that a step can have been shortened by that addition, as a factor."""
+    def inflation(self, strength: float, margin: float) -> ByFold:
+        """The factor on a step that makes up for both, and leaves at least this margin."""
         by_penalty = 1 + self.noise_to_penalty / strength
         by_share = np.where(self.noise_share < 1, 1 / (1 - self.noise_share), np.inf)
-        return np.minimum(by_penalty, by_share)
+        staleness = 10 ** (self.position - LOOK_AHEAD) / strength
+        return np.minimum(by_penalty, by_share) * max(margin, staleness)
+
+
+class Verdict(NamedTuple):
+    passed: Bool[np.ndarray, " running"]
+    is_hopeless: Bool[np.ndarray, " running"]  # more steps would not help
+    ran_out_of_steps: bool  # on some fold
+    steps: int
 
 
 def softmax_path(
@@ -121,13 +137,15 @@ def _extrapolated(optima: list[Optimum], position: float) -> Thetas:
     return theta
 
 
-def _along_the_path(earlier: Slope, latest: Slope, l2: np.ndarray, step: Thetas) -> Thetas:
+def _along_the_path(
+    earlier: GradientAt, latest: GradientAt, l2: np.ndarray, step: Thetas
+) -> Thetas:
     """The move along the path that is still needed after a step from the latest point.
 
     Where classes are nearly separable, all coefficients can grow together at almost no cost. The
     blocks overrate the curvature of that direction a hundredfold, and it is the one that the
     held-out loss feels most. It is also the direction of the path, so the change of the gradient
-    since the last penalty measures its true curvature. This is a line search on that parabola.
+    from an earlier point measures its true curvature. This is a line search on that parabola.
     """
 
     def dot(a: Thetas, b: Thetas) -> Float[np.ndarray, "folds 1 1"]:
@@ -165,12 +183,12 @@ class _Descent:
         self.blocks = plan.blocks if has_room else 1
         self.margin = STEP_MARGIN if self.blocks > 1 else SHARED_BLOCK_MARGIN
         self.preconditioner: Preconditioner | None = None
-        self.latest = Slope(self.null_theta * np.nan, self.null_theta * np.nan)
-        self.earlier = self.latest  # at the end of the last penalty's descent
+        self.latest = GradientAt(self.null_theta * np.nan, self.null_theta * np.nan)
+        self.last_position = np.inf  # of the penalty that was solved last
         # The decrement at which each fold's step is next judged. It is learned from the verdicts.
         mass = passes.design.moments.first[:, -1]
         strictest = self.tolerance.held_out or self.tolerance.movement
-        self.decrement = FIRST_DECREMENT * strictest**2 * mass
+        self.target_decrement = FIRST_DECREMENT * strictest**2 * mass
 
     def usable(self, theta: Thetas) -> Thetas:
         """A copy, with the null model for any fold that is not finite and any absent class."""
@@ -180,29 +198,37 @@ class _Descent:
 
     def solve(self, theta: Thetas, strength: float) -> tuple[Bool[np.ndarray, " folds"], int]:
         """Move theta to the optima, in place. Returns which folds got there, and the steps."""
+        position = float(np.log10(strength))
         is_sure = np.zeros(len(theta), bool)
         running = np.arange(len(theta))
         steps = 0
-        self.earlier = self.latest.take(running)
+        is_near = 0 < self.last_position - position <= LONGEST_SECANT
+        earlier = self.latest.take(running) if is_near else None
+        self.last_position = position
         last = self.preconditioner
-        is_stale = last is None or last.position - np.log10(strength) > STRETCH
+        is_stale = last is None or last.position - position > STRETCH
 
         for most_steps in ROUNDS:
             if is_stale:
                 self.preconditioner = self._measure(theta, strength)
-            passed, is_stale, taken = self._round(theta, strength, running, most_steps)
-            is_sure[running] = passed
-            steps += taken
-            is_hopeful = np.isfinite(theta[running]).all((1, 2)) & (self.decrement[running] > 0)
-            running = running[~passed & is_hopeful]
+            verdict = self._round(theta, strength, running, earlier, most_steps)
+            is_sure[running] = verdict.passed
+            is_stale = verdict.ran_out_of_steps
+            steps += verdict.steps
+            running = running[~verdict.passed & ~verdict.is_hopeless]
             if not len(running):
                 break
         return is_sure, steps
 
     def _round(
-        self, theta: Thetas, strength: float, folds: Folds, most_steps: int
-    ) -> tuple[Bool[np.ndarray, " running"], bool, int]:
-        """One run of L-BFGS: which folds passed, whether any ran out of steps, and the steps."""
+        self,
+        theta: Thetas,
+        strength: float,
+        folds: Folds,
+        earlier: GradientAt | None,
+        most_steps: int,
+    ) -> Verdict:
+        """One run of L-BFGS. `earlier` is where the last penalty's descent ended, if near."""
         assert self.preconditioner is not None
         white = self.preconditioner.white
         start = theta[folds]
@@ -220,48 +246,54 @@ class _Descent:
         def after_move(points: np.ndarray, some: np.ndarray) -> np.ndarray:
             return white_gradient(start[some] + restored(points, folds[some]), folds[some])
 
-        found = lbfgs(after_move, white_gradient(start, folds), self.decrement[folds], most_steps)
+        first_slope = white_gradient(start, folds)
+        found = lbfgs(after_move, first_slope, self.target_decrement[folds], most_steps)
         theta[folds] = start + restored(found.point, folds)
 
+        inflation = self.preconditioner.inflation(strength, self.margin)[folds]
+        is_hopeless = ~(inflation < MOST_INFLATION) | ~np.isfinite(theta[folds]).all((1, 2))
+        is_judged = ~is_hopeless
+        is_judged[found.unfinished] = False
         passed = np.zeros(len(folds), bool)
-        finished = np.isfinite(found.decrement)
-        if finished.any():
-            own_folds = folds[finished]
-            step = restored(found.last_step[finished], own_folds)
-            earlier, latest = self.earlier.take(own_folds), self.latest.take(own_folds)
-            correction = _along_the_path(earlier, latest, l2, step)
-            theta[own_folds] += correction
+        if is_judged.any():
+            judged = folds[is_judged]
+            step = restored(found.last_step[is_judged], judged)
+            behind = self._shrunken(judged) if earlier is None else earlier.take(judged)
+            correction = _along_the_path(behind, self.latest.take(judged), l2, step)
+            theta[judged] += correction
             step += correction
-            passed[finished] = self._judge(
-                theta[own_folds], step, found.decrement[finished], strength, own_folds
-            )
-        return passed, len(found.unfinished) > 0, found.steps
+            step *= inflation[is_judged, None, None]
+            passed[is_judged] = self._judge(theta[judged], step, found.decrement[is_judged], judged)
+        return Verdict(passed, is_hopeless, len(found.unfinished) > 0, found.steps)
+
+    def _shrunken(self, folds: Folds) -> GradientAt:
+        """A point that is roughly where a stronger penalty would have left these folds."""
+        null = self.null_theta[folds]
+        theta = null + SHRINKAGE * (self.latest.theta[folds] - null)
+        return GradientAt(theta, self.passes.gradient(_fits(folds), theta))
 
     def _judge(
-        self, theta: Thetas, step: Thetas, decrement: np.ndarray, strength: float, folds: Folds
+        self, theta: Thetas, step: Thetas, decrement: np.ndarray, folds: Folds
     ) -> Bool[np.ndarray, " running"]:
         """Whether the steps are negligible. Their effects also set the next decrements to aim at.
 
         An effect is in proportion to the step, and the decrement to its square.
         """
-        assert self.preconditioner is not None
         tolerance = self.tolerance
-        doubt = self.preconditioner.doubt(strength)[folds]
-        step = step * (self.margin * doubt[:, None, None]).astype(step.dtype)
         unit = np.ones(len(folds))
-        movement, held_out = self.passes.effect(
-            _fits(folds), theta, step, tolerance.movement * unit
-        )
+        enough = tolerance.movement * unit
+        movement, held_out = self.passes.effect(_fits(folds), theta, step, enough)
 
-        used = movement / tolerance.movement
+        share_of_tolerance = movement / tolerance.movement
         if held_out is not None and tolerance.held_out is not None:
-            # A movement that is within its tolerance may be only a loose bound.
-            used = np.where(used > 1, used, 0)
-            used = np.maximum(used, held_out.change / (tolerance.held_out * held_out.loss))
-        is_resolved = doubt < 1 / LEAST_RIDGE
-        aimed = np.where(used > 0, decrement * (AIM / used) ** 2, self.decrement[folds])
-        self.decrement[folds] = np.where(is_resolved, aimed, 0)
-        return is_negligible(np, tolerance, movement, unit, held_out) & is_resolved
+            # Where the movement is short enough, `effect` may give only a loose bound on it.
+            by_movement = np.where(movement > enough, share_of_tolerance, 0)
+            by_loss = held_out.change / (tolerance.held_out * held_out.loss)
+            share_of_tolerance = np.maximum(by_movement, by_loss)
+        aimed = decrement * (AIM / share_of_tolerance) ** 2
+        is_telling = np.isfinite(aimed) & (aimed > 0)
+        self.target_decrement[folds[is_telling]] = aimed[is_telling]
+        return is_negligible(np, tolerance, movement, unit, held_out)
 
     def _measure(self, theta: Thetas, strength: float) -> Preconditioner:
         passes, folds = self.passes, np.arange(len(theta))
@@ -272,7 +304,7 @@ class _Descent:
             grams,
             noise,
             folds,
-            np.full(len(folds), strength * 10 ** (-STRETCH / 3), passes.dtype),
+            np.full(len(folds), strength / 10**LOOK_AHEAD, passes.dtype),
             self.pattern,
             self.present,
             ignores_shift=True,

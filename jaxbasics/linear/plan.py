@@ -1,8 +1,12 @@
 """The choice of solver, from the loss, the penalty and the table's shape.
 
-Every threshold that decides *how* a linear model is fitted is in this file, and both the pure
-`solve` and the verbs ask `plan`. No choice depends on the device. A verb may first try a quick
-method, which checks each of its answers, and the exact method then redoes those that failed.
+Every threshold that chooses a linear model's *method* is in this file; a method keeps its own batch
+sizes and step counts. Both the pure `solve` and the *verbs* (`fit`, `sweep` and the like) ask
+`plan`, and no choice depends on the device. A verb may first try a quick method, which checks each
+of its answers, and the exact method then redoes those that failed.
+
+A loss's `form` is "quadratic", "convex" (the log loss, Poisson, Gamma, Huber), "smooth" (but maybe
+not convex: Tweedie, focal, the user's own) or "kinked" (hinge, pinball).
 """
 
 import enum
@@ -11,7 +15,7 @@ from typing import NamedTuple
 from jaxbasics import losses
 from jaxbasics.linear.loss import Loss
 
-# The widest table, in columns, for which a Gram matrix is made, as (dense, sparse).
+# A Gram matrix is made for fewer features than these, as (dense, sparse).
 WIDEST_FOR_RIDGE = (6000, 1024)  # one factorisation serves every penalty
 WIDEST_FOR_QR = (6000, 2048)  # it reads a sparse table as dense rows, a few at a time
 WIDEST_FOR_STEPS = (2048, 512)  # one is made and factorised again and again
@@ -57,7 +61,7 @@ class Facts(NamedTuple):
     l2_is_one_number: bool  # for all features
     target_sets: int = 1  # that are solved apart, such as shuffles of y
     is_plain: bool = True  # the objective is a sum over rows, and no subclass has changed it
-    under_verb: bool = False  # so shapes may change from step to step
+    under_verb: bool = False  # so shapes may change from step to step, and the objective is plain
     is_search: bool = False  # only held-out scores are wanted, to 0.1%
     l2_has_one_pattern: bool = False  # the candidates' l2 are multiples of one another
     is_unpenalised: bool = False  # known to be so for some candidate
@@ -75,7 +79,7 @@ class Plan(NamedTuple):
     huber_start: bool  # begin a narrow Huber loss at the interior-point method's answer
     holds_hessian: bool  # in all coefficients at once
     tests_null_space: bool  # to find partial separation, which takes the whole Hessian once
-    working_sets: bool
+    working_sets: bool  # under Newton's method
     sparse_working_sets: bool  # their Hessians are made from the stored values alone
     largest_working_set: int
     few_rows: bool  # the Hessian is held as a factor, and solved in the rows' space
@@ -153,7 +157,7 @@ def _quick_method(facts: Facts) -> Method | None:
     if facts.has_l1:
         return None
     if loss.form == "quadratic" and _has_few_rows(facts) and facts.target_sets == 1:
-        return Method.NEWTON
+        return Method.NEWTON  # in the rows' space it is quicker than a Gram matrix of the features
     if loss.form == "quadratic" and _has_gram(facts, WIDEST_FOR_RIDGE):
         return Method.RIDGE
     if _eliminates_levels(facts):  # only the penalty holds a rare level, too weakly for float32
@@ -181,9 +185,9 @@ def _eliminates_levels(facts: Facts) -> bool:
 
     Without a penalty the dummies have many optima, and this would change which one is found.
     """
-    is_smooth = facts.loss.form != "kinked"
+    has_hessian = facts.loss.form != "kinked"
     is_excluded = facts.is_unpenalised or facts.rows_elsewhere or _has_few_rows(facts)
-    return facts.has_category and is_smooth and not is_excluded
+    return facts.has_category and has_hessian and not is_excluded
 
 
 def _fits_in_row_space(facts: Facts) -> bool:

@@ -1,5 +1,9 @@
 """A kinked loss's minimum, from a small problem that has only the rows and columns in doubt.
 
+With r = x · theta - kink, a row's loss has the slope `lean` where r > 0, and `lean` - 1 where
+r < 0. Huber's loss joins the two by a parabola, over a width called `rounding`. A fit has at most
+two different leans, and one rounding.
+
 **Rows.** A row that is sure to end on one side of its kink has a straight loss there. So all such
 rows are replaced by their weighted mean, one *pseudo-row* for each side and lean. This is the
 preprocessing of Portnoy and Koenker (1997). The loss is convex, so the small problem's objective is
@@ -9,8 +13,9 @@ nowhere above the whole one's, and the two are equal wherever every row is on it
 optimal if the slope of the loss in each of them is no more than its l1.
 
 A round solves the small problem by the interior-point method, and checks both conditions by passes
-over all the rows. If they hold, its duality gap is the whole problem's too. Otherwise the rows and
-columns at fault join the working set. Its size keeps changing, which only the host's loop allows.
+over all the rows. The whole problem's duality gap is at most the small one's, plus what the
+pseudo-rows hide, and each of those must be within the tolerance. Otherwise the rows and columns at
+fault join the working set. Its size keeps changing, which only the host's loop allows.
 """
 
 from collections.abc import Callable
@@ -25,11 +30,11 @@ from jaxbasics.solvers.interior_point import Kinked, Minimum, PerRow, Start, min
 ROWS_A_COLUMN = 5  # that are kept even if the guess is perfect; at the minimum one is on its kink
 ROWS_A_CROSSING = 0.3  # that are kept for each row on whose side two guesses disagree
 ROWS_A_FAULT = 3  # that join for each one that was on the wrong side
-FEWEST_NEW_COLUMNS = 32  # that may join in a round, beside half as many as there are
+COLUMN_ALLOWANCE = 32  # that may join in a round, beside half as many as there are
 NEARLY_AT_FAULT = 0.8  # share of its l1, from which a column's slope lets it join with the others
 SAMPLE_TOLERANCE = 1e-3  # a sample's own error is larger than this duality gap
 HALVINGS = 5  # of the line between two guesses
-LEAST_DOUBT = 1e-3  # share of the logits' spread
+LEAST_RESIDUAL = 1e-3  # share of the logits' spread
 
 RowMask = Bool[np.ndarray, "fits rows"]
 # `read(fit, rows, columns)` gives those cells of a fit's table.
@@ -71,7 +76,10 @@ class _PseudoRows(NamedTuple):
 
 
 def sample_size(rows: int, columns: int) -> int:
-    """A sample of m rows leaves about 3 · rows · √(columns / m) in doubt. This m is as many."""
+    """A sample of m rows leaves about 3 · rows · √(columns / m) in doubt.
+
+    This is the m at which the sample and the rows in doubt are equally many.
+    """
     return int(2 * (rows**2 * columns) ** (1 / 3))
 
 
@@ -154,8 +162,9 @@ def solve_round(whole: Whole, working: WorkingSet, tolerance: float) -> Round:
     # must be small beside any L2 penalty, which may be all that chooses among many minima.
     hidden = np.vecdot(problem.weight, overshoot)
     penalty = np.vecdot(problem.l2, found.theta**2) / 2
-    loss = np.vecdot(problem.weight, found.slopes * residual) / 2  # at most the true one
-    rows_hold = hidden <= tolerance * np.where(penalty > 0, penalty, loss.clip(min=0))
+    # A row's loss is slope · residual where it is straight, and half of that on a parabola.
+    least_loss = np.vecdot(problem.weight, found.slopes * residual) / 2
+    rows_hold = hidden <= tolerance * np.where(penalty > 0, penalty, least_loss.clip(min=0))
 
     rows = working.rows
     if not rows_hold.all():
@@ -176,9 +185,9 @@ def _solve_small(whole: Whole, working: WorkingSet, tolerance: float) -> Minimum
     l1 = None if whole.l1 is None else _packed(whole.l1, columns)
 
     kept_weight = problem.weight * rows
-    doubt = np.vecdot(kept_weight, abs(working.residual)) / kept_weight.sum(-1)
-    doubt = np.maximum(doubt, LEAST_DOUBT * small.spread(np))
-    start = Start(_packed(working.guess, columns), doubt)
+    typical_residual = np.vecdot(kept_weight, abs(working.residual)) / kept_weight.sum(-1)
+    typical_residual = np.maximum(typical_residual, LEAST_RESIDUAL * small.spread(np))
+    start = Start(_packed(working.guess, columns), typical_residual)
     found = minimise_kinked(HOST, small, l1, tolerance, None, start)
 
     groups = len(pseudo.weight)
@@ -268,7 +277,7 @@ def _columns_at_fault(whole: Whole, columns: Chosen, slopes: PerRow) -> Chosen:
         return np.zeros_like(columns)
     force = whole.problem.rmatvec(whole.problem.weight * slopes)
     urgency = np.where(columns, 0, abs(force) / np.where(columns, 1, whole.l1))
-    room = FEWEST_NEW_COLUMNS + columns.sum(-1) // 2
+    room = COLUMN_ALLOWANCE + columns.sum(-1) // 2
     count = np.minimum((urgency > NEARLY_AT_FAULT).sum(-1), room)
     return _lowest(-urgency, count * (urgency > 1).any(-1))
 

@@ -41,6 +41,13 @@ def test_every_score_along_the_path_is_within_a_thousandth(
     assert_allclose(result.mean, expected, rtol=1e-3)
 
 
+@pytest.mark.parametrize("every", [5, 11], ids=["far apart", "alone"])
+def test_a_weak_penalty_needs_no_near_neighbour(separable, every, without_newton):
+    x, y, expected = separable
+    result = jb.sweep(SCALED, {"l2": GRID[::-every]}, x, y, folds=FOLDS, metric="log_loss")
+    assert_allclose(result.mean, expected[::-every], rtol=1e-3)
+
+
 def test_a_fit_with_sorted_labels_and_a_class_of_one_row_equals_scikit_learns(
     separable, without_newton
 ):
