@@ -34,6 +34,8 @@ from jaxbasics.solvers.lbfgs import lbfgs
 STEP_MARGIN = 2.0
 SHARED_BLOCK_MARGIN = 6.0  # where memory allows only one block for all classes
 MOST_INFLATION = 1000  # of a step; see `Preconditioner`. Beyond it, Newton's method takes over
+USUAL_SHORTENING = 1.5  # the most that L-BFGS is trusted to shorten the blocks' own step by
+FURTHEST_MOVE = 1.0  # of a logit from where the blocks were measured, at the same penalty
 LONGEST_SECANT = 0.35  # decades of l2, over which the path's curvature is still that of its end
 SHRINKAGE = 0.9  # of theta, that gives a shorter secant
 EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
@@ -76,6 +78,7 @@ class Preconditioner(NamedTuple):
 
     white: Whitening
     position: float  # at which the blocks were measured
+    theta: Thetas  # likewise
     noise_to_penalty: ByFold  # at most, for a strength of 1
     noise_share: ByFold  # of the whole, at most, in any direction
 
@@ -212,10 +215,11 @@ class _Descent:
             if is_stale:
                 self.preconditioner = self._measure(theta, strength)
             verdict = self._round(theta, strength, running, earlier, most_steps)
-            is_sure[running] = verdict.passed
-            is_stale = verdict.ran_out_of_steps
+            has_strayed = self._has_strayed(theta, position, running, verdict.passed)
+            is_sure[running] = verdict.passed & ~has_strayed
+            is_stale = verdict.ran_out_of_steps or has_strayed.any()
             steps += verdict.steps
-            running = running[~verdict.passed & ~verdict.is_hopeless]
+            running = running[~is_sure[running] & ~verdict.is_hopeless]
             if not len(running):
                 break
         return is_sure, steps
@@ -251,6 +255,9 @@ class _Descent:
         theta[folds] = start + restored(found.point, folds)
 
         inflation = self.preconditioner.inflation(strength, self.margin)[folds]
+        # A gradient that is mostly rounding teaches L-BFGS a false curvature, and its steps vanish.
+        shortening = np.sqrt(found.plain_decrement / found.decrement)
+        inflation *= np.fmax(shortening / USUAL_SHORTENING, 1)
         is_hopeless = ~(inflation < MOST_INFLATION) | ~np.isfinite(theta[folds]).all((1, 2))
         is_judged = ~is_hopeless
         is_judged[found.unfinished] = False
@@ -265,6 +272,25 @@ class _Descent:
             step *= inflation[is_judged, None, None]
             passed[is_judged] = self._judge(theta[judged], step, found.decrement[is_judged], judged)
         return Verdict(passed, is_hopeless, len(found.unfinished) > 0, found.steps)
+
+    def _has_strayed(
+        self, theta: Thetas, position: float, folds: Folds, passed: Bool[np.ndarray, " running"]
+    ) -> Bool[np.ndarray, " running"]:
+        """Which of the folds that passed did so under blocks that were measured too far away.
+
+        A rare class's curvature falls by a factor of e for each unit that its logits move. Under
+        blocks from a poor start, its step then looks short while it is still far from its optimum.
+        Once the blocks have suited one optimum, the curvature falls no faster than the penalty.
+        """
+        assert self.preconditioner is not None
+        has_strayed = np.zeros(len(folds), bool)
+        if self.preconditioner.position == position and passed.any():
+            own = folds[passed]
+            move = theta[own] - self.preconditioner.theta[own]
+            enough = np.full(len(own), FURTHEST_MOVE)
+            movement, _ = self.passes.effect(_fits(own), theta[own], move, enough)
+            has_strayed[passed] = ~(movement <= enough)
+        return has_strayed
 
     def _shrunken(self, folds: Folds) -> GradientAt:
         """A point that is roughly where a stronger penalty would have left these folds."""
@@ -315,7 +341,8 @@ class _Descent:
         inverse_diagonal = np.array([np.vecdot(root, root) for root in white.roots])
         noise_share = np.vecdot(noise, inverse_diagonal).max(1)
         noise_to_penalty = (noise[..., :-1] / self.pattern[:-1]).max((1, 2))
-        return Preconditioner(white, float(np.log10(strength)), noise_to_penalty, noise_share)
+        position = float(np.log10(strength))
+        return Preconditioner(white, position, theta.copy(), noise_to_penalty, noise_share)
 
 
 def _fits(folds: Folds) -> Fit:

@@ -38,7 +38,13 @@ class Whitening(NamedTuple):
     threads: int = 1
 
     def whiten(self, slope: Thetas, fits: Numbers) -> Thetas:
-        return self._times(self._movable(slope, fits), fits, transposed=False)
+        """A softmax's slopes already sum to zero, but for their rounding.
+
+        Centring them would hand the common classes' rounding to a rare class, and drown its slope.
+        """
+        if not self.present.all():
+            slope = np.where(self.present[fits, :, None], slope, 0)
+        return self._times(slope, fits, transposed=False)
 
     def restore(self, step: Thetas, fits: Numbers) -> Thetas:
         return self._movable(self._times(step, fits, transposed=True), fits)

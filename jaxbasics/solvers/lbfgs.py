@@ -57,6 +57,7 @@ class Result(NamedTuple):
     steps: int  # of the slowest fit
     last_step: Points  # of a finished fit: the estimate of what remained, which `point` includes
     decrement: Float[np.ndarray, " fits"]  # of that step
+    plain_decrement: Float[np.ndarray, " fits"]  # the same without the pairs: the slope squared
 
 
 def lbfgs(
@@ -69,6 +70,7 @@ def lbfgs(
     result = np.zeros_like(slope)
     last_step = np.zeros_like(slope)
     decrement = np.full(len(slope), np.inf)
+    plain_decrement = np.zeros(len(slope))
     running = np.arange(len(slope))
     ones = np.ones_like(slope[:, :1])
     state = State(np.zeros_like(slope), slope, -slope, ones, ones > 0, history=())
@@ -80,6 +82,7 @@ def lbfgs(
             finished = running[~goes_on]
             last_step[finished] = state.step[~goes_on]
             decrement[finished] = state.decrement[~goes_on, 0]
+            plain_decrement[finished] = _dot(state.slope, state.slope)[~goes_on, 0]
             result[finished] = state.point[~goes_on] + last_step[finished]
             running, state = running[goes_on], state.take(goes_on)
         if steps == max_steps or not len(running):
@@ -88,7 +91,7 @@ def lbfgs(
         state = _advance(state, trial, gradient(trial, running))
 
     result[running] = state.point
-    return Result(result, running, steps, last_step, decrement)
+    return Result(result, running, steps, last_step, decrement, plain_decrement)
 
 
 def _advance(state: State, trial: Points, trial_slope: Points) -> State:

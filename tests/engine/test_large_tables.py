@@ -51,6 +51,7 @@ def test_only_a_bound_or_a_full_memory_streams_a_table(
 def test_a_sampled_preconditioner_leaves_the_scores_alone(has_rare_column, passes_run, monkeypatch):
     monkeypatch.setattr(passes, "SAMPLED_ROWS_A_COLUMN", 1)
     monkeypatch.setattr(passes, "FEWEST_SAMPLED_TILES", 15)
+    monkeypatch.setattr(resources, "ACCELERATOR", resources.CPU)  # whose tiles are small
     x, y = X.copy(), SIGNAL > 0
     if has_rare_column:  # its values lie in the second tile of each fold, which is not sampled
         x[:, -1] = 0

@@ -72,3 +72,18 @@ def test_arrays_may_have_more_than_a_thousand_classes():
 def test_amounts_are_not_taken_for_thousands_of_classes():
     with pytest.raises(ValueError, match="most of them have only one row"):
         jb.fit(jb.LogisticRegression(), np.ones((1500, 1)), np.arange(1500))
+
+
+@pytest.mark.parametrize("seed", [0, 5])
+def test_a_class_of_two_rows_reaches_its_optimum_under_a_tiny_penalty(seed):
+    """Its logits must travel far, and its curvature vanishes on the way."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(300, 6))
+    signal = 1.5 * x @ rng.normal(size=(6, 5))
+    y = (signal + rng.gumbel(size=(300, 5)) + rng.normal(size=5)).argmax(1)
+    y[:2] = 5
+    folds = np.argsort(np.argsort(y, kind="stable")) % 3
+    grid = [10, 1e-2, 1e-4, 1e-6, 1e-8]
+    result = jb.sweep(SCALED, {"l2": grid}, x, y, folds=folds)
+    expected = cross_validated_log_loss(x, y, np.ones(300), folds, grid)
+    assert_allclose(result.mean, expected, rtol=1e-3)
