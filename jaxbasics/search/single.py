@@ -44,10 +44,13 @@ def fit_dataset(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
 def fit_quietly(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
     """With no warning, and no facts about the user's columns."""
     dataset, placement = work.data, work.placement
-    dtype = fit_dtype(model, dataset.x, dataset.y, work.dtype, placement.pool)
+    is_linear = on_engine(model, placement.rows_elsewhere)
+    # The engine solves in float64 even beside a TPU, and narrowing would only lose digits.
+    asked = np.float64 if is_linear and work.dtype is None else work.dtype
+    dtype = fit_dtype(model, dataset.x, dataset.y, asked, placement.pool)
     check_rows(model, placement.pool(np.count_nonzero(dataset.training_weight())).sum(), "the data")
     with_facts = not placement.divides_rows and dataset.class_weight is None
-    if on_engine(model, placement.rows_elsewhere):
+    if is_linear:
         params, info, facts = fit_one(work, model, key, with_facts)
         params = jax.tree.map(lambda a: np.array(a, dtype if a.dtype.kind == "f" else None), params)
     else:

@@ -5,6 +5,7 @@ import numpy as np
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
+from jaxbasics.metrics import Metric, average_precision, roc_auc
 from jaxbasics.search.leaks import leaks
 from jaxbasics.search.leave_one_out import MOST_REFITS, Scored
 from jaxbasics.search.leave_one_out_checks import why_not
@@ -33,7 +34,8 @@ def check_some_score(scored: Scored) -> None:
     if is_unscored.any() and (is_unscored | has_failed).all():
         raise ValueError(
             "Under every candidate, many rows have a leverage of 1, so one fit cannot tell how "
-            f"they would be predicted if they were left out. {REMEDY}"
+            f"they would be predicted if they were left out. {REMEDY} A StandardScaler helps if "
+            "the columns are large beside the penalty."
         )
 
 
@@ -41,6 +43,17 @@ def leave_one_out_warnings(dataset: Dataset, scored: Scored, winners: np.ndarray
     """`winners` has the number of the chosen candidate, or of each target's."""
     every_pair = _parting_every_pair(len(dataset.weight))
     return _lone_classes(dataset) + leaks(dataset, every_pair) + _high_leverage(scored, winners)
+
+
+def ranking_warnings(metric: Metric) -> list[str]:
+    """`metric` is the one that chooses the winner."""
+    if metric not in (roc_auc, average_precision):
+        return []
+    return [
+        f"Under leave-one-out, {metric.name} can run far too low, especially under a large l2. "
+        "Leaving a row out moves the intercept against that row's class, which upsets the ranking "
+        "of rows that a weak model hardly tells apart. Give a number of folds, or use log_loss."
+    ]
 
 
 def _high_leverage(scored: Scored, winners: np.ndarray) -> list[str]:

@@ -26,7 +26,12 @@ from jaxbasics.verbs.declared import overridden
 from jaxbasics.verbs.default_grid import default_grid as default_grid
 from jaxbasics.verbs.default_grid import sweep_default_grid
 from jaxbasics.verbs.each_target import sweep_each_target
-from jaxbasics.verbs.leave_one_out import check_some_score, leave_one_out_warnings, quicker_way
+from jaxbasics.verbs.leave_one_out import (
+    check_some_score,
+    leave_one_out_warnings,
+    quicker_way,
+    ranking_warnings,
+)
 
 
 def sweep(
@@ -135,6 +140,7 @@ def run_sweep(
     top, winner = (choose(model, candidates, summary, metrics[0], how) for how in ("best", select))
     if not isinstance(folds, Folds):
         messages += leave_one_out_warnings(search.dataset, scored, np.array([winner]))
+        messages += ranking_warnings(metrics[0])
     return SweepResult(
         candidates=candidates,
         folds=folds,

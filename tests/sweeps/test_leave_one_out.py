@@ -358,3 +358,12 @@ def test_the_other_verbs_say_that_it_is_for_sweep():
     ]:
         with pytest.raises(ValueError, match="Only jb.sweep takes"):
             call()
+
+
+def test_choosing_by_a_ranking_metric_warns():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    with pytest.warns(jb.FitWarning, match="roc_auc can run far too low"):
+        result = jb.sweep(
+            jb.LogisticRegression(), {"l2": [1e6]}, x, x[:, 0] > 0, folds="loo", metric="roc_auc"
+        )
+    assert result.best_score < 0.1, "though the feature decides the class"
