@@ -44,6 +44,7 @@ EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
 STRETCH = 1.1  # decades of l2 that one measurement serves
 LOOK_AHEAD = 0.55  # decades: the blocks take the penalty of the middle of their stretch
 ROUNDS = (12, 16, 32, 32, 64, 64, 128, 256)  # steps; a fit that needs more has its blocks renewed
+ROUNDS_AFTER_FAILING = 2  # for a fold that the last penalty defeated; a weaker one is no easier
 FIRST_DECREMENT = 1e-4  # for each unit of the rows' weight, as a multiple of the tolerance squared
 AIM = 0.6  # share of the tolerance that the next step to be judged is meant to use
 NODES = 4  # optima that a start is extrapolated from
@@ -187,6 +188,7 @@ class _Descent:
         self.margin = STEP_MARGIN if self.blocks > 1 else SHARED_BLOCK_MARGIN
         self.preconditioner: Preconditioner | None = None
         self.latest = GradientAt(self.null_theta * np.nan, self.null_theta * np.nan)
+        self.was_sure = np.ones(len(self.present), bool)  # at the last penalty
         self.last_position = np.inf  # of the penalty that was solved last
         # The decrement at which each fold's step is next judged. It is learned from the verdicts.
         mass = passes.design.moments.first[:, -1]
@@ -211,7 +213,7 @@ class _Descent:
         last = self.preconditioner
         is_stale = last is None or last.position - position > STRETCH
 
-        for most_steps in ROUNDS:
+        for rounds, most_steps in enumerate(ROUNDS, 1):
             if is_stale:
                 self.preconditioner = self._measure(theta, strength)
             verdict = self._round(theta, strength, running, earlier, most_steps)
@@ -220,8 +222,11 @@ class _Descent:
             is_stale = verdict.ran_out_of_steps or has_strayed.any()
             steps += verdict.steps
             running = running[~is_sure[running] & ~verdict.is_hopeless]
+            if rounds >= ROUNDS_AFTER_FAILING:
+                running = running[self.was_sure[running]]
             if not len(running):
                 break
+        self.was_sure = is_sure
         return is_sure, steps
 
     def _round(

@@ -28,6 +28,7 @@ Scalar = Float[Array, ""]
 WHOLE_FOLD = -1  # as a part's number: all of the fit's training rows
 HEAVY_ROWS = 2  # times a class's share of the rows, that `class_grams` sums exactly
 FEWEST_HEAVY_ROWS = 32
+CONFIDENT = 0.75  # a probability that only one class can have
 TINY = 1e-30  # a divisor in place of zero
 
 
@@ -139,7 +140,11 @@ def hessian(
         return Totals(sums=jnp.where(same_output, weighted_gram(loss.curvature(z, y) + extra), 0))
     if loss.function is losses.log_loss:  # B = diag(p) - p · pᵀ, so two products do
         p = jax.nn.softmax(_masked(z, weight), axis=0)
-        within, between = weighted_gram(p * (1 - p) + extra), weighted_gram(-p, x * p[output].T)
+        # For a confident class, 1 - p has lost the digits that make each row of B sum to zero.
+        is_confident = p > CONFIDENT
+        rest = jnp.where(is_confident, jnp.where(is_confident, 0, p).sum(0, keepdims=True), 1 - p)
+        within = weighted_gram(p * rest + extra)
+        between = weighted_gram(-p, x * p[output].T)
         return Totals(sums=jnp.where(same_output, within, between))
 
     def add_columns(own: Array, total: Array) -> Array:

@@ -103,3 +103,9 @@ def test_a_ridge_on_columns_whose_squares_overflow_ends_with_a_status():
     x = np.random.default_rng(0).normal(size=(40, 3))
     with pytest.raises(ValueError, match="finite"):
         jb.sweep(jb.LinearRegression(), {"l2": [0, 1]}, x * 1e200, x[:, 0])
+
+
+def test_a_softmax_converges_though_a_certain_row_outweighs_all_others():
+    x, y, weight = hard_table(23)
+    fitted = jb.fit(SCALED.replace(l2=1e-2), x, y, weight=weight * (FOLDS != 1))
+    assert fitted.status == "converged"
