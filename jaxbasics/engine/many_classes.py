@@ -219,7 +219,7 @@ class _Descent:
             verdict = self._round(theta, strength, running, earlier, most_steps)
             has_strayed = self._has_strayed(theta, position, running, verdict.passed)
             is_sure[running] = verdict.passed & ~has_strayed
-            is_stale = verdict.ran_out_of_steps or has_strayed.any()
+            is_stale = verdict.ran_out_of_steps or bool(has_strayed.any())
             steps += verdict.steps
             running = running[~is_sure[running] & ~verdict.is_hopeless]
             if rounds >= ROUNDS_AFTER_FAILING:

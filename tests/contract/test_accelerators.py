@@ -42,8 +42,10 @@ def test_lowers_for_gpu_and_tpu(case, monkeypatch):
         assert "HIGHEST" in product
 
 
-@pytest.mark.parametrize(("backend", "loops"), [("cpu", True), ("gpu", False), ("tpu", False)])
-def test_folds_run_in_turn_only_on_a_cpu(backend, loops, monkeypatch):
+@pytest.mark.parametrize(("backend", "turns"), [("cpu", 3), ("gpu", 1), ("tpu", 1)])
+def test_folds_run_in_turn_only_on_a_cpu(backend, turns, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     program = jax.make_jaxpr(lambda folds: map_folds(lambda fold: 2 * fold, folds))(np.ones(3))
-    assert ("scan" in str(program)) == loops
+    assert [step.params["length"] for step in program.eqns if step.primitive.name == "scan"] == [
+        turns
+    ]
