@@ -23,7 +23,7 @@ from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
 from jaxbasics.engine.whitening import Whitening, whitening
-from jaxbasics.linear.intercepts import NullModel
+from jaxbasics.linear.intercepts import NullModel, with_classes_centred
 from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance, is_negligible
 from jaxbasics.linear.tiles import Fit
@@ -196,10 +196,14 @@ class _Descent:
         self.target_decrement = FIRST_DECREMENT * strictest**2 * mass
 
     def usable(self, theta: Thetas) -> Thetas:
-        """A copy, with the null model for any fold that is not finite and any absent class."""
+        """A copy, with the null model for any fold that is not finite and any absent class.
+
+        No step shifts all the classes together, so the start must not need that: it is centred.
+        """
         is_finite = np.isfinite(theta).all((1, 2), keepdims=True)
         kept = is_finite & self.present[..., None]
-        return np.where(kept, theta, self.null_theta).astype(self.passes.dtype)
+        theta = np.where(kept, theta, self.null_theta).astype(self.passes.dtype)
+        return with_classes_centred(np, theta, None)
 
     def solve(self, theta: Thetas, strength: float) -> tuple[Bool[np.ndarray, " folds"], int]:
         """Move theta to the optima, in place. Returns which folds got there, and the steps."""

@@ -39,6 +39,7 @@ def test_every_score_along_the_path_is_within_a_thousandth(
     x, y, expected = separable
     result = jb.sweep(SCALED, {"l2": GRID}, x, y, folds=FOLDS, metric="log_loss")
     assert_allclose(result.mean, expected, rtol=1e-3)
+    assert result.fitted.status == "converged"
 
 
 @pytest.mark.parametrize("every", [5, 11], ids=["far apart", "alone"])
