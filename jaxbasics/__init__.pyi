@@ -1,23 +1,29 @@
 from . import gradients as gradients
 from . import losses as losses
 from . import metrics as metrics
+from . import penalties as penalties
 from . import plots as plots
 from . import reference as reference
 from . import splits as splits
+from .additive.pairs import Pairs as Pairs
 from .core.crossval import Folds as Folds
 from .core.crossval import cv_loss as cv_loss
+from .core.crossval import cv_scores as cv_scores
 from .core.estimator import Estimator as Estimator
 from .core.estimator import Info as Info
 from .core.estimator import Status as Status
 from .core.settings import continuous as continuous
 from .core.settings import static as static
 from .data.checks import FitWarning as FitWarning
+from .data.targets import soft_labels as soft_labels
 from .examples import load_example as load_example
 from .features.imputer import Imputer as Imputer
 from .features.interactions import Interactions as Interactions
 from .features.pca import PCA as PCA
 from .features.pipeline import Pipeline as Pipeline
 from .features.polynomial import PolynomialFeatures as PolynomialFeatures
+from .features.requests import DateFeatures as DateFeatures
+from .features.requests import TextFeatures as TextFeatures
 from .features.scalers import MinMaxScaler as MinMaxScaler
 from .features.scalers import StandardScaler as StandardScaler
 from .features.splines import SplineFeatures as SplineFeatures
@@ -50,11 +56,14 @@ from .numerics.information import cross_entropy as cross_entropy
 from .numerics.information import entropy as entropy
 from .numerics.information import kl_divergence as kl_divergence
 from .results.fitted import Fitted as Fitted
-from .results.sweep import SweepResult as SweepResult
+from .results.sweeps.comparison import Comparison as Comparison
+from .results.sweeps.sweep import SweepResult as SweepResult
 from .results.words import WordVectors as WordVectors
 from .solvers.auto import AutoSolver as AutoSolver
 from .solvers.descent import GradientDescent as GradientDescent
+from .verbs.auto import auto as auto
 from .verbs.benchmark import benchmark as benchmark
+from .verbs.compare import compare as compare
 from .verbs.fit import fit as fit
 from .verbs.learning_curve import learning_curve as learning_curve
 from .verbs.load import load as load
@@ -62,3 +71,5 @@ from .verbs.nested_cv import nested_cv as nested_cv
 from .verbs.permutation_test import permutation_test as permutation_test
 from .verbs.sweep import sweep as sweep
 from .verbs.tune import tune as tune
+
+__version__: str

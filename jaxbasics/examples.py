@@ -11,9 +11,14 @@ EXAMPLES = ("breast-cancer", "diabetes", "digits", "iris", "wine")
 
 
 def load_example(name: str) -> "tuple[pl.DataFrame, np.ndarray]":
-    """The features, as a Polars frame, and the target of a bundled data set.
+    """Load a small public data set that ships with the package.
 
-    `diabetes` is for regression; `breast-cancer` has two classes; `digits`, `iris` and `wine` more.
+    Args:
+        name: "diabetes" for regression, "breast-cancer" for two classes, or "digits", "iris" or
+            "wine" for more.
+
+    Returns:
+        The features as a Polars frame, and the target as a NumPy array.
 
     >>> X, y = load_example("iris")
     >>> X.shape, str(y[0])

@@ -3,10 +3,15 @@
 Two classes have one logit a row and 0/1 targets. More have a logit for each class, and targets
 that are one-hot or whole class numbers. Any other label gives NaN, and so does a multi-hot row
 under a softmax. Logarithms are natural. Half precision is computed, and returned, in float32.
+
+A loss of your own is any pure JAX function of that form, given to a model as `loss=`.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxbasics.numerics.activations import sigmoid, softmax
@@ -34,17 +39,35 @@ __all__ = [
     "tweedie",
 ]
 
+_CONFIDENT = 0.75  # a probability that only one class of a row can exceed, even with rounding
+
 
 def squared_error(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """Half the squared error, summed over a row's targets. Its gradient is the error itself."""
+    """Half the squared error, summed over a row's targets. Its gradient is the error itself.
+
+    Args:
+        logits, targets: the predictions and the true values, of one shape.
+
+    >>> squared_error([0.0, 0.0], [1.0, 3.0]).tolist()
+    [0.5, 4.5]
+    """
     logits, targets = aligned(logits, targets)
     return _row_sums((logits - targets) ** 2 / 2)
 
 
 def huber(logits: ArrayLike, targets: ArrayLike, delta: ArrayLike = 1.345) -> Float[Array, " rows"]:
-    """Half the squared error up to `delta`, in the target's units, and a straight line beyond."""
+    """Half the squared error up to `delta`, in the target's units, and a straight line beyond.
+
+    Args:
+        logits, targets: the predictions and the true values, of one shape.
+        delta: the size of error beyond which the loss is straight.
+
+    >>> huber([0.0, 0.0], [1.0, 3.0], delta=1.0).tolist()
+    [0.5, 2.5]
+    """
     logits, targets = aligned(logits, targets)
-    error, delta = logits - targets, jnp.asarray(delta, logits.dtype)
+    error = logits - targets
+    delta = jnp.asarray(delta, logits.dtype)
     slope = jnp.where(jnp.abs(error) <= delta, error, delta * jnp.sign(error))
     return _row_sums(slope * (error - slope / 2))
 
@@ -52,7 +75,15 @@ def huber(logits: ArrayLike, targets: ArrayLike, delta: ArrayLike = 1.345) -> Fl
 def pinball(
     logits: ArrayLike, targets: ArrayLike, quantile: ArrayLike = 0.5
 ) -> Float[Array, " rows"]:
-    """Falling short costs `quantile` a unit, and overshooting 1 - quantile."""
+    """Falling short costs `quantile` a unit, and overshooting 1 - quantile.
+
+    Args:
+        logits, targets: the predictions and the true values, of one shape.
+        quantile: that of the targets, which the best prediction equals.
+
+    >>> pinball([2.0, 2.0], [1.0, 3.0], quantile=0.75).tolist()
+    [0.25, 0.75]
+    """
     logits, targets = aligned(logits, targets)
     shortfall = targets - logits
     quantile = jnp.asarray(quantile, logits.dtype)
@@ -60,7 +91,14 @@ def pinball(
 
 
 def poisson(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """Half the Poisson deviance of the mean μ = exp(z): y log(y/μ) - y + μ, for y ≥ 0."""
+    """Half the Poisson deviance of the mean μ = exp(z): y log(y/μ) - y + μ, for y ≥ 0.
+
+    Args:
+        logits, targets: z, the logarithms of the predicted means, and y, of one shape.
+
+    >>> [round(loss, 3) for loss in poisson([0.0, 0.0], [1.0, 3.0]).tolist()]
+    [0.0, 1.296]
+    """
     return _row_sums(_poisson(*aligned(logits, targets)))
 
 
@@ -70,6 +108,7 @@ def _poisson(z: Array, y: Array) -> Array:
     return jnp.where(y == 0, jnp.exp(z), y * (jnp.expm1(log_ratio) - log_ratio))
 
 
+# `defjvps` takes a rule for each argument, as a function of (its tangent, the result, *arguments).
 _poisson.defjvps(
     lambda dz, _, z, y: (jnp.exp(z) - y) * dz,
     lambda dy, _, z, y: (jnp.log(jnp.where(y == 0, 1, y)) - z) * dy,
@@ -77,7 +116,14 @@ _poisson.defjvps(
 
 
 def gamma(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """Half the Gamma deviance of the mean μ = exp(z): log(μ/y) + y/μ - 1, for y > 0."""
+    """Half the Gamma deviance of the mean μ = exp(z): log(μ/y) + y/μ - 1, for y > 0.
+
+    Args:
+        logits, targets: z, the logarithms of the predicted means, and y, of one shape.
+
+    >>> [round(loss, 3) for loss in gamma([0.0, 0.0], [1.0, 3.0]).tolist()]
+    [0.0, 0.901]
+    """
     logits, targets = aligned(logits, targets)
     return _row_sums(_gamma(jnp.log(targets) - logits))
 
@@ -93,10 +139,20 @@ _gamma.defjvps(lambda change, _, log_ratio: (jnp.exp(log_ratio) - 1) * change)
 def tweedie(logits: ArrayLike, targets: ArrayLike, power: ArrayLike = 1.5) -> Float[Array, " rows"]:
     """Half the deviance of the mean μ = exp(z), for a variance proportional to μ^power.
 
-    A power of 1 is Poisson and 2 is Gamma. Below 2, y may be zero.
+    Args:
+        logits, targets: z, the logarithms of the predicted means, and y, of one shape.
+        power: 1 is Poisson and 2 is Gamma. Below 2, y may be zero.
+
+    >>> [round(loss, 3) for loss in tweedie([0.0, 0.0], [1.0, 3.0], power=1.5).tolist()]
+    [0.0, 1.072]
     """
     z, y = aligned(logits, targets)
-    power, positive = jnp.asarray(power, z.dtype), jnp.where(y == 0, 1, y)
+    return _row_sums(_tweedie(z, y, jnp.asarray(power, z.dtype)))
+
+
+def _tweedie_deviance(z: Array, y: Array, power: Array) -> Array:
+    """Written with the Box-Cox transform, it stays finite and smooth at the powers 1 and 2."""
+    positive = jnp.where(y == 0, 1, y)
     log_ratio = jnp.where(y == 0, 0, z - jnp.log(positive))
 
     def box_cox(exponent: Array) -> Array:
@@ -105,11 +161,35 @@ def tweedie(logits: ArrayLike, targets: ArrayLike, power: ArrayLike = 1.5) -> Fl
 
     deviance = positive ** (2 - power) * (box_cox(2 - power) - box_cox(1 - power))
     of_zero = divide(jnp.exp((2 - power) * z), jnp.maximum(2 - power, 0), jnp.inf)
-    return _row_sums(jnp.where(y == 0, of_zero, deviance))
+    return jnp.where(y == 0, of_zero, deviance)
+
+
+_tweedie = jax.custom_jvp(_tweedie_deviance)
+
+
+@functools.partial(_tweedie.defjvp, symbolic_zeros=True)
+def _tweedie_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The slope in z is stated, since JAX's own takes several times as long to compile."""
+    z, y, power = primals
+    if not all(isinstance(tangent, SymbolicZero) for tangent in tangents[1:]):
+        dense = (
+            jnp.zeros(t.shape, t.dtype) if isinstance(t, SymbolicZero) else t for t in tangents
+        )
+        return jax.jvp(_tweedie_deviance, primals, tuple(dense))
+    target_term = y * jnp.exp((1 - power) * jnp.where(y == 0, 0, z))
+    slope = jnp.exp((2 - power) * z) - target_term
+    return _tweedie(z, y, power), slope * tangents[0]
 
 
 def binary_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """-y log σ(z) - (1 - y) log(1 - σ(z)), finite however large z is."""
+    """-y log σ(z) - (1 - y) log(1 - σ(z)), finite however large z is.
+
+    Args:
+        logits, targets: z, the log odds of class 1, and y, from 0 to 1, of one shape.
+
+    >>> [round(loss, 3) for loss in binary_cross_entropy([0.0, 2.0], [1.0, 0.0]).tolist()]
+    [0.693, 2.127]
+    """
     logits, targets = aligned(logits, targets)
     return _binary_cross_entropy(logits, _shares(targets))
 
@@ -136,6 +216,9 @@ _binary_cross_entropy.defjvps(
 def softmax_cross_entropy(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     """-Σ y log softmax(z). A logit of -inf rules its class out.
 
+    Args:
+        logits, targets: z, with the classes along the last axis, and y, one-hot or class numbers.
+
     >>> round(float(softmax_cross_entropy([1, 2, 3], 0)), 3)
     2.408
     """
@@ -152,8 +235,8 @@ def _softmax_cross_entropy(z: Array, y: Array) -> Array:
 def _softmax_error(z: Array, y: Array) -> Array:
     """softmax(z) - y. It sums to zero, which gives a confident class's entry all its digits."""
     p = softmax(z)
-    rest = jnp.where(p > 0.75, 0, p * y.sum(-1, keepdims=True) - y)
-    return jnp.where(p > 0.75, -rest.sum(-1, keepdims=True), rest)
+    rest = jnp.where(p > _CONFIDENT, 0, p * y.sum(-1, keepdims=True) - y)
+    return jnp.where(p > _CONFIDENT, -rest.sum(-1, keepdims=True), rest)
 
 
 _softmax_cross_entropy.defjvps(
@@ -168,6 +251,11 @@ def log_loss(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
     return (softmax_cross_entropy if several else binary_cross_entropy)(logits, targets)
 
 
+def multilabel_log_loss(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
+    """The binary cross-entropy, summed over a row's labels."""
+    return _row_sums(binary_cross_entropy(logits, targets))
+
+
 def unchecked_log_loss(logits: Array, targets: Array) -> Float[Array, " rows"]:
     """`log_loss`, for arrays of one shape and dtype whose labels the caller has judged."""
     return (_softmax_cross_entropy if logits.ndim > 1 else _binary_cross_entropy)(logits, targets)
@@ -178,7 +266,14 @@ def focal(
 ) -> Float[Array, " rows"]:
     """(1 - p)^gamma · -log p, with p the true class's probability: easy rows count for less.
 
-    With two classes, `alpha` weights class 1, and 1 - alpha class 0.
+    Args:
+        logits, targets: one logit a row and 0/1 labels, or a logit for each class and labels that
+            are one-hot or class numbers.
+        gamma: how much less the easy rows count. Zero gives the cross-entropy.
+        alpha: with two classes, the weight of class 1. Class 0 then has 1 - alpha.
+
+    >>> [round(loss, 3) for loss in focal([0.0, 2.0], [1.0, 0.0]).tolist()]
+    [0.173, 1.65]
     """
     logits, targets = _class_aligned(logits, targets)
     if logits.ndim > 1:
@@ -191,8 +286,8 @@ def focal(
     else:
         margin = (2 * _shares(targets) - 1) * logits
     # In log space, because (1 - p)^gamma has an infinite slope at p = 1 when gamma < 1.
-    log_doubt = -_binary_cross_entropy(margin, jnp.zeros_like(margin))
-    damping = jnp.exp(jnp.asarray(gamma, logits.dtype) * log_doubt)
+    log_other_classes = -_binary_cross_entropy(margin, jnp.zeros_like(margin))
+    damping = jnp.exp(jnp.asarray(gamma, logits.dtype) * log_other_classes)
     loss = damping * _binary_cross_entropy(margin, jnp.ones_like(margin))
     if alpha is None:
         return loss
@@ -201,7 +296,15 @@ def focal(
 
 
 def hinge(logits: ArrayLike, targets: ArrayLike) -> Float[Array, " rows"]:
-    """max(0, 1 - margin). With more than two classes, summed over each class against the rest."""
+    """max(0, 1 - margin). With more than two classes, summed over each class against the rest.
+
+    Args:
+        logits, targets: one logit a row and 0/1 labels, or a logit for each class and labels that
+            are one-hot or class numbers.
+
+    >>> hinge([0.0, 2.0], [1.0, 0.0]).tolist()
+    [1.0, 3.0]
+    """
     logits, targets = _class_aligned(logits, targets)
     return _row_sums(jax.nn.relu(1 - (2 * _shares(targets) - 1) * logits))
 
@@ -211,14 +314,24 @@ def dice(
 ) -> Float[Array, ""]:
     """1 - (2 Σ p·y + smooth) / (Σ p + Σ y + smooth): one less a smooth F1, for the whole set.
 
-    `smooth` makes two empty sets agree perfectly. More than two classes are averaged.
+    More than two classes are averaged.
+
+    Args:
+        logits, targets: one logit a row and 0/1 labels, or a logit for each class and labels that
+            are one-hot or class numbers.
+        weight: a row counts as this many copies.
+        smooth: makes two empty sets agree perfectly.
+
+    >>> round(float(dice([0.0, 2.0], [1.0, 0.0])), 3)
+    0.408
     """
     logits, targets = _class_aligned(logits, targets)
     weight = as_weight(weight, logits)
     targets = _shares(_one_class(targets) if logits.ndim > 1 else targets)
     logits, targets = tamed(logits, weight), tamed(targets, weight)
     p = softmax(logits) if logits.ndim > 1 else sigmoid(logits)
-    overlap, size = matmul(weight, p * targets), matmul(weight, p + targets)
+    overlap = matmul(weight, p * targets)
+    size = matmul(weight, p + targets)
     return (1 - (2 * overlap + smooth) / (size + smooth)).mean()
 
 

@@ -19,6 +19,7 @@ except ImportError as error:
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import check_model
 from jaxbasics.data.dataset import ClassWeight
+from jaxbasics.data.names import with_names_resolved
 from jaxbasics.data.tables import Column, Schema
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import Pipeline, fitted_steps, steps_of
@@ -27,8 +28,8 @@ from jaxbasics.features.scalers import Scaler
 from jaxbasics.features.splines import SplineFeatures
 from jaxbasics.linear.shortcuts import takes_sparse
 from jaxbasics.models.kernel_density import KernelDensity
-from jaxbasics.results.coefficients import feature_names
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.inference.coefficients import feature_names
 from jaxbasics.verbs.fit import fit
 
 __all__ = ["adapt"]
@@ -39,7 +40,13 @@ NAMING_STEPS = (Scaler, Imputer, PolynomialFeatures, SplineFeatures)  # name out
 def adapt(model: Estimator, **options: Any) -> "Adapter":
     """A scikit-learn estimator of the model's kind, whose parameters include the model's settings.
 
-    The options are `random_state`, `dtype` and, for a classifier, `class_weight`.
+    Args:
+        model: Any jaxbasics estimator or pipeline, other than `Word2Vec`.
+        **options: `random_state`, `dtype` and, for a classifier, `class_weight`.
+
+    Returns:
+        A regressor, classifier, clusterer, density estimator or transformer, as the model's task
+        requires. It works with `clone`, `Pipeline`, `GridSearchCV` and the rest of scikit-learn.
 
     >>> import jaxbasics as jb
     >>> adapt(jb.LogisticRegression()).set_params(l2=10).model
@@ -59,18 +66,19 @@ class Adapter(base.BaseEstimator):
         self.random_state = random_state
         self.dtype = dtype
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        x = validate_data(self, X, **self._accepted_to_fit())
-        return self._fit(x, None, sample_weight)
-
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The adapter's parameters, and with `deep` each of the model's settings.
+
+        A setting goes by its own name, or by its path after `model__` if that name is not unique.
+        """
         params = super().get_params(deep=False)
         if not deep or not isinstance(self.model, Estimator):
             return params
         settings = list(self.model._settings())
         names = [*params, *(setting.field.name for setting in settings)]
         for setting in settings:
-            name, path = setting.field.name, setting.path.replace(".", "__")
+            name = setting.field.name
+            path = setting.path.replace(".", "__")
             params[name if names.count(name) == 1 else f"model__{path}"] = setting.value
         return params
 
@@ -104,7 +112,11 @@ class Adapter(base.BaseEstimator):
         seed = self.random_state
         if seed is None or isinstance(seed, np.random.RandomState):
             seed = check_random_state(seed).randint(2**31 - 1)
-        self.fitted_ = fit(self.model, x, y, weight=weight, seed=seed, dtype=self.dtype, **options)
+        model = self.model
+        if "feature_names_in_" in vars(self):  # X was a frame, of which only the numbers are left
+            columns = tuple(Column(name, "number") for name in self.feature_names_in_)
+            model = with_names_resolved(model, Schema(columns), len(columns))
+        self.fitted_ = fit(model, x, y, weight=weight, seed=seed, dtype=self.dtype, **options)
         return self
 
     def _call(self, method: str, X: Any) -> np.ndarray:
@@ -125,6 +137,8 @@ class Adapter(base.BaseEstimator):
 
 
 def _method(name: str, offered: Callable[[Any], bool] = lambda self: True) -> Any:
+    """A method that checks X and calls `Fitted`'s. It exists only where `offered` is true."""
+
     def method(self: Adapter, X: Any) -> np.ndarray:
         return self._call(name, X)
 
@@ -133,7 +147,7 @@ def _method(name: str, offered: Callable[[Any], bool] = lambda self: True) -> An
 
 
 class Regressor(base.MultiOutputMixin, base.RegressorMixin, Adapter):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         accepted = self._accepted_to_fit()
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **accepted)
         return self._fit(x, y, sample_weight)
@@ -158,13 +172,16 @@ class Classifier(base.ClassifierMixin, Adapter):
         super().__init__(model, random_state=random_state, dtype=dtype)
         self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x, y = validate_data(self, X, y, **self._accepted_to_fit())
         check_classification_targets(y)
         return self._fit(x, y, sample_weight, class_weight=self._weights_of(np.unique(y).tolist()))
 
     def _weights_of(self, classes: list[Any]) -> ClassWeight:
-        """A fold may lack a class. As in scikit-learn, that is no slip if all others are named."""
+        """The class weights, without those of classes that this fold lacks.
+
+        As in scikit-learn, a weight for an absent class is no error if all the others have one.
+        """
         weights = self.class_weight
         if isinstance(weights, Mapping) and all(label in weights for label in classes):
             return {label: weights[label] for label in classes}
@@ -175,7 +192,33 @@ class Classifier(base.ClassifierMixin, Adapter):
     decision_function = _method("decision_function")
 
 
-class Clusterer(base.ClusterMixin, Adapter):
+class MultilabelClassifier(base.MultiOutputMixin, base.ClassifierMixin, Adapter):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x, y = validate_data(self, X, y, multi_output=True, **self._accepted_to_fit())
+        self._fit(x, y, sample_weight)
+        self.classes_ = np.arange(y.shape[1])  # as scikit-learn's own number their labels
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        tags.target_tags.single_output = False
+        return tags
+
+    predict = _method("predict")
+    predict_proba = _method("predict_proba")
+    decision_function = _method("decision_function")
+
+
+class Unsupervised(Adapter):
+    """An adapter whose `fit` needs no y, and ignores one that is given."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        x = validate_data(self, X, **self._accepted_to_fit())
+        return self._fit(x, None, sample_weight)
+
+
+class Clusterer(base.ClusterMixin, Unsupervised):
     predict = _method("predict")
 
 
@@ -189,7 +232,7 @@ def _has_inverse(adapter: Adapter) -> bool:
     return hasattr(last, "inverse") and all(undone)
 
 
-class DensityEstimator(base.DensityMixin, Adapter):
+class DensityEstimator(base.DensityMixin, Unsupervised):
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log density."""
         return self._call("log_density", X)
@@ -202,7 +245,7 @@ class DensityEstimator(base.DensityMixin, Adapter):
     predict_proba = _method("predict_proba", _has_components)
 
 
-class Transformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, Adapter):
+class Transformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, Unsupervised):
     def transform(self, X: Any) -> np.ndarray:
         return self._call("transform", X)
 
@@ -228,7 +271,10 @@ class Transformer(base.ClassNamePrefixFeaturesOutMixin, base.TransformerMixin, A
 
 
 def _names_after(fitted: Fitted, given: list[str]) -> list[str]:
-    """The features that the last step makes are those that one more step would take."""
+    """The names of a transformer's outputs, given those of its inputs.
+
+    `feature_names` names what each step takes, so a step that does nothing is added at the end.
+    """
     steps, params = zip(*fitted_steps(fitted.model, fitted.params), strict=True)
     longer = dataclasses.replace(
         fitted,
@@ -242,6 +288,7 @@ def _names_after(fitted: Fitted, given: list[str]) -> list[str]:
 ADAPTERS: dict[str, type[Adapter]] = {
     "regression": Regressor,
     "classification": Classifier,
+    "multilabel": MultilabelClassifier,
     "clustering": Clusterer,
     "density": DensityEstimator,
     "transform": Transformer,

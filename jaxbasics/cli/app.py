@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from jaxbasics import __version__
 from jaxbasics.cli import options
 from jaxbasics.cli.cache import remember_compilations
 
@@ -62,9 +63,7 @@ def execute(command: object, **_: object) -> None:
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(version("jaxbasics"))
+        print(__version__)
         raise typer.Exit
 
 

@@ -1,6 +1,7 @@
 """The command `bench`: each model's cost and gradient, by JAX and by the formulas in NumPy."""
 
 import functools
+import itertools
 import math
 
 import jax
@@ -45,8 +46,9 @@ def run(options: Bench, warnings: list[str]) -> None:
     for name, result in results.items():
         header, *cells = result._cells()
         # XLA's counts would not fit a terminal's width.
-        kept = [i for i, title in enumerate(header) if title not in ("flops", "bytes", "spread")]
-        tables[name] = [[row[i] for i in kept] for row in (["rows", name, *header[2:]], *cells)]
+        kept = [title not in ("flops", "bytes", "spread") for title in header]
+        titles = ["rows", name, *header[2:]]
+        tables[name] = [list(itertools.compress(row, kept)) for row in (titles, *cells)]
     facts = {
         "Data": f"{FEATURES} features in float32, and {CLASSES} classes for softmax",
         "Repaid at": "the call at which jit has made up for its transfer, trace and compile",
@@ -77,14 +79,15 @@ def _race(name: str, sizes: list[int]) -> BenchmarkResult:
         return cost(theta, x, y, L2), gradient(theta, x, y, L2)
 
     console.tell(f"Timing {name}...")
-    # A float32 sum of millions of rows keeps only a few digits.
     workload = functools.partial(_workload, name)
+    # The tolerances are loose, since a float32 sum of millions of rows keeps only a few digits.
     return benchmark(automatic, workload, sizes, {"numpy": by_hand}, rtol=1e-2, atol=1e-3)
 
 
 def _workload(name: str, rows: int) -> tuple[np.ndarray, ...]:
     rng = np.random.default_rng(0)
     x = rng.standard_normal((rows, FEATURES), np.float32)
+    y: np.ndarray
     if name == "softmax":
         y = np.eye(CLASSES, dtype=np.float32)[x[:, :CLASSES].argmax(1)]
     else:

@@ -35,8 +35,12 @@ def _private_folder() -> Path | None:
 
 
 def heal(warning: str) -> bool:
-    """If JAX warns of a damaged entry, delete it: JAX compiles again, but never overwrites."""
-    fault, folder = _FAULT.match(warning), os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    """If this is JAX's warning of a damaged entry, delete the entry and return True.
+
+    JAX compiles such a program again, but never overwrites its entry.
+    """
+    fault = _FAULT.match(warning)
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
     if not fault or not folder:
         return False
     try:

@@ -9,34 +9,41 @@ import polars as pl
 
 import jaxbasics as jb
 from jaxbasics.cli import console, output, reading
-from jaxbasics.cli.families import pipeline
-from jaxbasics.cli.findings import table_facts
 from jaxbasics.cli.options import Cluster
 from jaxbasics.cli.values import parse_size, parse_values
+from jaxbasics.data.checks import warn
+from jaxbasics.data.source import Reading
 from jaxbasics.data.tables.table import count
+from jaxbasics.report.findings import table_facts
 from jaxbasics.report.summary import Summary, number
+from jaxbasics.verbs.contest.families import pipeline
 
 CLUSTERS, ELBOW, SCATTER = "clusters.csv", "elbow.png", "clusters.png"
 FILES = (CLUSTERS, output.SCORES, output.MODEL, ELBOW, SCATTER, output.REPORT)
+MOST_CLUSTERS = 10  # that are tried without --k
 
 
 def run(options: Cluster, warnings: list[str]) -> None:
     table = reading.open_table(options)
     kept = reading.kept_columns(table, options.keep)
     answers = {} if options.example is None else {table.names[-1]: "the example's target"}
-    schema = reading.learn_schema(table, options, answers)
-    x = reading.training_matrix(schema, table, options)
+    source = reading.read_source(table, options, answers)
+    memory = parse_size(options.max_memory)
+    schema = source.schema(Reading())
+    source.note_dense_size(schema, memory)
+    x = source.encode(schema, Reading()).x
+    for note in table.notes:
+        warn(note)
     grid = {"k": _counts(options.k, len(x))}
     if options.out is not None:
         output.prepare_folder(options.out, FILES, options.file)
 
     # Standardised, a rare category's 1 would lie so far out that it took a cluster for itself.
     model = pipeline(jb.StandardScaler(skip_binary=True), jb.KMeans(k=2))
-    memory = parse_size(options.max_memory)
     filterwarnings("ignore", "The best k, 2,")  # at the edge, but one cluster has no silhouette
     result = jb.sweep(model, grid, x, seed=options.seed, max_memory=memory)
-    labels, k = result.fitted.labels, result.best["k"]
-    sizes = np.bincount(labels, minlength=k)
+    labels = result.fitted.labels
+    sizes = np.bincount(labels, minlength=result.best["k"])
     summary = _summary(result, sizes, table_facts(len(x), schema))
 
     columns = [*kept, pl.Series("cluster", labels)]
@@ -70,7 +77,9 @@ def run(options: Cluster, warnings: list[str]) -> None:
 
 
 def _counts(given: str | None, rows: int) -> list[int]:
-    counts = list(range(2, min(max(rows, 3), 11))) if given is None else parse_values(given)
+    """The numbers of clusters to try."""
+    most = min(max(rows - 1, 2), MOST_CLUSTERS)
+    counts = list(range(2, most + 1)) if given is None else parse_values(given)
     if not all(type(k) is int and 2 <= k < rows for k in counts):
         raise ValueError(
             f"--k takes whole numbers from 2 to one less than the number of rows ({rows:,})."
@@ -97,7 +106,7 @@ def _write_pictures(
     summary: Summary,
     warnings: list[str],
     result: jb.SweepResult,
-    x: reading.Matrix,
+    x: np.ndarray,
 ) -> None:
     from jaxbasics.report.clustering import cluster_pictures  # matplotlib is slow to import
     from jaxbasics.report.page import write_page

@@ -2,21 +2,24 @@
 
 import numpy as np
 
-from jaxbasics.cli import console, reading, scores
-from jaxbasics.cli.judging import checked_metrics, regression_metrics
+from jaxbasics.cli import console, reading
 from jaxbasics.cli.options import Evaluate, split_commas
-from jaxbasics.cli.weights import read_weight, weight_facts
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
+from jaxbasics.data.offsets import read_offset
 from jaxbasics.data.tables.table import count
+from jaxbasics.report.findings import weight_facts
 from jaxbasics.report.summary import Summary, number
-from jaxbasics.results.exposure import as_rates
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.sweeps import baseline, scores
+from jaxbasics.verbs.contest.judging import checked_metrics, regression_metrics
 
 
 def run(options: Evaluate, warnings: list[str]) -> None:
     fitted, schema, table = reading.open_for_model(options)
-    task, name = fitted.model.task, options.target or fitted.metadata.get("target")
+    model = fitted.model
+    task = model.task
+    name = options.target or fitted.metadata.get("target")
     if task not in ("regression", "classification"):
         raise ValueError(f"A {task} model has no target to be scored against. Use predict.")
     if name is None:
@@ -30,18 +33,21 @@ def run(options: Evaluate, warnings: list[str]) -> None:
         warn(note)
     if task == "regression" and "target" in fitted.metadata:
         schema.check_unit(table, table.find(name), fitted.metadata["target"])
-    scored, weighted_by = table.take(target.present), _weight_column(options, fitted, table)
+    scored = table.take(target.present)
+    weighted_by = _weight_column(options, fitted, table)
     targets = scores.targets_of(fitted, target.values)
-    weight = read_weight(scored, weighted_by, schema.missing)
-    if schema.exposure is not None:
-        targets, weight = as_rates(fitted.model, targets, weight, schema.exposures(scored))
-    x, unseen = reading.encode(schema, scored, fitted.model)
-    found = scores.score(metrics, scores.outputs_of(fitted, x), targets, weight, fitted.threshold)
-    # A model from Python keeps no baseline, and the best guess for these very rows stands in.
-    guess = fitted.metadata.get("baseline", scores.best_guess(fitted, targets, weight))
-    baselines = scores.score(metrics, np.array(guess), targets, weight)
+    weight = reading.read_weight(scored, weighted_by, schema.missing)
+    offset = read_offset(model, reading.offset_columns(fitted), targets.shape, scored, schema)
+    x, unseen = reading.encode(schema, scored, model)
+    predicted = scores.predicted(fitted, scores.Labelled(x, target.values, weight, offset))
+    found = scores.score(metrics, *predicted)
+    # A model from Python keeps no baseline, so the best guess for these very rows is used.
+    guess = fitted.metadata.get("baseline", baseline.best_guess(model, targets, weight, offset))
+    guesses = baseline.with_offset(model, np.array(guess), offset)
+    baselines = scores.score(metrics, guesses, targets, weight)
 
-    first, without_target = metrics[0].name, len(table) - len(targets)
+    first = metrics[0].name
+    without_target = len(table) - len(targets)
     if options.json:
         answer = {
             "rows": len(targets),
@@ -58,7 +64,7 @@ def run(options: Evaluate, warnings: list[str]) -> None:
         console.show_json(answer)
         return
     rows = [[metric, number(found[metric]), number(baselines[metric])] for metric in found]
-    facts = {"Target": f"{name} ({task})"} | weight_facts(name, weighted_by, schema.exposure)
+    facts = {"Target": f"{name} ({task})"} | weight_facts(name, weighted_by, schema.offset_columns)
     if without_target:
         facts["Left out"] = f"{count(without_target, 'row')} without a target"
     if fitted.threshold != 0.5:
@@ -68,7 +74,9 @@ def run(options: Evaluate, warnings: list[str]) -> None:
 
 
 def _weight_column(options: Evaluate, fitted: Fitted, table: tables.Table) -> str | None:
-    if options.weight is not None or (name := fitted.metadata.get("weight")) is None:
+    """The column that --weight names, or else the one that weighted the training rows."""
+    name = fitted.metadata.get("weight")
+    if options.weight is not None or name is None:
         return options.weight
     try:
         return table.find(name)
@@ -80,6 +88,8 @@ def _weight_column(options: Evaluate, fitted: Fitted, table: tables.Table) -> st
 def _usual(fitted: Fitted) -> list[str]:
     if fitted.model.task == "regression":
         usual = regression_metrics([fitted.model])
+    elif fitted.model._traits.has_probabilities:
+        usual = ["log_loss", "accuracy"]
     else:
-        usual = ["log_loss"] * fitted.model._traits.has_probabilities + ["accuracy"]
+        usual = ["accuracy"]
     return fitted.metadata.get("metrics", usual)

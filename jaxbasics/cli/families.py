@@ -1,70 +1,50 @@
-"""The models that `--model` names, each as a pipeline with its share of `--grid`."""
+"""From `--model`, `--grid` and `--degree` to families: the models to try, each with its grid."""
 
-import dataclasses
 import math
 from typing import Any
 
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep, split_commas
-from jaxbasics.cli.sample import Sample
 from jaxbasics.cli.values import parse_grid, parse_values
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting
 from jaxbasics.data.checks import check_setting
-from jaxbasics.data.tables import Schema
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.verbs.residual_scale import residual_scale
-
-# Classes by name, so that only the chosen ones are imported. The first for a task is its default.
-FAMILIES = {
-    "linear": {"regression": "LinearRegression"},
-    "logistic": {"classification": "LogisticRegression"},
-    "lasso": {"regression": "LinearRegression", "classification": "LogisticRegression"},
-    "svm": {"classification": "LinearSVM"},
-    "knn": {"regression": "KNeighborsRegressor", "classification": "KNeighborsClassifier"},
-    "mlp": {"regression": "MLPRegressor", "classification": "MLPClassifier"},
-    "poisson": {"regression": "PoissonRegression"},
-    "gamma": {"regression": "GammaRegression"},
-    "tweedie": {"regression": "TweedieRegression"},
-    "huber": {"regression": "HuberRegression"},
-    "quantile": {"regression": "QuantileRegression"},
-}
-PRESETS: dict[str, dict[str, Any]] = {"lasso": {"l1": 1.0, "l2": 0.0}}
-HUBER_DEVIATIONS = 1.345  # on normal errors, this is 95% as efficient as least squares
+from jaxbasics.verbs.contest.families import (
+    AUTO,
+    FAMILIES,
+    SYNONYMS,
+    Family,
+    last_step,
+    named_family,
+    names_for,
+    usual_name,
+)
 
 
-@dataclasses.dataclass(frozen=True)
-class Family:
-    name: str
-    model: Estimator
-    fixed: dict[str, Any]  # what the user set to one value, and `model` already holds
-    grid: dict[str, list[Any]]  # empty for the model's own
-    degrees: list[int]  # if several are to be tried
-    automatic: bool = False  # whether it is one of those that `--model auto` tries
+def read_families(options: Sweep, task: str, reason: str) -> list[Family]:
+    """The families that the flags ask for. `reason` says why the target makes this `task`."""
+    names = [SYNONYMS.get(name, name) for name in split_commas(options.model)]
+    is_automatic = AUTO in names
+    metrics = split_commas(options.metric)
+    metric = metrics[0] if is_automatic and metrics else ""
+    usual = usual_name(task, has_exposure=options.exposure is not None, metric=metric)
+    if is_automatic and options.degree is not None:
+        raise ValueError("--model auto chooses its own curves and pairs. Leave out --degree.")
 
-
-def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> list[Family]:
-    scaler = jb.StandardScaler(skip=schema.word_spans)
-    suitable = [name for name, classes in FAMILIES.items() if task in classes]
-    names = [{"ridge": "linear"}.get(name, name) for name in split_commas(options.model)]
-    by_deviance = "".join(split_commas(options.metric)[:1]).endswith("_deviance")
-    needs_log = options.exposure is not None or ("auto" in names and by_deviance)
-    usual = "poisson" if needs_log else suitable[0]
-    if "auto" in names and options.degree is not None:
-        raise ValueError("--model auto chooses its own curves and products. Leave out --degree.")
-    grid, used = parse_grid(options.grid), set()
+    grid = parse_grid(options.grid)
+    used_keys: set[str] = set()
     families = []
-    for name in dict.fromkeys(usual if name == "auto" else name for name in names or [usual]):
-        if name not in suitable:
-            other = f" The task is {task} ({reason}); --task changes it." * (name in FAMILIES)
-            raise ValueError(f"--model {name} is not one of {', '.join(suitable)}, auto.{other}")
-        last = getattr(jb, FAMILIES[name][task])(**PRESETS.get(name, {}))
-        own = {key: found for key in grid if (found := _find(last, key.removeprefix(f"{name}.")))}
-        values = {s.field.name: _suited(s, grid[key]) for key, s in _general_first(own)}
-        family = _family(name, scaler, last, values, options.degree)
-        families.append(dataclasses.replace(family, automatic="auto" in names and name == usual))
-        used |= set(own)
-    if unused := [key for key in grid if key not in used]:
+    for name in dict.fromkeys(usual if name == AUTO else name for name in names or [usual]):
+        _check_suits(name, task, reason)
+        settings = _settings_by_key(name, task, grid)
+        values = {each.field.name: _suited(each, grid[key]) for key, each in settings.items()}
+        if options.degree is not None:
+            degree = jb.PolynomialFeatures()._find("degree")
+            values["degree"] = _suited(degree, parse_values(options.degree))
+        families.append(named_family(name, task, values, automatic=is_automatic and name == usual))
+        used_keys.update(settings)
+    if unused := [key for key in grid if key not in used_keys]:
         raise ValueError(
             f"--grid {unused[0]} is not a setting. "
             + " ".join(f"{family.name} has {_setting_names(family)}." for family in families)
@@ -72,49 +52,28 @@ def read_families(options: Sweep, task: str, reason: str, schema: Schema) -> lis
     return families
 
 
-def in_units_of(family: Family, sample: Sample) -> Family:
-    """Unless given, Huber's delta follows a robust standard deviation of the residuals."""
-    if family.name != "huber" or "delta" in family.fixed | family.grid:
-        return family
-    scale = residual_scale(sample.x, sample.y, sample.weight)
-    delta = {"delta": float(f"{HUBER_DEVIATIONS * scale:.2g}")}
-    model = family.model.replace(**delta)
-    return dataclasses.replace(family, model=model, fixed=family.fixed | delta)
-
-
-def all_linear(options: Sweep) -> bool:
-    """Whether every family that is asked for can take a sparse matrix."""
-    others = {"knn", "mlp"} & set(split_commas(options.model))
-    solver = any(key.rpartition(".")[2] == "solver" for key in parse_grid(options.grid))
-    return options.degree is None and not others and not solver
-
-
-def pipeline(*steps: Estimator) -> Estimator:
-    """The imputer is there even if no cell is blank today, since one may be next month."""
-    return jb.Pipeline(jb.Imputer(), *steps)
-
-
-def _family(
-    name: str, scaler: Estimator, last: Estimator, values: dict[str, list], degree: str | None
-) -> Family:
-    if degree is None:
-        model = pipeline(scaler, last)
-    else:
-        model = pipeline(scaler, jb.PolynomialFeatures(), jb.StandardScaler(), last)
-        values = values | {"degree": _suited(model._find("degree"), parse_values(degree))}
-    fixed = {key: each[0] for key, each in values.items() if len(each) == 1}
-    grid = {key: each for key, each in values.items() if key not in fixed}
-    degrees = grid.pop("degree", [])
-    return Family(name, model.replace(**fixed), fixed, grid, degrees)
+def _check_suits(name: str, task: str, reason: str) -> None:
+    suitable = names_for(task)
+    if name in suitable:
+        return
+    message = f"--model {name} is not one of {', '.join(suitable)}, auto."
+    if name in FAMILIES:
+        message += f" The task is {task} ({reason}); --task changes it."
+    raise ValueError(message)
 
 
 def _find(model: Estimator, key: str) -> Setting | None:
     return next((setting for setting in model._settings() if setting.field.name == key), None)
 
 
-def _general_first(found: dict[str, Setting]) -> list[tuple[str, Setting]]:
-    """So that `mlp.l2` overrides `l2`."""
-    return sorted(found.items(), key=lambda item: "." in item[0])
+def _settings_by_key(name: str, task: str, grid: dict[str, Any]) -> dict[str, Setting]:
+    """The grid's keys that this family has. `mlp.l2` comes after `l2`, and so overrides it."""
+    model = last_step(name, task)
+    settings = {}
+    for key in sorted(grid, key=lambda key: "." in key):
+        if setting := _find(model, key.removeprefix(f"{name}.")):
+            settings[key] = setting
+    return settings
 
 
 def _suited(setting: Setting, values: list[Any]) -> list[Any]:

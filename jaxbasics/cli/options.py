@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -39,7 +39,9 @@ Keep = Annotated[Texts, _flag("A,B", "Columns to copy into the output, such as a
 def split_commas(values: Texts, whole: Iterable[str] = ()) -> list[str]:
     """The items of a repeated flag. A value that is in `whole` keeps its commas."""
     names = set(whole)
-    parts = (p for value in values or () for p in ([value] if value in names else value.split(",")))
+    parts = []
+    for value in values or ():
+        parts += [value] if value in names else value.split(",")
     return list(dict.fromkeys(part.strip() for part in parts if part.strip()))
 
 
@@ -106,11 +108,16 @@ class Sweep(Learning):
     exposure: Annotated[
         Text, _flag("COLUMN", "Model the target as a rate of this, such as years insured.")
     ] = None
+    offset: Annotated[Text, _flag("COLUMN", "Add this to a linear model's logits.")] = None
     nested: Annotated[bool, _switch("--nested", "Also cross-validate the whole search.")] = False
     positive: Annotated[Text, _flag("LABEL", "Of two classes, the one to detect.")] = None
     balanced: Annotated[bool, _switch("--balanced", "Train with classes weighted alike.")] = False
     threshold: Annotated[
         Text, _flag("METRIC|P", "Tune the decision threshold by a metric such as f1, or fix it.")
+    ] = None
+    errors: Annotated[
+        Literal["classical", "robust"] | None,
+        _flag("KIND", "Show an unpenalised linear model's intervals: classical or robust."),
     ] = None
     resume: Annotated[bool, _switch("--resume", "Go on from the checkpoint in --out.")] = False
 
@@ -140,6 +147,9 @@ class Predict(Applying):
     """Write a saved model's predictions for a table, as CSV."""
 
     keep: Keep = None
+    interval: Annotated[
+        float | None, _flag("LEVEL", "Add a regression's prediction interval, as in 0.9.")
+    ] = None
     out: Annotated[Path | None, _flag("FILE", "Write here instead of standard output.")] = None
 
 

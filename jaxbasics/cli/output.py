@@ -19,6 +19,7 @@ _NUMBER = r"^[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?%?$"
 
 
 def spare_inputs(outputs: Iterable[Path], *inputs: Path | None) -> None:
+    """Refuse to write any of these outputs over one of the inputs."""
     for path in outputs:
         if path.exists() and any(given and path.samefile(given) for given in inputs):
             raise ValueError(f"Writing {path} would overwrite an input. Choose another --out.")
@@ -48,7 +49,8 @@ def write_csv(columns: Iterable[pl.Series], path: Path | None) -> None:
 
 
 def write_png(figure: Any, path: Path) -> None:
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=150)
     write_atomically(path, picture.getvalue())
 
 

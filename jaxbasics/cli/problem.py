@@ -1,48 +1,38 @@
-"""What a sweep learns from: features and targets, divided into folds and a test split."""
+"""From the columns that the flags name to a sweep's training rows and test rows."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
 
-from jaxbasics.cli.families import Family, all_linear
 from jaxbasics.cli.options import Sweep, split_commas
-from jaxbasics.cli.reading import columns, learn_schema, training_matrix
-from jaxbasics.cli.sample import Sample
-from jaxbasics.cli.weights import check_rate_models, read_weight
+from jaxbasics.cli.reading import read_source, read_weight
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
+from jaxbasics.data.offsets import given_offsets, offset_columns
 from jaxbasics.data.tables.dates import calendar_kind
 from jaxbasics.data.tables.levels import match_levels
+from jaxbasics.data.tables.scales import read_unit
 from jaxbasics.data.tables.table import count, listing
-from jaxbasics.data.tables.units import read_unit
-from jaxbasics.results.exposure import as_rates
+from jaxbasics.features.pipeline import steps_of
+from jaxbasics.metrics import Metric
+from jaxbasics.verbs.contest.families import AUTO, Family
+from jaxbasics.verbs.contest.sample import Sample
 
-SLOW_FEATURES = 1000
+DEVIANCE_POWERS = {"poisson_deviance": 1.0, "tweedie_deviance": 1.5, "gamma_deviance": 2.0}
 
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
+    """What `sweep` is to learn: a table's rows, divided for training and for the test."""
+
+    table: tables.Table  # its rows that have a target
     train: Sample
     test: Sample
-    schema: tables.Schema
     target: str
     reason: str  # why it is that task
-    without_target: int
+    without_target: int  # rows that were left out
     positive: Any = None
-
-    def as_rates(self, families: list[Family]) -> "Problem":
-        """With an exposure, the targets and weights that these families are to be given."""
-
-        def convert(rows: Sample) -> Sample:
-            assert rows.exposure is not None
-            y, weight = as_rates(families[0].model, rows.y, rows.weight, rows.exposure)
-            return dataclasses.replace(rows, y=y, weight=weight)
-
-        if self.train.exposure is None:
-            return self
-        check_rate_models(families)
-        return dataclasses.replace(self, train=convert(self.train), test=convert(self.test))
 
 
 def read_problem(table: tables.Table, options: Sweep) -> Problem:
@@ -58,74 +48,83 @@ def read_problem(table: tables.Table, options: Sweep) -> Problem:
     name, target = _read_target(table, options)
     table = table if target.present.all() else table.take(target.present)
 
-    everything, reserved = _read_rows(table, options, target)
-    train, _, test = everything.split(options.test_size, options.seed)
-    text, linear = columns(table, options.text), all_linear(options)
-    auto = "auto" in split_commas(options.model)
-    if auto and options.time is not None and _holds_dates(table, options.time, everything.times):
-        del reserved[table.find(options.time)]  # its seasons and weekdays are known in advance
-    settings = {"text": text, "training": train, "sparse": linear, "dates": auto, "blanks": auto}
-    schema = learn_schema(table, options, reserved, name, **settings)
-    if target.task == "regression" and (unit := read_unit(table, name)):
-        schema = dataclasses.replace(schema, units=(schema.units or {}) | {name: unit})
-    schema = dataclasses.replace(schema, exposure=options.exposure and table.find(options.exposure))
-    _note_slow_models(table, options, schema)
-    x = training_matrix(schema, table, options, linear=linear)
-    everything = dataclasses.replace(everything, x=x)
-    problem = Problem(
-        train=everything.take(train),
-        test=everything.take(test),
-        schema=schema,
-        target=name,
-        reason=target.reason,
-        without_target=int((~target.present).sum()),
-    )
+    train, test = _read_rows(table, options, name, target).split(options.test_size, options.seed)
+    problem = Problem(table, train, test, name, target.reason, int((~target.present).sum()))
     if target.task == "regression":
         return _checked_regression(problem, options)
     return _checked_classification(problem, options)
 
 
-def _read_rows(
-    table: tables.Table, options: Sweep, target: tables.Target
-) -> tuple[Sample, dict[str, str]]:
-    """All about the rows but their features, and the use of each column that it came from."""
+def check_range(problem: Problem, families: list[Family], metrics: tuple[Metric, ...]) -> None:
+    """Refuse, by its line in the file, a target that a family or a deviance has no value for."""
+    powers = {
+        f"--model {family.name}": max(family.grid.get("power", [_variance_power(family)]))
+        for family in families
+        if family.model._traits.log_link
+    }
+    powers |= {m.name: DEVIANCE_POWERS[m.name] for m in metrics if m.name in DEVIANCE_POWERS}
+    if not powers:
+        return
+    strictest = max(powers, key=powers.__getitem__)
+    positive = powers[strictest] >= 2
+    y = np.r_[problem.train.y, problem.test.y]
+    rows = np.r_[problem.train.rows, problem.test.rows]
+    outside = y <= 0 if positive else y < 0
+    if outside.any():
+        instead = "poisson or tweedie, which take zeros" if y.min() == 0 else "linear"
+        raise ValueError(
+            f"{problem.table.quote(problem.target, rows[outside].min())}, but {strictest} takes "
+            f"targets {'above zero' if positive else 'of zero or more'}. Drop such rows, or use "
+            f"{instead}."
+        )
+
+
+def _variance_power(family: Family) -> float:
+    last: Any = steps_of(family.model)[-1]
+    return float(last._loss.variance_power)
+
+
+def _read_rows(table: tables.Table, options: Sweep, name: str, target: tables.Target) -> Sample:
     missing = options.missing or ()
+    times = None if options.time is None else tables.read_times(table, options.time)
+    source = read_source(table, options, _reserved(table, options, times), name)
+    if target.task == "regression" and (unit := read_unit(table, name)):
+        source = dataclasses.replace(source, units={name: unit})
+    named = offset_columns(given_offsets(options.exposure, options.offset), table)
+    source = dataclasses.replace(source, offset_columns=named)
+    offsets = {}
+    if options.exposure is not None:
+        offsets["exposure"] = tables.read_amounts(table, options.exposure, "exposure", missing)
+    if options.offset is not None:
+        offsets["offset"] = tables.read_offsets(table, options.offset, missing)
+    return Sample(
+        source=source,
+        rows=np.arange(len(table)),
+        y=target.values,
+        task=target.task,
+        weight=read_weight(table, options.weight, missing),
+        offsets=offsets,
+        groups=None if options.group is None else tables.read_keys(table, options.group),
+        times=times,
+    )
+
+
+def _reserved(table: tables.Table, options: Sweep, times: Any) -> dict[str, str]:
+    """The use of each column that is no feature."""
     given = {
         "the groups": options.group,
         "the times": options.time,
         "the weights": options.weight,
         "the exposure": options.exposure,
+        "the offset": options.offset,
     }
-    reserved = {table.find(name): use for use, name in given.items() if name is not None}
-    if (
-        options.weight
-        and options.exposure
-        and table.find(options.weight) == table.find(options.exposure)
-    ):
+    columns = {use: table.find(name) for use, name in given.items() if name is not None}
+    if "the weights" in columns and columns["the weights"] == columns.get("the exposure"):
         raise ValueError("The exposure already weights the rows. Leave out --weight.")
-    rows = Sample(
-        x=None,
-        y=target.values,
-        task=target.task,
-        weight=read_weight(table, options.weight, missing),
-        exposure=None
-        if options.exposure is None
-        else tables.read_amounts(table, options.exposure, "exposure", missing),
-        groups=None if options.group is None else tables.read_keys(table, options.group),
-        times=None if options.time is None else tables.read_times(table, options.time),
-    )
-    return rows, reserved
-
-
-def _note_slow_models(table: tables.Table, options: Sweep, schema: tables.Schema) -> None:
-    """Under a loss with a kink, the candidates share no work."""
-    features = len(schema.feature_names)
-    for name, smooth in {"svm": "logistic", "quantile": "huber"}.items():
-        if schema.is_sparse and features > SLOW_FEATURES and name in split_commas(options.model):
-            table.note(
-                f"With {features:,} features, a sweep of {name} can take minutes. "
-                f"--model {smooth} is far quicker."
-            )
+    is_automatic = AUTO in split_commas(options.model)
+    if is_automatic and options.time is not None and _holds_dates(table, options.time, times):
+        del columns["the times"]  # its seasons and weekdays are known in advance
+    return {name: use for use, name in columns.items()}
 
 
 def _holds_dates(table: tables.Table, name: str, times: Any) -> bool:
@@ -140,9 +139,8 @@ def _read_target(table: tables.Table, options: Sweep) -> tuple[str, tables.Targe
         )
     name = table.names[-1] if options.target is None else table.find(options.target)
     # The digits are the one example whose classes look like amounts.
-    task = options.task or (
-        "classification" if (options.example, name) == ("digits", "digit") else None
-    )
+    is_digits = options.example == "digits" and name == "digit"
+    task = options.task or ("classification" if is_digits else None)
     if options.exposure is not None:
         if task == "classification":
             raise ValueError("--exposure is for counts and amounts, not for classes.")
@@ -172,11 +170,6 @@ def _checked_regression(problem: Problem, options: Sweep) -> Problem:
 
 def _checked_classification(problem: Problem, options: Sweep) -> Problem:
     classes = np.unique(problem.train.y)
-    if len(unseen := np.setdiff1d(problem.test.y, classes)):
-        raise ValueError(
-            f"Only test rows have the labels {listing(unseen.tolist())}, so no model could learn "
-            "them. Remove those rows, divide the rows another way, or pass --test-size 0."
-        )
     for flag in ("positive", "threshold"):
         if getattr(options, flag) is not None and len(classes) != 2:
             raise ValueError(

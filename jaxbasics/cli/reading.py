@@ -5,32 +5,33 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
+from jaxtyping import Float
 
 import jaxbasics as jb
 from jaxbasics.cli.options import Applying, Learning, Reading, Texts, split_commas
 from jaxbasics.cli.output import MODEL
-from jaxbasics.cli.values import parse_size
+from jaxbasics.cli.wording import FLAGS
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
-from jaxbasics.data.memory import require_memory
+from jaxbasics.data.source import Source
 from jaxbasics.data.tables.table import count, listing
 from jaxbasics.examples import example_path
-from jaxbasics.results.outputs import encode_for
+from jaxbasics.results.prediction.outputs import encode_for
 
-Matrix = Any  # (rows, features), as a NumPy array or a SciPy CSR array
-LARGE_BYTES = 50_000_000
+# A file's *dialect* is these three arguments of `read_table`. Here are their defaults.
 PLAIN = {"encoding": "utf-8", "header": True, "skip": 0}
 
 
 def open_table(options: Learning) -> tables.Table:
     if options.example is not None and options.file is None:
-        table = tables.read_table(example_path(options.example))
+        table = tables.read_table(example_path(options.example), wording=FLAGS)
         return dataclasses.replace(table, path=options.example)
     if options.file is None or options.example is not None:
         raise ValueError("Give either a FILE or --example NAME, such as --example iris.")
-    return tables.read_table(options.file, **_dialect(options, PLAIN))
+    return tables.read_table(options.file, wording=FLAGS, **_dialect(options, PLAIN))
 
 
 def columns(table: tables.Table, names: Texts) -> list[str]:
@@ -41,41 +42,26 @@ def kept_columns(table: tables.Table, names: Texts) -> list[pl.Series]:
     return [table.cells(name).alias(name) for name in columns(table, names)]
 
 
-def learn_schema(
-    table: tables.Table,
-    options: Learning,
-    reserved: dict[str, str],
-    target: str | None = None,
-    **settings: Any,
-) -> tables.Schema:
-    """Type every column but the target, the dropped ones and those `reserved`."""
+def read_source(
+    table: tables.Table, options: Learning, reserved: dict[str, str], target: str | None = None
+) -> Source:
+    """Any column may be a feature but the target, the dropped ones and those `reserved`."""
     aside = dict.fromkeys(columns(table, options.drop), "as asked") | reserved
     if target in aside:
         raise ValueError(f"{target!r} is the target, so it can't be set aside too.")
-    schema = tables.infer_schema(
-        table,
-        exclude=[*aside, *([] if target is None else [target])],
-        categorical=columns(table, options.categorical),
-        missing=options.missing or (),
-        **settings,
-    )
-    return dataclasses.replace(schema, dropped=aside | schema.dropped)
+    categorical = tuple(columns(table, options.categorical))
+    return Source(table, aside, target, categorical, tuple(options.missing or ()))
 
 
-def training_matrix(
-    schema: tables.Schema, table: tables.Table, options: Learning, *, linear: bool = False
-) -> Matrix:
-    """Sparse where that pays and the model is linear; otherwise the dense size is said first."""
-    if schema.is_sparse and not linear:
-        size = 8 * len(table) * len(schema.feature_names)
-        why = "Only a linear model keeps words and many categories sparse."
-        if limit := parse_size(options.max_memory):
-            require_memory(size, limit, "As a dense matrix, the table", "is allowed", why)
-        if schema.word_spans or size > LARGE_BYTES:
-            table.note(f"{why} As a dense matrix, this table takes {size / 1e6:,.1f} MB.")
-    x = schema.encode(table, sparse=linear and schema.is_sparse).x
-    _warn_all(table.notes)
-    return x
+def read_weight(
+    table: tables.Table, name: str | None, missing: Iterable[str]
+) -> Float[np.ndarray, " rows"]:
+    if name is None:
+        return np.ones(len(table))
+    weight = tables.read_amounts(table, name, "weight", missing, zero=True)
+    if not weight.any():
+        raise ValueError(f"The weights in {name!r} are all zero. Give some rows a weight.")
+    return weight
 
 
 def how_read(options: Learning, table: tables.Table) -> dict[str, Any]:
@@ -99,18 +85,30 @@ def open_for_model(options: Applying) -> tuple[jb.Fitted, tables.Schema, tables.
     if not _dialect(options, learned)["header"]:
         learned["skip"] = 0  # with no names to check, a wrong count would lose rows unnoticed
     dialect = _dialect(options, learned)
-    flags = {"encoding": "--encoding {}", "header": "--no-header", "skip": "--skip {}"}
-    if reused := [
+    flags = {"encoding": FLAGS.encoding, "header": FLAGS.no_header, "skip": FLAGS.skip}
+    reused = [
         flags[key].format(value)
         for key, value in dialect.items()
         if value != PLAIN[key] and getattr(options, key) is None
-    ]:
+    ]
+    if reused:
         warn(f"Reading {options.file} with {' '.join(reused)}, as in training.")
-    table = tables.read_table(options.file, **dialect)
+    table = tables.read_table(options.file, wording=FLAGS, **dialect)
     if not dialect["header"]:
         _check_positions(table, fitted.metadata)
     markers = (*fitted.schema.missing, *(options.missing or ()))
     return fitted, dataclasses.replace(fitted.schema, missing=markers), table
+
+
+def offset_columns(fitted: jb.Fitted) -> dict[str, str]:
+    """The columns from which a table gives the model its exposure or offset."""
+    named = {} if fitted.schema is None else fitted.schema.offset_columns
+    for kind in set(fitted.offset_kinds) - named.keys():
+        raise ValueError(
+            f"This model was given its {kind} as values, so no column is known to hold it. "
+            f"Fit it with {kind}= the name of a column, or use it from Python."
+        )
+    return named
 
 
 def encode(schema: tables.Schema, table: tables.Table, model: Estimator) -> tables.Encoded:
@@ -132,7 +130,9 @@ def _dialect(options: Reading, defaults: dict[str, Any]) -> dict[str, Any]:
 def _check_positions(table: tables.Table, metadata: dict[str, Any]) -> None:
     """Columns without names are matched by position, so only a last target may be absent."""
     width = metadata.get("columns", len(table.names))
-    if len(table.names) not in (width, width - (metadata.get("target") == f"column_{width}")):
+    target_is_last = metadata.get("target") == f"column_{width}"
+    allowed = (width, width - 1) if target_is_last else (width,)
+    if len(table.names) not in allowed:
         raise ValueError(
             f"{table.path} has {len(table.names)} columns and no header, but the training file had "
             f"{width}. Give the same columns in the same order; the target's may be filled with 0."

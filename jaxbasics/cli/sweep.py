@@ -1,146 +1,153 @@
 """The command `sweep`."""
 
 import dataclasses
+import importlib
+import threading
 from pathlib import Path
+from typing import Any
 
-import polars as pl
-
-from jaxbasics.cli import auto, console, output, reading, scores
-from jaxbasics.cli.contest import Contest, Entry, checkpoint
+from jaxbasics.cli import answer, console, output, reading
 from jaxbasics.cli.families import read_families
-from jaxbasics.cli.findings import Findings
-from jaxbasics.cli.judging import check_range, choose_metrics
-from jaxbasics.cli.options import Sweep
-from jaxbasics.cli.problem import Problem, read_problem
+from jaxbasics.cli.options import Sweep, split_commas
+from jaxbasics.cli.problem import Problem, check_range, read_problem
+from jaxbasics.cli.values import parse_size
+from jaxbasics.cli.wording import FLAGS
 from jaxbasics.data.checks import warn
-from jaxbasics.data.tables.table import count
-from jaxbasics.results.exposure import corrected_facts, quantity
-from jaxbasics.results.overview import setting_columns
+from jaxbasics.data.tables.infer import offer_words
+from jaxbasics.report.errors import Errors, errors_of
+from jaxbasics.report.findings import summary
+from jaxbasics.report.setup import Setup
+from jaxbasics.results.sweeps.baseline import guess_from
+from jaxbasics.results.sweeps.comparison import Comparison
+from jaxbasics.verbs.contest.contest import Contest
+from jaxbasics.verbs.contest.entrants import Entrant
+from jaxbasics.verbs.contest.judging import choose_metrics
+from jaxbasics.verbs.contest.options import Options
 
 FILES = (output.MODEL, output.SCORES, output.REPORT)
-FEW_TEST_ROWS = 20
 
 
 def run(options: Sweep, warnings: list[str]) -> None:
     if options.resume and options.out is None:
         raise ValueError("--resume needs the --out folder of the sweep that was interrupted.")
+    folder = options.out
     table = reading.open_table(options)
     problem = read_problem(table, options)
-    families = read_families(options, problem.train.task, problem.reason, problem.schema)
-    problem = problem.as_rates(families)
-    if any(family.automatic for family in families):
-        problem = auto.dense_if_small(problem)
-    metrics = choose_metrics(options, families)
-    check_range(table, problem, families, metrics)
-    contest = Contest(options, families, metrics, problem.schema, problem.positive)
-    folder = options.out
-    checkpoints = [checkpoint(folder, f) for f in contest.entrants(problem.train)] if folder else []
+    contest = read_contest(problem, options)
+    entrants = contest.entrants(problem.train)
+    paths = (contest.options.checkpoint(entrant.family.name) for entrant in entrants)
+    checkpoints = [path for path in paths if path]
     if folder:
         output.prepare_folder(folder, [*FILES, *(path.name for path in checkpoints)], options.file)
     if not options.resume:
         _remove(checkpoints)
 
-    findings = _investigate(contest, problem, reading.how_read(options, table))
+    if folder:  # the report's slowest import can go on while XLA compiles
+        threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
+    setup = _setup(problem, options, contest)
+    result = contest.hold(entrants, problem.train, problem.test, setup, _notes(problem, entrants))
+    errors = _errors(result) if options.errors else None
     if folder:
         _remove([folder / output.REPORT])  # an earlier one must not pass for this model's
-        findings.fitted.save(folder / output.MODEL)
-        output.write_csv(_score_table(findings.entries), folder / output.SCORES)
+        metadata = reading.how_read(options, table) | _for_evaluate(result, problem, options)
+        saved = result.with_intervals() if problem.train.task == "regression" else result.fitted
+        dataclasses.replace(saved, metadata=metadata).save(folder / output.MODEL)
+        output.write_csv(answer.score_table(result), folder / output.SCORES)
     if not options.json:
-        console.show(findings.summary())  # now, since the report takes further fits
+        console.show(summary(result, setup))  # now, since the report takes further fits
+        if errors:
+            print()
+            console.show(errors.shown())
     if folder:
-        _write_report(folder / output.REPORT, str(table.path), contest, findings, warnings)
+        dataclasses.replace(result, warnings=warnings).report(folder / output.REPORT)
         _remove(checkpoints)
         console.tell(f"Wrote {', '.join(FILES)} in {folder}")
     if options.json:
-        console.show_json(findings.to_json() | {"warnings": warnings})
+        found = answer.as_json(result, problem)
+        console.show_json(found | {"errors": errors and errors._asdict(), "warnings": warnings})
 
 
-def _investigate(contest: Contest, problem: Problem, metadata: dict) -> Findings:
-    options, train, test = contest.options, problem.train, problem.test
-    entries = contest.run(train, options.out)
-    for family, result in _of_interest(entries):
-        for message in result.warnings:
-            shared = all(message in entry.result.warnings for entry in entries)
-            warn(message if shared else f"{family.name}: {message}")
-    winner, fitted = entries[0].result, contest.fit(entries[0])
-    if train.exposure is not None:
-        facts = corrected_facts(fitted, train.weight, train.exposure)
-        fitted = dataclasses.replace(fitted, facts=facts)
+def read_contest(problem: Problem, options: Sweep) -> Contest:
+    """The flags, as the arguments that `jb.compare` would make of its own."""
+    families = read_families(options, problem.train.task, problem.reason)
+    models = [family.model for family in families]
+    metrics = choose_metrics(split_commas(options.metric), models, balanced=options.balanced)
+    check_range(problem, families, metrics)
+    settings = Options(
+        folds=options.folds,
+        select=options.select,
+        class_weight="balanced" if options.balanced else None,
+        positive=problem.positive,
+        errors=options.errors,
+        threshold=_threshold(options.threshold),
+        text=tuple(reading.columns(problem.table, options.text)),
+        nested=options.nested,
+        seed=options.seed,
+        max_memory=parse_size(options.max_memory),
+        checkpoints=options.out,
+        wording=FLAGS,
+    )
+    return Contest([*families], metrics, settings)
 
-    baseline = contest.baseline(fitted, train, winner.folds)
-    gain = winner.best_score - baseline[winner.metric].mean
-    noise = winner.standard_error[winner.best_index]
-    if (gain if contest.metrics[0].higher_is_better else -gain) <= noise:
-        warn(f"The model's {winner.metric} is not clearly better than the baseline's.")
-    unbounded = fitted.classes is None and not fitted.model._traits.log_link
-    amounts = entries[0].family.automatic and unbounded and train.y.min() >= 0
-    if amounts and (below := int((fitted.predict(train.x) < 0).sum())):
-        warn(
-            f"{problem.target!r} is never negative, but the model predicts it below zero for "
-            f"{count(below, 'training row')}. --model poisson cannot, but may score worse."
-        )
-    if 0 < len(test.y) < FEW_TEST_ROWS:
-        warn(f"A test score on {count(len(test.y), 'row')} is largely luck. Trust it little.")
 
-    guess = scores.best_guess(fitted, scores.targets_of(fitted, train.y), train.weight)
-    metadata |= {"target": problem.target, "metrics": list(baseline), "baseline": guess.tolist()}
-    metadata |= {"weight": options.weight} if options.weight else {}
-    tested = len(test.y) > 0
-    return Findings(
-        options=options,
-        problem=problem,
-        entries=entries,
-        fitted=dataclasses.replace(fitted, metadata=metadata),
-        baseline=baseline,
-        nested=contest.nested(train) if options.nested else {},
-        test=contest.score(fitted, test) if tested else {},
-        test_baseline=scores.score(
-            contest.metrics, guess, scores.targets_of(fitted, test.y), test.weight
-        )
-        if tested
-        else {},
+def _threshold(text: str | None) -> float | str | None:
+    """A number, or else the name of the metric to tune the threshold for."""
+    try:
+        return float(text or "")
+    except ValueError:
+        return text
+
+
+def _setup(problem: Problem, options: Sweep, contest: Contest) -> Setup:
+    next_step = ""
+    if not options.model and options.degree is None and not options.leaves_one_out:
+        link = ", a log link" if problem.train.task == "regression" else ""
+        next_step = f"--model auto also tries curves{link} and pairs of columns"
+    return Setup(
+        target=problem.target,
+        source=str(problem.table.path),
+        reason=problem.reason,
+        select=options.select,
+        threshold=contest.options.threshold,
+        group_name=options.group,
+        time_name=options.time,
+        weight_name=options.weight,
+        groups=problem.train.groups,
+        times=problem.train.times,
+        without_target=problem.without_target,
+        next_step=next_step,
+        wording=FLAGS,
     )
 
 
-def _write_report(
-    path: Path, source: str, contest: Contest, findings: Findings, warnings: list[str]
-) -> None:
-    from jaxbasics.report import explanation, page, supervised  # matplotlib is slow to import
-
-    fitted, problem, winner = findings.fitted, findings.problem, findings.entries[0].result
-    target, test = quantity(problem.target, problem.schema), problem.test
-    if findings.test:
-        outputs = scores.outputs_of(fitted, problem.test.x)
-        held_out = supervised.HeldOut("the test rows", problem.test.y, outputs)
-    else:
-        folded = winner.out_of_fold()
-        held_out = supervised.HeldOut("the out-of-fold predictions", folded.actual, folded.logits)
-    pictures = [
-        *supervised.prediction_pictures(fitted, held_out, target),
-        *supervised.sweep_pictures({f.name: r for f, r in _of_interest(findings.entries)}),
-        *supervised.learning_picture(lambda: contest.learning_curve(fitted, problem.train)),
-        *supervised.path_picture(winner),
-    ]
-    listings = list(supervised.coefficients(fitted, target))
-    opening = explanation.explain(fitted, winner, test.x, test.y, test.weight, target)
-    page.write_page(path, source, findings.summary(), warnings, pictures, listings, opening)
+def _notes(problem: Problem, entrants: list[Entrant]) -> list[str]:
+    """What reading the table brought up. The last entrant is the one that reads the most of it."""
+    schema = entrants[-1].features.schema
+    offer = offer_words(problem.table, schema.dropped if schema else {})
+    return [*problem.table.notes, offer] if offer else [*problem.table.notes]
 
 
-def _of_interest(entries: list[Entry]) -> list[Entry]:
-    """The winner, and the families that were asked for by name."""
-    return [entries[0], *(entry for entry in entries[1:] if not entry.family.automatic)]
+def _errors(result: Comparison) -> Errors | None:
+    """The winner's standard errors, or a warning that says why it has none."""
+    if errors := errors_of(result.fitted, FLAGS):
+        return errors
+    reason = result.fitted.summary().reason or "There are too many coefficients to show errors."
+    if "l2=0" in reason:
+        reason += " The flag for that is --grid l2=0."
+    warn(reason)
+    return None
 
 
-def _score_table(entries: list[Entry]) -> pl.DataFrame:
-    """Every family's candidates, with the settings before the scores."""
-    parts = []
-    for family, result in entries:
-        fixed = setting_columns(family.model, [family.fixed])
-        constants = {key: pl.lit(value) for key, (value,) in fixed.items()}
-        parts.append(result.table().with_columns(model=pl.lit(family.name), **constants))
-    settings = dict.fromkeys(key for entry in entries for key in entry.best)
-    table = pl.concat(parts, how="diagonal_relaxed")
-    return table.select("model", *settings, pl.exclude("model", *settings))
+def _for_evaluate(result: Comparison, problem: Problem, options: Sweep) -> dict[str, Any]:
+    """What the model file keeps, so that a later table is scored alike."""
+    winner = result._winning
+    guess = guess_from(result.fitted.model, winner._search.dataset)
+    kept = {
+        "target": problem.target,
+        "metrics": list(winner.all_scores),
+        "baseline": guess.tolist(),
+    }
+    return kept | ({"weight": options.weight} if options.weight else {})
 
 
 def _remove(paths: list[Path]) -> None:

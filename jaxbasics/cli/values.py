@@ -29,9 +29,11 @@ def parse_grid(entries: list[str] | None) -> dict[str, list[Any]]:
 
 
 def parse_values(text: str) -> list[Any]:
-    """Values and ranges, between commas."""
-    parts = [part.strip() for part in text.split(",")]
-    return list(dict.fromkeys(v for p in parts for v in (_range(p) if ":" in p else [_value(p)])))
+    """Values and ranges, between commas. A value that is repeated counts once."""
+    values = []
+    for part in map(str.strip, text.split(",")):
+        values += _range(part) if ":" in part else [_value(part)]
+    return list(dict.fromkeys(values))
 
 
 def parse_size(text: str | None) -> int | None:
@@ -42,9 +44,12 @@ def parse_size(text: str | None) -> int | None:
     """
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?) ?([kmgt]?)(i?)b?", text.lower())):
+    match = re.fullmatch(r"(\d+\.?\d*(?:e\d\d?)?) ?([kmgt]?)(i?)b?", text.lower())
+    if not match:
         raise ValueError(f"--max-memory is {text!r}. Give a size such as 500MB or 2GB.")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]])
+    amount, prefix, is_binary = match.groups()
+    base = 1024 if is_binary else 1000
+    return int(float(amount) * base ** _UNITS[prefix])
 
 
 def _value(text: str) -> Any:

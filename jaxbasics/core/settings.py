@@ -6,8 +6,8 @@ value compiles nothing. A setting that fixes a shape or a count is static: part 
 
 import dataclasses
 import difflib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, dataclass_transform
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, dataclass_transform
 
 import jax
 import numpy as np
@@ -40,12 +40,43 @@ class Rule(NamedTuple):
 
 
 def continuous(default: Any = dataclasses.MISSING, *, kw_only: bool = True, **rule: Any) -> Any:
-    """Declare a real-valued setting. The keywords are those of `Rule`."""
+    """Declare a real-valued setting of an `Estimator`, which `vmap` and `grad` can reach.
+
+    Args:
+        default: its value if none is given. Without one, the setting is required.
+        kw_only: if False, it may also be given by position.
+        **rule: `at_least`, `above`, `at_most`, `below` and `choices` give its legal values, which
+            the verbs check. `simpler`, "higher" or "lower", guides the one-standard-error choice.
+
+    Returns:
+        A dataclass field.
+
+    >>> import jaxbasics as jb
+    >>> class Model(jb.Estimator):
+    ...     shrink: float = jb.continuous(0.0, at_least=0, simpler="higher")
+    >>> jax.tree.leaves(Model(shrink=2))
+    [2.0]
+    """
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"rule": Rule(**rule)})
 
 
 def static(default: Any = dataclasses.MISSING, *, kw_only: bool = True, **rule: Any) -> Any:
-    """Declare a setting that fixes a shape, a count or a choice of code. It must be hashable."""
+    """Declare a setting of an `Estimator` that fixes a shape, a count or a choice of code.
+
+    Its value must be hashable. It is no leaf of the pytree, so a new value compiles a new program.
+
+    Args:
+        default, kw_only, **rule: as in `continuous`.
+
+    Returns:
+        A dataclass field.
+
+    >>> import jaxbasics as jb
+    >>> class Model(jb.Estimator):
+    ...     depth: int = jb.static(3, at_least=1, simpler="lower")
+    >>> jax.tree.leaves(Model(depth=2))
+    []
+    """
     return continuous(default, kw_only=kw_only, static=True, **rule)
 
 
@@ -66,6 +97,11 @@ class Setting(NamedTuple):
 class Settings:
     """Subclasses become frozen dataclasses, and are registered as pytrees."""
 
+    # The settings that may be a dict by a frame's column, with the value of a column left out.
+    _by_column: ClassVar[Mapping[str, float]] = {}
+    if TYPE_CHECKING:  # `__init_subclass__` gives this to every subclass
+        __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
         leaves = [field.name for field in _fields(cls) if not _rule(field).static]
@@ -73,7 +109,8 @@ class Settings:
 
         def flatten(self: Settings) -> tuple[list[Any], tuple[Any, ...]]:
             children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in leaves]
-            return children, tuple(getattr(self, name) for name in statics)
+            # As they are stored: a subclass may hand a function out with leaves bound to it.
+            return children, tuple(object.__getattribute__(self, name) for name in statics)
 
         def unflatten(fixed: tuple[Any, ...], children: Any) -> Settings:
             self = object.__new__(cls)  # skip __init__: JAX also builds trees of non-numbers
@@ -86,11 +123,20 @@ class Settings:
     def __post_init__(self) -> None:
         for field in _fields(self):
             value = getattr(self, field.name)
-            coerced = _hashable(value) if _rule(field).static else _real(field.name, value)
-            vars(self)[field.name] = coerced
+            if _rule(field).static:
+                vars(self)[field.name] = _hashable(value)
+            elif field.name in self._by_column and isinstance(value, Mapping):
+                vars(self)[field.name] = _reals_by_column(field.name, value)
+            else:
+                vars(self)[field.name] = _real(field.name, value)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other settings. Keys are as in a grid: `field`, or `step.field`."""
+        """A copy with other settings. Keys are as in a grid: `field`, or `step.field`.
+
+        >>> import jaxbasics as jb
+        >>> jb.Pipeline(jb.PCA(2), jb.LinearRegression()).replace(k=3, l2=0.5)
+        Pipeline(PCA(k=3), LinearRegression(l2=0.5))
+        """
         for key, value in changes.items():
             self = self._with(self._find(key).path, value)
         return self
@@ -99,13 +145,17 @@ class Settings:
         return {field.name: getattr(self, field.name) for field in _fields(self)}
 
     def _with_child(self, name: str, value: Any) -> Self:
-        return dataclasses.replace(self, **{name: value})  # type: ignore[type-var]
+        return dataclasses.replace(self, **{name: value})
 
     def _with(self, path: str, value: Any) -> Self:
+        """A copy with this value at a full path, such as "1.solver.learning_rate"."""
         name, _, rest = path.partition(".")
-        return self._with_child(name, self._children()[name]._with(rest, value) if rest else value)
+        if rest:
+            value = self._children()[name]._with(rest, value)
+        return self._with_child(name, value)
 
     def _settings(self, prefix: str = "", owners: tuple[str, ...] = ()) -> Iterator[Setting]:
+        """Every setting, with those of any steps and solvers inside."""
         owners = (*owners, type(self).__name__)
         fields = {field.name: field for field in _fields(self)}
         for name, value in self._children().items():
@@ -118,12 +168,9 @@ class Settings:
         """The one setting that a key names."""
         settings = list(self._settings())
         *steps, name = str(key).split(".")
-        found = [s for s in settings if s.path == key] or [
-            s
-            for s in settings
-            if s.field.name == name
-            and {*map(_plain, steps)} <= {*map(_plain, (*s.owners, *s.path.split(".")[:-1]))}
-        ]
+        found = [s for s in settings if s.path == key]
+        if not found:
+            found = [s for s in settings if s.field.name == name and _lies_within(s, steps)]
         if len(found) == 1:
             return found[0]
         if found:
@@ -131,7 +178,8 @@ class Settings:
             keys = keys if len(set(keys)) == len(keys) else [s.path for s in found]
             raise ValueError(f"Several steps have a setting {key!r}. Write one of {keys}.")
         names = sorted({s.field.name for s in settings})
-        hint = "".join(f" Did you mean {n!r}?" for n in difflib.get_close_matches(name, names, 1))
+        similar = difflib.get_close_matches(name, names, 1)
+        hint = f" Did you mean {similar[0]!r}?" if similar else ""
         raise ValueError(f"Unknown setting {key!r}: {self!r} has {names}.{hint}")
 
     if not TYPE_CHECKING:  # or a type checker would allow any attribute
@@ -142,8 +190,9 @@ class Settings:
             return object.__getattribute__(self, name)  # to raise what it raised before
 
     def __eq__(self, other: object) -> bool:
-        (mine, kind), (theirs, other_kind) = jax.tree.flatten(self), jax.tree.flatten(other)
-        return kind == other_kind and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
+        mine, structure = _flatten(self)
+        theirs, other_structure = _flatten(other)
+        return structure == other_structure and all(map(np.array_equal, mine, theirs))
 
     def __hash__(self) -> int:
         return hash(jax.tree.structure(self))
@@ -165,12 +214,29 @@ def no_attribute(model: Settings, name: str) -> AttributeError:
     )
 
 
+def numbers_of(value: Any) -> Any:
+    """A setting's value as NumPy can take it, even if it is a dict by column."""
+    return list(value.values()) if isinstance(value, Mapping) else value
+
+
+def _flatten(tree: object) -> tuple[list[Any], Hashable]:
+    """The leaves, and the structure, which holds the class and its static settings."""
+    return jax.tree.flatten(tree)
+
+
 def _fields(settings: Any) -> tuple[dataclasses.Field, ...]:
     return dataclasses.fields(settings)
 
 
 def _rule(field: dataclasses.Field) -> Rule:
     return field.metadata.get("rule", Rule())
+
+
+def _lies_within(setting: Setting, steps: list[str]) -> bool:
+    """Whether each step of a key names a holder of this setting, by its class or by its path."""
+    *parents, _ = setting.path.split(".")
+    holders = {_plain(name) for name in (*setting.owners, *parents)}
+    return all(_plain(step) in holders for step in steps)
 
 
 def _plain(name: str) -> str:
@@ -181,6 +247,13 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     return tuple(map(_hashable, value)) if type(value) in (list, tuple) else value
+
+
+def _reals_by_column(name: str, values: Mapping[Any, Any]) -> dict[str, Any]:
+    found = {str(column): _real(name, value) for column, value in values.items()}
+    if any(value is None or np.ndim(value) for value in found.values()):
+        raise ValueError(f"{name} is {values!r}. Give one number for each column that it names.")
+    return found
 
 
 def _real(name: str, value: Any) -> Any:

@@ -21,6 +21,8 @@ from jaxbasics.core.estimator import (
 from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, as_rows
 
+LARGEST_DEFAULT_K = 10
+
 
 class Sized(Estimator):
     """A fit in two parts: `_prepare` does what every k can share, and `_finish` does the rest.
@@ -71,12 +73,22 @@ class Sized(Estimator):
             return super()._sweep(swept, train, test, key, score)
         shared = self._prepare(train, key)
         params, info = jax.lax.map(lambda k: self._finish(shared, k, train), swept["k"])
+
+        def judged(own: Params, k: Int[Array, ""]) -> Array:
+            output = scored_output(self, own, test.x)
+            if self.task == "clustering":
+                # Padding that ties with a real cluster could otherwise win its rows by rounding.
+                output = jnp.where(jnp.arange(self.k)[None] < k, output, -jnp.inf)
+            return score(output, test)
+
         # Under `vmap`, what a metric computes from the rows alone is computed once for every k.
-        scores = jax.vmap(lambda one: score(scored_output(self, one, test.x), test))(params)
+        scores = jax.vmap(judged)(params, swept["k"])
         return scores, jax.vmap(checked_status)(params, info)
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
-        return {"k": list(range(1, min(10, max(int((train.weight > 0).sum()) // 2, 2)) + 1))}
+        rows = int((train.weight > 0).sum())
+        most = min(LARGEST_DEFAULT_K, max(rows // 2, 2))
+        return {"k": list(range(1, most + 1))}
 
 
 def first_rows(

@@ -12,9 +12,12 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.memory import aligned_empty, readable_size, require_host_memory
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import on_engine, takes_sparse
+from jaxbasics.models.networks.inputs import FLOAT, Inputs, is_tree
+from jaxbasics.models.networks.network import Network
 from jaxbasics.numerics.arrays import is_half
 
-LARGE = 2**28  # bytes
+LARGE = 2**28  # bytes: a linear model reads a larger X where it lies, without a copy
+_BLOCK_CELLS = 2**20  # that are checked at a time, since X may be larger than the memory
 
 
 def read_features(model: Estimator, X: Any) -> Any:
@@ -22,6 +25,13 @@ def read_features(model: Estimator, X: Any) -> Any:
 
     It is dense or a CSR array. A linear model reads a large or mapped X where it lies.
     """
+    if isinstance(model, Network) and model.inputs is not None:
+        return _packed(model.inputs, X)
+    if isinstance(X, dict):
+        raise ValueError(
+            f"X is a dict, but {model!r} takes one array or a frame. Only a jb.Network, with no "
+            "step before it, can be fitted to a pytree."
+        )
     if sparse.issparse(X):
         if X.ndim != 2 or not all(X.shape) or X.dtype.kind not in "biuf":
             raise ValueError(
@@ -57,6 +67,62 @@ def read_features(model: Estimator, X: Any) -> Any:
     return x
 
 
+def with_inputs(model: Estimator, X: Any, y: Any) -> Estimator:
+    """Tell a `Network` the structure of X, if X is a pytree. Other models are unchanged."""
+    last = steps_of(model)[-1]
+    if not isinstance(last, Network):
+        return model
+    if not is_tree(X, y):
+        return model if last.inputs is None else model.replace(inputs=None)
+    if model is not last:
+        raise ValueError(
+            "X is a pytree, which a pipeline cannot take. Give the Network alone, and scale the "
+            "arrays beforehand or inside apply."
+        )
+    return model.replace(inputs=Inputs.of(_as_arrays(X)))
+
+
+def _as_arrays(X: Any) -> Any:
+    """The same pytree, of NumPy arrays."""
+    return jax.tree.map_with_path(lambda path, leaf: as_numbers(leaf, _leaf_name(path)), X)
+
+
+def _leaf_name(path: tuple[Any, ...]) -> str:
+    return f"X{jax.tree_util.keystr(path)}"
+
+
+def _packed(inputs: Inputs, X: Any) -> Float[np.ndarray, "rows columns"]:
+    """A pytree as one array, once it is known to be of the kind that the network takes."""
+    tree = _as_arrays(X) if jax.tree.structure(X) == inputs.structure else None
+    given = None if tree is None else Inputs.of(tree)
+    if given is None or given.shapes != inputs.shapes:
+        raise ValueError(
+            f"The network was fitted on rows of {inputs!r}, but X has "
+            f"{given or 'another structure'}. Give the same arrays, padded to the same shapes."
+        )
+    leaves = []
+    for (path, leaf), dtype in zip(jax.tree.leaves_with_path(tree), inputs.dtypes, strict=True):
+        name = _leaf_name(path)
+        if not len(leaf):
+            raise ValueError(f"{name} has shape {leaf.shape}. Give at least one row.")
+        check_finite(leaf, name)
+        leaves.append(leaf if dtype == FLOAT else _as_whole(leaf, dtype, name))
+    is_wide = any(leaf.dtype == np.float64 for leaf in leaves)
+    return inputs.pack(np, leaves, np.float64 if is_wide else np.float32)
+
+
+def _as_whole(leaf: np.ndarray, dtype: str, name: str) -> np.ndarray:
+    """The leaf as integers or booleans. Beside float32, JAX has only 32 bits for an integer."""
+    with np.errstate(invalid="ignore"):
+        whole = leaf.astype(dtype.replace("64", "32"))
+    if (lost := whole != leaf).any():
+        raise ValueError(
+            f"{name} reaches the network as {whole.dtype}, which cannot hold {leaf[lost][0]}. "
+            "Give values of that type, or fit with floats in this array."
+        )
+    return whole
+
+
 def stays_on_device(model: Estimator, X: Any) -> bool:
     """Whether X is a JAX array from which a linear model's table can be made where it lies."""
     if not isinstance(X, jax.Array) or not on_engine(model):
@@ -74,14 +140,18 @@ def check_sparse(model: Estimator, x: Any) -> None:
 
 
 def check_features(model: Estimator, x: np.ndarray, names: Any = None) -> None:
-    remedy = "Drop those rows, or put jb.Imputer() first in a Pipeline."
-    remedy = (
-        "If they are padding, pass (padded, lengths)." if model._traits.takes_lengths else remedy
-    )
-    check_finite(x, "X", names, nan_remedy=None if model._traits.fills_missing else remedy)
+    """Refuse infinities in x, and NaN too unless the model fills in missing values."""
+    if model._traits.fills_missing:
+        remedy = None
+    elif model._traits.takes_lengths:
+        remedy = "If they are padding, pass (padded, lengths)."
+    else:
+        remedy = "Drop those rows, or put jb.Imputer() first in a Pipeline."
+    check_finite(x, "X", names, nan_remedy=remedy)
 
 
 def as_numbers(values: Any, name: str, remedy: str = "") -> np.ndarray:
+    """Any array-like as a NumPy array of real numbers. `name` and `remedy` word a refusal."""
     if hasattr(values, "toarray"):
         raise ValueError(f"{name} cannot be sparse. Pass {name}.toarray().")
     if np.ma.isMaskedArray(values):
@@ -107,26 +177,35 @@ def check_finite(
 ) -> None:
     """Refuse infinities, and NaN too unless `nan_remedy` is None, saying where the first is."""
     cells = values.data if sparse.issparse(values) else values
-    blocks = np.array_split(cells, cells.size // 2**20 + 1)  # X may be larger than the memory
+    blocks = np.array_split(cells, cells.size // _BLOCK_CELLS + 1)
     if all(np.isfinite(block).all() for block in blocks):
         return
-    for kind, test, remedy in [
+    faults: list[tuple[str, Any, str | None]] = [
         ("infinite", np.isinf, "Replace them, or drop those rows."),
         ("NaN (missing)", np.isnan, nan_remedy),
-    ]:
+    ]
+    for kind, test, remedy in faults:
         counts = [np.count_nonzero(test(block)) for block in blocks] if remedy else []
         if any(counts):
             first = np.flatnonzero(counts)[0]
-            row, *rest = np.argwhere(test(blocks[first]))[0]
-            row += sum(map(len, blocks[:first]))
-            if sparse.issparse(values):
-                row, *rest = values.indptr.searchsorted(row, "right") - 1, values.indices[row]
-            column = (
-                f", column {columns[rest[0]] if columns else rest[0]}" if len(rest) == 1 else ""
-            )
+            position = np.argwhere(test(blocks[first]))[0]
+            position[0] += sum(map(len, blocks[:first]))
+            place = _place_in_words(values, position, columns)
             raise ValueError(
-                f"{name} has {sum(counts)} {kind} values, the first at row {row}{column}. {remedy}"
+                f"{name} has {sum(counts)} {kind} values, the first at {place}. {remedy}"
             )
+
+
+def _place_in_words(values: Any, position: Any, columns: Any) -> str:
+    """As in "row 3, column age". For a CSR array, `position` is among its stored values."""
+    if sparse.issparse(values):
+        (stored,) = position
+        row = values.indptr.searchsorted(stored, "right") - 1
+        position = (row, values.indices[stored])
+    if len(position) != 2:
+        return f"row {position[0]}"
+    row, column = position
+    return f"row {row}, column {columns[column] if columns else column}"
 
 
 def _with_mask(padded: Any, lengths: Any) -> Float[np.ndarray, "rows steps features+1"]:

@@ -3,11 +3,15 @@
 import contextlib
 import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+
+_ALIGNMENT = 64  # bytes: JAX on a CPU uses an array that starts on such a boundary without a copy
+_SMALL_BYTES = 2**26  # less goes unchecked, since asking the system takes longer than a small fit
 
 
 class TooLargeError(MemoryError, ValueError):
@@ -21,7 +25,8 @@ def host_memory() -> int:
 @functools.cache
 def container_limits(root: Path = Path("/")) -> tuple[int, ...]:
     """The memory limits of this process's control group and those above it, in version 1 or 2."""
-    mount, limits = root / "sys/fs/cgroup", []
+    mount = root / "sys/fs/cgroup"
+    limits = []
     membership = root / "proc/self/cgroup"
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
@@ -43,7 +48,7 @@ def free_memory() -> int:
 
 
 def require_host_memory(needed: int, what: str, remedy: str) -> None:
-    if needed > 2**26:  # asking the system takes longer than a small fit
+    if needed > _SMALL_BYTES:
         require_memory(needed, free_memory(), what, "is free", remedy)
 
 
@@ -61,16 +66,17 @@ def readable_size(count: int) -> str:
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """An array on a 64-byte boundary, which JAX on a CPU uses in place instead of copying."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.empty(size + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    """An uninitialised array that JAX on a CPU can use in place, instead of copying it."""
+    return _aligned(np.empty, shape, dtype)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """The same, of zeros. The system supplies them only as their pages are touched."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
+    buffer = allocate(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
     return buffer[start : start + size].view(dtype).reshape(shape)

@@ -9,6 +9,8 @@ BLANK_LEVEL = -1  # as a place among a category's levels: the rows that have non
 
 
 class Span(NamedTuple):
+    """One of the user's columns, and the run of features that it became."""
+
     name: str
     kind: str  # as in the schema; the columns of an array are numbers
     features: slice
@@ -17,6 +19,7 @@ class Span(NamedTuple):
 
 
 def spans(schema: Schema | None, width: int) -> list[Span]:
+    """Each column that has features. An array's `width` columns are named x0, x1 and so on."""
     if schema is None:
         return [Span(f"x{j}", "number", slice(j, j + 1)) for j in range(width)]
     return [
@@ -31,4 +34,6 @@ def _first(column: Column) -> int:
 
 
 def _levels(column: Column) -> tuple[str, ...]:
-    return (*column.levels, *[BLANK] * column.blank) if column.kind == "category" else ()
+    if column.kind != "category":
+        return ()
+    return (*column.levels, BLANK) if column.blank else column.levels

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from jaxbasics.engine.arrow import arrow_hessian
-from jaxbasics.engine.passes import block_of, compile_hessian_ahead, pass_of, selection_like
+from jaxbasics.engine.pass_shapes import block_of, compile_hessian_ahead, pass_of, selection_like
 from jaxbasics.engine.path import probes_per_hessian
 from jaxbasics.engine.table import Table
-from jaxbasics.linear import tiles
+from jaxbasics.linear import tile_hessians, tiles
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.tiles import Fit
@@ -40,7 +40,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
     def start_class_grams(damping: np.ndarray | None) -> None:
         own_theta = np.zeros((1, outputs, layout.features + 1))
         features = selection_like(layout, layout.features + 1)
-        start(tiles.class_grams, fit, own_theta, features, damping, blocks=plan.blocks)
+        start(tile_hessians.class_grams, fit, own_theta, features, damping, blocks=plan.blocks)
 
     if method is Method.CLASS_BLOCKS:
         start_class_grams(damping=None)
@@ -49,7 +49,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             start(tiles.effect, fit, theta, theta)
     elif method is Method.LBFGS:
         count = probes_per_hessian(len(layout.train), target_sets, plan.folds_share_curvature)
-        start(tiles.curvature, fold, number, *probes(count), None, blocks=plan.blocks)
+        start(tile_hessians.curvature, fold, number, *probes(count), None, blocks=plan.blocks)
         start(tiles.gradient, fit, theta)
         start(tiles.effect, fit, theta, theta)
     elif method in (Method.RIDGE, Method.LASSO):
@@ -65,7 +65,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             start(arrow_hessian, fit, theta, None)
         if plan.few_rows or plan.sparse_working_sets:
             if loss.form != "quadratic":
-                start(tiles.row_curvature, fit, theta, real)
+                start(tile_hessians.row_curvature, fit, theta, None)
             return
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
@@ -73,8 +73,8 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             return
         if plan.eliminates_levels:
             return
-        start(tiles.hvp, fit, theta, theta, None)
+        start(tile_hessians.hvp, fit, theta, theta, None)
         if plan.blocks and outputs > 1:
             start_class_grams(damping=real)
         else:
-            start(tiles.curvature, fit, number, *probes(1), real, blocks=plan.blocks)
+            start(tile_hessians.curvature, fit, number, *probes(1), real, blocks=plan.blocks)

@@ -39,7 +39,7 @@ def arrow_hessian(loss: Loss, tile: Tile, fit: Fit, theta: Theta, damping: Scala
     """
     y = tiles.targets(tile, fit)
     weight = tiles.row_of(tile.train, fit.fold)[None]
-    z = tiles.logits(theta, tile.x)
+    z = tiles.logits(theta, tile.x, tiles.offsets(tile, fit))
     curvature = loss.curvature(z, y)
     if damping is not None:
         curvature = curvature + damping * loss.stiffness(z, y)

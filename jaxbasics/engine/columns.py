@@ -77,9 +77,8 @@ class Columns(NamedTuple):
         own, ones = found[..., :-1], values[..., -1:]
         own[...] = values[..., : self.features]
         if len(self.blank_columns):
-            own[..., self.blank_columns] += values[..., self._blanks] * _of(
-                self.fill, folds, values
-            )
+            fill = _of(self.fill, folds, values)
+            own[..., self.blank_columns] += values[..., self._blanks] * fill
         if self.shift is not None:
             own -= ones * _of(self.shift, folds, values)
         own *= _of(self.multiplier, folds, values)
@@ -88,12 +87,11 @@ class Columns(NamedTuple):
 
     def squares(self, folds: Folds, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """A fold's weighted sums of squares, from the table's sums and sums of squares."""
-        total, squares = first[..., : self.features].copy(), second[..., : self.features].copy()
-        mass, blank_mass, fill = (
-            first[..., -1:],
-            first[..., self._blanks],
-            _of(self.fill, folds, first),
-        )
+        total = first[..., : self.features].copy()
+        squares = second[..., : self.features].copy()
+        mass = first[..., -1:]
+        blank_mass = first[..., self._blanks]
+        fill = _of(self.fill, folds, first)
         total[..., self.blank_columns] += fill * blank_mass
         squares[..., self.blank_columns] += fill**2 * blank_mass
         if self.shift is not None:

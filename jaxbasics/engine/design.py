@@ -6,27 +6,21 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from jaxbasics.core.estimator import Estimator, Params, Status
-from jaxbasics.data.memory import require_memory
+from jaxbasics.core.estimator import Params, Status
 from jaxbasics.engine.columns import Columns, Moments, learn_columns
-from jaxbasics.engine.layout import FOLD_SLOTS, FoldedRows, Layout
-from jaxbasics.engine.resources import Resources, on_device, rounded_up
+from jaxbasics.engine.layout import FoldedRows, Layout
+from jaxbasics.engine.resources import Resources
 from jaxbasics.engine.table import Pass, Table
 from jaxbasics.features.imputer import Imputer
-from jaxbasics.features.pipeline import Pipeline
 from jaxbasics.features.scalers import StandardScaler
 from jaxbasics.linear import tiles
 from jaxbasics.linear.intercepts import TargetSums, target_sums
 from jaxbasics.linear.row_space import row_space
 from jaxbasics.linear.tiles import Fit
-from jaxbasics.numerics.arrays import Rows
-from jaxbasics.runtime.compiler import compiled, fetch
-from jaxbasics.runtime.memory import device_memory
-from jaxbasics.runtime.precision import FLOAT32_SPREAD, resolve_dtype
+from jaxbasics.runtime.precision import FLOAT32_SPREAD
 from jaxbasics.solvers.driver import HOST
 
 # A fold whose variance is a smaller share than this of its mean square lies too far from the
@@ -68,7 +62,8 @@ class Design:
     @functools.cached_property
     def target_sums(self) -> TargetSums:
         """Each is (folds, target_sets, outputs)."""
-        each_fold = [target_sums(np, self.layout.y, weight) for weight in self.layout.train]
+        layout = self.layout
+        each_fold = [target_sums(np, layout.y, weight, layout.offset) for weight in layout.train]
         return TargetSums(*self.resources.placement.total(np.array(each_fold)).swapaxes(0, 1))
 
     def table(self, dtype: Any) -> Table:
@@ -116,9 +111,7 @@ def designs(
     `steps` are an `Imputer` and a `StandardScaler`, or fewer. `on_arrival` is told of the table
     as soon as it is on the device.
     """
-    centres = has_intercept or any(isinstance(step, StandardScaler) for step in steps)
-    has_blanks = any(isinstance(step, Imputer) for step in steps)
-    layout = Layout(rows, centres, has_blanks, resources.placement)
+    layout, centres = _layout(rows, steps, has_intercept, resources)
     if centres and not has_intercept:
         dtype = np.float64  # a fit would use the rounding of the means in place of an intercept
 
@@ -137,12 +130,26 @@ def designs(
         yield from designs(rows.of_folds([fold]), steps, has_intercept, dtype, resources)
 
 
-def in_row_space(design: Design, rows: FoldedRows, dtype: Any, on_arrival: OnArrival) -> Design:
-    """One fold's design, rotated into the span of its training rows; see `linear/row_space.py`."""
-    layout = design.layout
-    blocks = design.host_rows(0, np.arange(layout.rows))
-    x = np.concatenate([block[:, :-1] for _, block in blocks])
-    training_x = x[layout.train[0] > 0]
+def in_row_space(
+    rows: FoldedRows,
+    steps: tuple[Any, ...],
+    has_intercept: bool,
+    dtype: Any,
+    resources: Resources,
+    on_arrival: OnArrival = None,
+) -> Design:
+    """One fold's design, rotated into the span of its training rows; see `linear/row_space.py`.
+
+    The host does the rotating, so only the rotated table goes to the device.
+    """
+    layout, _ = _layout(rows, steps, has_intercept, resources)
+    table, weight = layout.dense_rows(slice(None)), layout.train[0]
+    seen = np.where(weight[:, None] > 0, table, 0)
+    moments = Moments(weight[None] @ seen, weight[None] @ seen**2, abs(seen).max(0)[None])
+    columns = learn_columns(steps, has_intercept, layout, moments, resources.placement)
+
+    x = columns.from_table(np.zeros(1, int), table)[:, :-1]
+    training_x = x[weight > 0]
     if not np.isfinite(np.vdot(training_x, training_x)):
         training_x = np.zeros_like(training_x)  # the fit will not be finite, whatever the basis
         x[:] = np.nan
@@ -150,18 +157,23 @@ def in_row_space(design: Design, rows: FoldedRows, dtype: Any, on_arrival: OnArr
     rotated = np.zeros((rows.x.shape[0], basis.shape[1]))
     rotated[layout.order] = x @ basis
 
-    has_intercept = design.columns.has_intercept
-    (found,) = designs(
-        rows.with_features(rotated), (), has_intercept, dtype, design.resources, on_arrival
-    )
-    return dataclasses.replace(found, rotation=Rotation(basis, design.columns))
+    (found,) = designs(rows.with_features(rotated), (), has_intercept, dtype, resources, on_arrival)
+    return dataclasses.replace(found, rotation=Rotation(basis, columns))
+
+
+def _layout(
+    rows: FoldedRows, steps: tuple[Any, ...], has_intercept: bool, resources: Resources
+) -> tuple[Layout, bool]:
+    """The layout, and whether it is centred."""
+    centres = has_intercept or any(isinstance(step, StandardScaler) for step in steps)
+    has_blanks = any(isinstance(step, Imputer) for step in steps)
+    return Layout(rows, centres, has_blanks, resources.placement), centres
 
 
 def _measure(table: Table) -> Moments:
     layout = table.layout
     folds = np.arange(len(layout.train))
-    block = next(size for size in FOLD_SLOTS if size >= len(folds))
-    task = Pass(tiles.scaler_moments, None, block, logits=4)
+    task = Pass(tiles.scaler_moments, None, layout.block_for(len(folds)), logits=4)
     totals = table.run(task, (Fit(folds, None),), layout.train_spans)
     first, second = totals.sums.astype(float).swapaxes(0, 1)
     return Moments(first, second, totals.maxima.astype(float))
@@ -179,37 +191,3 @@ def _is_safe(table: Table, moments: Moments, columns: Columns, is_centred: bool)
     in_range = (moments.largest == 0) | ((moments.largest > smallest) & (moments.largest < largest))
     has_underflowed = table.resources.placement.largest(table.layout.has_underflowed)
     return bool(in_range.all() and np.isfinite(moments.second).all() and not has_underflowed)
-
-
-def transformed(
-    steps: tuple[Estimator, ...], rows: FoldedRows, seed: int, resources: Resources
-) -> tuple[FoldedRows, tuple[Params, ...], int]:
-    """One fold's rows after steps that are not affine, with the steps' params and worst status.
-
-    One program serves every fold and the refit. Its rows are padded to one of a few sizes.
-    """
-    dtype, count = resolve_dtype(None, np.float64), rows.train.shape[1]
-    index = np.arange(max(rounded_up(count, digits=4), -(-count // 32) * 32))
-    y = rows.y.reshape(-1, count).T
-    padded = Rows(
-        rows.x.take(index, 0, mode="clip").astype(dtype, copy=False),
-        (y[:, 0] if y.shape[1] == 1 else y).take(index, 0, mode="clip").astype(dtype),
-        (rows.train[0].take(index, mode="clip") * (index < count)).astype(dtype),
-    )
-    # The last step is only a placeholder, so that its settings are in no program.
-    pipeline = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), Pipeline(*steps, Estimator()))
-    arguments = (pipeline, padded, np.uint32(seed))
-    with on_device(resources.devices_for(dtype)[0], dtype):
-        program = compiled(_features, arguments, quickly=True)
-        remedy = "Use fewer rows or features."
-        require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
-        features, params, status = fetch(program.run(arguments), resources.stop)
-    return rows.with_features(features[:count]), params, int(status)
-
-
-def _features(arguments: tuple[Pipeline, Rows, Array]) -> tuple[Array, Params, Array]:
-    pipeline, (x, y, weight), seed = arguments
-    # Zero weight would not cancel a held-out row that overflows.
-    seen = jnp.where(weight.reshape(-1, *[1] * (x.ndim - 1)) > 0, x, x[weight.argmax()][None])
-    params, status, _ = pipeline._solve_transforms(Rows(seen, y, weight), jax.random.key(seed))
-    return pipeline._features(params, x), params, status

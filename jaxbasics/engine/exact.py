@@ -7,19 +7,20 @@ batches and chooses their starts.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxbasics import losses
 from jaxbasics.core.estimator import Status
 from jaxbasics.engine.kinked import solve_kinked
 from jaxbasics.engine.passes import CompiledPasses
-from jaxbasics.engine.requests import FIT, SEARCH, Request, Solved
+from jaxbasics.engine.requests import FIT, SEARCH, FitIndex, Request, Solved
+from jaxbasics.engine.starts import null_theta
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.objective import Objective
 from jaxbasics.linear.optimum import Optimum, smooth_optimum
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.stopping import Tolerance
-from jaxbasics.linear.tiles import Fit
+from jaxbasics.solvers.active_set import Piecewise
 from jaxbasics.solvers.driver import HOST
 
 MOST_FITS = 60  # in one batch of Newton's method
@@ -35,22 +36,6 @@ Starts = Float[np.ndarray, "candidates folds target_sets outputs width"]
 Chosen = Bool[np.ndarray, "candidates folds target_sets"]
 
 
-class Cells(NamedTuple):
-    """Where some fits lie in a `Solved`."""
-
-    candidate: Int[np.ndarray, " fits"]
-    fold: Int[np.ndarray, " fits"]
-    target_set: Int[np.ndarray, " fits"]
-
-    @property
-    def fits(self) -> Fit:
-        return Fit(self.fold, self.target_set)
-
-    def in_batches(self, size: int) -> list["Cells"]:
-        firsts = range(0, len(self.fold), size)
-        return [Cells(*(each[first : first + size] for each in self)) for first in firsts]
-
-
 class ExactSolver(NamedTuple):
     passes: CompiledPasses
     request: Request
@@ -58,7 +43,7 @@ class ExactSolver(NamedTuple):
     null: NullModel  # with the axes (folds, target_sets, outputs)
 
     def solve(self, chosen: Chosen, starts: Starts | None) -> Solved:
-        """The chosen fits. Any start that is NaN, or worse than having none, is not used."""
+        """Solve the chosen fits. Any start that is NaN, or worse than having none, is not used."""
         shape = (*chosen.shape, self.passes.outputs, self.passes.width)
         solved = Solved(np.zeros(shape), np.zeros(chosen.shape, int), np.zeros(chosen.shape, int))
         if self.plan.exact is not Method.NEWTON:
@@ -69,18 +54,18 @@ class ExactSolver(NamedTuple):
             starts = solved.theta.copy()
             if self.request.accuracy != FIT:  # the duality gap is enough for a score
                 chosen = chosen & (solved.status != Status.CONVERGED)
-        cells = Cells(*chosen.nonzero())
         if self._is_convex and starts is None and chosen.all():
             self._along_the_path(solved)
             return solved
-        for batch in cells.in_batches(self._newton_batch):
-            objective, start = self.objective(batch), self._null_point(batch)
+        for batch in FitIndex(*chosen.nonzero()).in_batches(self._newton_batch):
+            objective = self.objective(batch)
+            start = self._null_point(batch)
             if starts is not None and self._is_convex:
                 start = _better_of(objective, starts[batch].reshape(start.shape), start)
             _record(solved, batch, smooth_optimum(objective, start, self.request.max_steps))
         return solved
 
-    def objective(self, batch: Cells) -> Objective:
+    def objective(self, batch: FitIndex) -> Objective:
         passes, loss = self.passes, self.request.loss
         shape = passes.outputs, passes.width
         l2, l1 = self.request.penalties.of_fits(batch.candidate, batch.target_set, shape)
@@ -95,11 +80,13 @@ class ExactSolver(NamedTuple):
             ignores_shift=loss.ignores_shift(passes.outputs),
             plan=self.plan,
             tolerance=self._tolerance,
+            penalty_or_bounds=self.request.penalty_or_bounds,
         )
 
     @property
     def _tolerance(self) -> Tolerance:
-        loss, asked = self.request.loss, self.request.accuracy.newton
+        loss = self.request.loss
+        asked = self.request.accuracy.newton
         if asked != SEARCH.newton:
             return asked
         if loss.form == "quadratic":
@@ -108,7 +95,7 @@ class ExactSolver(NamedTuple):
 
     @property
     def _is_convex(self) -> bool:
-        """If not, the minimum that is wanted is the one reached from the null model."""
+        """Whether any start will do. If not, the wanted minimum is reached from the null model."""
         loss = self.request.loss
         return loss.form != "smooth" or (loss.is_likelihood and loss.variance_power <= 2)
 
@@ -118,21 +105,30 @@ class ExactSolver(NamedTuple):
         return max(min(MOST_FITS, MOST_HESSIAN_CELLS // size**2), self.passes.block)
 
     def _along_the_path(self, solved: Solved) -> None:
-        """Each candidate in turn, on all folds at once, from where the last ones point."""
-        totals, max_steps = self.request.penalties.totals(), self.request.max_steps
-        problems = Cells(*np.ones((1, *solved.status.shape[1:]), bool).nonzero())
+        """Solve each candidate in turn, on all folds at once, warm-started from those before it."""
+        totals = self.request.penalties.totals()
+        problems = FitIndex.every([0], *solved.status.shape[1:])
         for batch in problems.in_batches(self._newton_batch):
-            null, points = self._null_point(batch), list[np.ndarray]()
+            null = self._null_point(batch)
+            points: list[np.ndarray] = []
             for candidate in range(len(totals)):
                 own = batch._replace(candidate=np.full_like(batch.fold, candidate))
-                start = self._next_start(points, totals[: candidate + 1]) if points else null
-                found = smooth_optimum(self.objective(own), start, max_steps)
+                objective = self.objective(own)
+                start = null
+                if points:
+                    start = self._next_start(objective, points, totals[: candidate + 1])
+                found = smooth_optimum(objective, start, self.request.max_steps)
                 _record(solved, own, found)
                 is_proper = found.status == Status.CONVERGED
                 points.append(np.where(is_proper[:, None], found.theta.reshape(null.shape), null))
 
-    def _next_start(self, points: list[np.ndarray], totals: np.ndarray) -> np.ndarray:
-        """`totals` are l2 and l1 of the candidates that gave the points, and of the next."""
+    def _next_start(
+        self, objective: Objective, points: list[np.ndarray], totals: np.ndarray
+    ) -> np.ndarray:
+        """The next candidate's start: the last optimum, or a straight line through the last two.
+
+        `totals` are the l2 and l1 of the candidates that gave the points, and last of the next one.
+        """
         l2, l1 = totals.T
         if l1[-1] > l1[-2]:  # a grid's next row, which is nearest to the first of the last row
             return points[np.flatnonzero(l2 == l2[-2])[0]]
@@ -146,22 +142,32 @@ class ExactSolver(NamedTuple):
         stride = (position[2] - position[1]) / (position[1] - position[0])
         if not 0 < stride < LONGEST_STRIDE:
             return points[-1]
-        guess = points[-1] + stride * (points[-1] - points[-2])
-        # No entry leaves zero or crosses it.
-        return guess if self.request.penalties.l1 is None else guess * (guess * points[-1] > 0)
+        move = stride * (points[-1] - points[-2])
+        guess = points[-1] + move
+        # No entry leaves its kink or crosses one.
+        if isinstance(penalty := objective.penalty, Piecewise):
+            kinks = penalty.kinks(points[-1], np.zeros_like(move), move)
+            guess = np.where(kinks.reach <= 1, kinks.place, guess)
+            return np.where(penalty.support(points[-1]), guess, points[-1])
+        if self.request.penalties.l1 is None:
+            return guess
+        keeps_its_sign = guess * points[-1] > 0
+        return guess * keeps_its_sign
 
-    def _null_point(self, batch: Cells) -> np.ndarray:
-        theta = np.zeros((len(batch.fold), self.passes.outputs, self.passes.width))
-        theta[..., -1] = self.null.intercept[batch.fits]
+    def _null_point(self, batch: FitIndex) -> np.ndarray:
+        theta = null_theta(self.null.intercept[batch.fits], self.passes.width)
         return theta.reshape(len(theta), -1)
 
 
 def _better_of(objective: Objective, start: np.ndarray, null: np.ndarray) -> np.ndarray:
+    """For each fit, whichever of the two points has the lower objective."""
     start = np.where(objective.movable, start, null)
-    every_fit, no_step = np.ones(len(null), bool), np.zeros_like(null)
-    values = [objective.evaluate(point, no_step, every_fit).value for point in (start, null)]
-    return np.where((values[0] < values[1])[:, None], start, null)
+    every_fit = np.ones(len(null), bool)
+    no_step = np.zeros_like(null)
+    at_start = objective.evaluate(start, no_step, every_fit).value
+    at_null = objective.evaluate(null, no_step, every_fit).value
+    return np.where((at_start < at_null)[:, None], start, null)
 
 
-def _record(solved: Solved, batch: Cells, found: Optimum) -> None:
+def _record(solved: Solved, batch: FitIndex, found: Optimum) -> None:
     solved.theta[batch], solved.status[batch], solved.steps[batch] = found

@@ -2,26 +2,11 @@
 
 B is the chosen features, each row's values times the root of its curvature. It is a small array
 whose shape changes with the working set, so the host puts it together. The curvatures come from a
-pass, `tiles.row_curvature`.
+pass, `tile_hessians.row_curvature`.
 """
 
 import numpy as np
 from jaxtyping import Float, Int
-
-from jaxbasics.linear.tiles import Selection
-
-
-def chosen_features(
-    columns: Float[np.ndarray, "width rows"], features: Selection
-) -> Float[np.ndarray, "fits chosen rows"]:
-    """As `Selection.of`, for a batch of fits, from the table's columns on the host."""
-    values = columns[features.source]
-    if features.blank is not None and features.fill is not None:
-        values += features.fill[..., None] * columns[features.blank]
-    if features.shift.any():
-        values -= features.shift[..., None]
-    values *= features.multiplier[..., None]
-    return values
 
 
 def hessian_factor(
@@ -29,10 +14,11 @@ def hessian_factor(
     output: Int[np.ndarray, "fits chosen"],
     curvature: Float[np.ndarray, "fits outputs rows"],
 ) -> Float[np.ndarray, "fits chosen rank"]:
-    """Entry i is the coefficient of x[i] for `output[i]`. It overwrites x.
+    """B, for a working set whose entry i is the coefficient of x[i] for `output[i]`.
 
-    Under a softmax, a row's Hessian is the weighted variance of its logits' changes, with the
-    probabilities as the weights. So each class gives a column: its deviation from their mean.
+    It overwrites x. Under a softmax, a row's Hessian is the weighted variance of its logits'
+    changes, with the probabilities as the weights. So each class gives a column: its deviation from
+    their mean.
     """
     fits, outputs, _ = curvature.shape
     total = curvature.sum(1, keepdims=True)

@@ -12,12 +12,13 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxbasics.engine.design import Design
-from jaxbasics.engine.exact import Cells, ExactSolver
+from jaxbasics.engine.exact import ExactSolver
 from jaxbasics.engine.passes import CompiledPasses
-from jaxbasics.engine.requests import Request
+from jaxbasics.engine.requests import FitIndex, Request
 from jaxbasics.engine.scores import Scorer, score_and_slope
 from jaxbasics.engine.solve import null_of
 from jaxbasics.linear.plan import Plan
+from jaxbasics.solvers.groups import Groups
 
 
 def scores_and_slopes(
@@ -32,17 +33,20 @@ def scores_and_slopes(
     each_fold = [score_and_slope(design, scorer, own, fold) for fold, own in enumerate(theta)]
     scores, gradient = map(np.array, zip(*each_fold, strict=True))
 
-    cells = Cells(*np.ones((1, *theta.shape[:2]), bool).nonzero())
+    every_fit = FitIndex.every([0], *theta.shape[:2])
     passes = CompiledPasses(design, request.loss, np.float64, plan.exact)
-    solver, response = (
-        ExactSolver(passes, request, plan, null_of(design, request)),
-        np.empty_like(theta),
-    )
-    for batch in cells.in_batches(passes.block):
+    solver = ExactSolver(passes, request, plan, null_of(design, request))
+    slopes = np.empty_like(theta)
+    for batch in every_fit.in_batches(passes.block):
         optimum = theta[batch.fits].reshape(len(batch.fold), -1)
-        inverse = solver.objective(batch).inverse_hessian(optimum, rough=False)
-        found = inverse(gradient[batch.fits].reshape(optimum.shape))
-        response[batch.fits] = found.reshape(-1, *theta.shape[2:])
-
-    push = theta if penalty == "l2" else np.sign(theta)
-    return scores, -(response * push).sum((1, 2))[:, :-1]
+        objective = solver.objective(batch)
+        inverse = objective.inverse_hessian(optimum, rough=False)
+        response = inverse(gradient[batch.fits].reshape(optimum.shape))
+        if penalty == "l2":
+            each = response * optimum
+        elif isinstance(objective.penalty, Groups):
+            each = objective.penalty.slope_in_l1(optimum, response)
+        else:
+            each = response * np.sign(optimum)
+        slopes[batch.fits] = -each.reshape(-1, *theta.shape[2:])
+    return scores, slopes.sum((1, 2))[:, :-1]

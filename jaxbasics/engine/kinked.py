@@ -16,14 +16,16 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxbasics.core.estimator import Status
-from jaxbasics.engine.passes import CompiledPasses, pass_of
-from jaxbasics.engine.requests import Request, Solved
+from jaxbasics.engine.pass_shapes import pass_of
+from jaxbasics.engine.passes import CompiledPasses
+from jaxbasics.engine.requests import FitIndex, Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
 from jaxbasics.linear import tiles
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.kinked import kinked_optimum, kinked_problem, origin_of
 from jaxbasics.linear.plan import FEWEST_FOR_WORKING_SETS, LARGEST_WORKING_SET, Method
 from jaxbasics.linear.tiles import Fit
+from jaxbasics.numerics.arrays import less_offset
 from jaxbasics.runtime.workers import in_threads
 from jaxbasics.solvers import working_sets
 from jaxbasics.solvers.driver import HOST
@@ -31,77 +33,59 @@ from jaxbasics.solvers.working_sets import Whole, WorkingSet
 
 LARGEST_SHARE = 0.5  # of the work of the whole table's Gram matrix, that a working set's may take
 MOST_CELLS = 2**23  # in one fit's working set
+TINY_CELLS = 2**15  # so few that even all of a table's cost less than its passes would
 CELLS_A_BATCH = 2**18  # in the working sets that are solved together, so that they stay in cache
 ROWS_A_BATCH = 2**18  # fits × rows, for the passes that choose and check them
 ARRAYS_A_ROW = 16  # that those hold at once, for each fit
-MOST_ROUNDS = 16
+MOST_ROUNDS = 16  # of growing a working set, before the fit is left for the whole table
 
 
-class Batch(NamedTuple):
-    """Some fits, each with the candidates of its solved neighbours, or with its own if none is."""
+class Neighbours(NamedTuple):
+    """For each candidate, the two that are solved before it. An end of the path has itself."""
 
-    candidate: Int[np.ndarray, " fits"]
-    fold: Int[np.ndarray, " fits"]
-    target_set: Int[np.ndarray, " fits"]
-    stronger: Int[np.ndarray, " fits"]
-    weaker: Int[np.ndarray, " fits"]
-
-    @property
-    def fits(self) -> Fit:
-        return Fit(self.fold, self.target_set)
-
-    @property
-    def cells(self) -> tuple[np.ndarray, ...]:
-        """Where the fits lie in a `Solved`."""
-        return self.candidate, self.fold, self.target_set
-
-    @property
-    def has_neighbours(self) -> bool:
-        return bool((self.stronger != self.candidate).all())
-
-    def take(self, fits: Any) -> "Batch":
-        return Batch(*(each[fits] for each in self))
-
-    def split(self, size: int) -> list["Batch"]:
-        return [self.take(slice(first, first + size)) for first in range(0, len(self.fold), size)]
+    stronger: Int[np.ndarray, " candidates"]
+    weaker: Int[np.ndarray, " candidates"]
 
 
 def solve_kinked(
     passes: CompiledPasses, request: Request, method: Method, null: NullModel
 ) -> Solved:
     """Every candidate on every fold and target set. `method` is the one for the whole table."""
-    shape = len(request.penalties.l2), *null.present.shape[:2]
-    unsolved = np.full(shape, Status.STEP_LIMIT.value)
-    solved = Solved(np.zeros((*shape, 1, passes.width)), unsolved, np.zeros(shape, int))
-    solver = _Solver(passes, request, method, null, solved)
+    candidates = len(request.penalties.l2)
+    folds, target_sets, _ = null.present.shape
+    shape = candidates, folds, target_sets
+    solved = Solved(
+        theta=np.zeros((*shape, 1, passes.width)),
+        status=np.full(shape, Status.STEP_LIMIT.value),
+        steps=np.zeros(shape, int),
+    )
+    levels, neighbours = _bisect(candidates)
+    solver = _Solver(passes, request, method, null, neighbours, solved)
     if not solver.may_use_working_sets:
-        solver.on_whole_table(_every_fit(shape, *np.tile(np.arange(shape[0]), (3, 1))))
+        solver.on_whole_table(FitIndex.every(np.arange(candidates), folds, target_sets))
         return solved
 
-    for candidates, stronger, weaker in _by_bisection(shape[0]):
-        level = _every_fit(shape, candidates, stronger, weaker)
+    for members in levels:
+        level = FitIndex.every(members, folds, target_sets)
         solver.on_working_sets(level)
-        solver.on_whole_table(level.take(solved.status[level.cells] != Status.CONVERGED))
+        solver.on_whole_table(level.take(solved.status[level] != Status.CONVERGED))
     return solved
 
 
-def _by_bisection(count: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield the ends, and then the middle of each gap, with the neighbours on both sides."""
-    done = np.unique([0, count - 1])
-    yield done, done, done
-    while len(done) < count:
+def _bisect(candidates: int) -> tuple[list[np.ndarray], Neighbours]:
+    """The candidates level by level: first the ends, and then the middle of each gap."""
+    neighbours = Neighbours(np.arange(candidates), np.arange(candidates))
+    done = np.unique([0, candidates - 1])
+    levels = [done]
+    while len(done) < candidates:
         has_gap = np.diff(done) > 1
         before, after = done[:-1][has_gap], done[1:][has_gap]
         middles = (before + after) // 2
-        yield middles, before, after
+        neighbours.stronger[middles] = before
+        neighbours.weaker[middles] = after
+        levels.append(middles)
         done = np.union1d(done, middles)
-
-
-def _every_fit(
-    shape: tuple[int, ...], candidates: np.ndarray, stronger: np.ndarray, weaker: np.ndarray
-) -> Batch:
-    own, fold, target_set = np.indices((len(candidates), *shape[1:])).reshape(3, -1)
-    return Batch(candidates[own], fold, target_set, stronger[own], weaker[own])
+    return levels, neighbours
 
 
 @dataclasses.dataclass
@@ -110,6 +94,7 @@ class _Solver:
     request: Request
     method: Method
     null: NullModel  # with the axes (folds, target_sets, outputs)
+    neighbours: Neighbours
     solved: Solved  # it is filled in as the fits end
 
     @property
@@ -118,20 +103,21 @@ class _Solver:
         if self._max_steps is not None or self.passes.design.resources.placement.rows_elsewhere:
             return False
         fewest_rows = working_sets.ROWS_A_COLUMN * self.passes.width
-        return self._chooses_columns or fewest_rows < LARGEST_SHARE * self._training_rows
+        chooses_rows = fewest_rows < LARGEST_SHARE * self._training_rows
+        return self._is_tiny or self._chooses_columns or chooses_rows
 
-    def on_whole_table(self, level: Batch) -> None:
+    def on_whole_table(self, level: FitIndex) -> None:
         passes = self.passes
         if len(level.fold) and self.method is Method.INTERIOR_POINT:  # see `ahead.py`
             gram = pass_of(passes.table, tiles.gram, passes.loss, passes.block, (), {})
             passes.table.compile_ahead(gram, (level.fits,), per_row=np.zeros((1, 1, 0)))
 
-        def solve_batch(batch: Batch) -> None:
+        def solve_batch(batch: FitIndex) -> None:
             found = kinked_optimum(
                 HOST,
                 passes,
                 batch.fits,
-                *self._targets_and_weights(batch.fits),
+                *self._rows_of(batch.fits),
                 self._penalties(batch),
                 NullModel(*(each[batch.fits] for each in self.null)),
                 has_intercept=passes.columns.has_intercept,
@@ -139,21 +125,22 @@ class _Solver:
                 duality_gap=self.request.accuracy.duality_gap,
                 max_steps=self._max_steps,
             )
-            self.solved.theta[batch.cells] = found.theta
-            self.solved.status[batch.cells] = found.status
-            self.solved.steps[batch.cells] += found.steps
+            self.solved.theta[batch] = found.theta
+            self.solved.status[batch] = found.status
+            self.solved.steps[batch] += found.steps
 
-        self._in_threads(solve_batch, level.split(passes.block))
+        self._in_threads(solve_batch, level.in_batches(passes.block))
 
-    def on_working_sets(self, level: Batch) -> None:
-        """The fits that this does not solve keep their status."""
+    def on_working_sets(self, level: FitIndex) -> None:
+        """Try these fits on working sets. Those that are not solved keep their status."""
         level = level.take(self.null.present[level.fits][:, 0])
         threads = self.passes.design.resources.threads
         most_rows = min(ROWS_A_BATCH, self._most_cells // ARRAYS_A_ROW)
         size = min(most_rows // self.passes.layout.rows, -(-len(level.fold) // threads))
-        self._in_threads(self._until_certified, level.split(max(size, 1)))
+        self._in_threads(self._until_certified, level.in_batches(max(size, 1)))
 
-    def _until_certified(self, batch: Batch) -> None:
+    def _until_certified(self, batch: FitIndex) -> None:
+        """Solve on the working sets and grow them, until each answer holds on the whole table."""
         working = self._first_working_set(batch)
         if working is None:
             return
@@ -172,63 +159,73 @@ class _Solver:
             if not is_pending.any():
                 return
 
-    def _first_working_set(self, batch: Batch) -> WorkingSet | None:
+    def _first_working_set(self, batch: FitIndex) -> WorkingSet | None:
+        """Guess the rows and columns that matter, or return None if a guess would save nothing."""
         whole = self._whole(batch)
-        if batch.has_neighbours:
-            stronger, weaker = (self._theta(batch, own) for own in (batch.stronger, batch.weaker))
+        is_an_end = self.neighbours.stronger[batch.candidate] == batch.candidate
+        if not is_an_end.any():
+            stronger = self._theta(batch, self.neighbours.stronger[batch.candidate])
+            weaker = self._theta(batch, self.neighbours.weaker[batch.candidate])
             return working_sets.between(whole, stronger, weaker, not self._chooses_columns)
         rows, width = self._training_rows, self.passes.width
         size = working_sets.sample_size(rows, width)
         if size < LARGEST_SHARE * rows and size * width < self._most_cells:
             return working_sets.around_a_sample(whole, size)
-        return working_sets.around_zero(whole) if self._chooses_columns else None
+        if self._chooses_columns or self._is_tiny:
+            return working_sets.around_zero(whole, all_columns=not self._chooses_columns)
+        return None
 
     def _is_small(self, working: WorkingSet) -> Bool[np.ndarray, " fits"]:
         rows, columns = working.rows.sum(-1), working.columns.sum(-1)
         share = rows / self._training_rows * (columns / self.passes.width) ** 2
         fits_in_memory = (rows * columns <= self._most_cells) & (columns <= LARGEST_WORKING_SET)
         has_rows = rows > 0  # a guess that is not finite chooses none
-        return has_rows & fits_in_memory & (share <= LARGEST_SHARE)
+        return has_rows & fits_in_memory & ((share <= LARGEST_SHARE) | self._is_tiny)
 
-    def _whole(self, batch: Batch) -> Whole:
-        design, (l2, l1) = self.passes.design, self._penalties(batch)
-        y, weight = self._targets_and_weights(batch.fits)
+    def _whole(self, batch: FitIndex) -> Whole:
+        design = self.passes.design
+        l2, l1 = self._penalties(batch)
         origin = self._origins[batch.fits]
 
         def read(fit: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
             blocks = design.host_rows(batch.fold[fit], rows)
             return np.concatenate([x.take(columns, axis=1) for _, x in blocks])
 
-        return Whole(kinked_problem(np, self.passes, batch.fits, y, weight, l2, origin), l1, read)
+        y, offset, weight = self._rows_of(batch.fits)
+        problem = kinked_problem(np, self.passes, batch.fits, y, offset, weight, l2, origin)
+        return Whole(problem, l1, read)
 
-    def _theta(self, batch: Batch, candidates: np.ndarray) -> Float[np.ndarray, "fits width"]:
+    def _theta(self, batch: FitIndex, candidates: np.ndarray) -> Float[np.ndarray, "fits width"]:
         """Those candidates' solutions on the batch's folds, measured from the origin."""
         theta = self.solved.theta[candidates, batch.fold, batch.target_set, 0]
         theta[:, -1] -= self._origins[batch.fits]
         return theta
 
-    def _record(self, batch: Batch, found: working_sets.Round) -> None:
+    def _record(self, batch: FitIndex, found: working_sets.Round) -> None:
         theta = found.theta.copy()
         theta[:, -1] += self._origins[batch.fits]
-        self.solved.theta[batch.cells] = theta[:, None]
-        self.solved.steps[batch.cells] += found.steps
-        self.solved.status[batch.take(found.certified).cells] = Status.CONVERGED
+        self.solved.theta[batch] = theta[:, None]
+        self.solved.steps[batch] += found.steps
+        self.solved.status[batch.take(found.certified)] = Status.CONVERGED
 
-    def _targets_and_weights(self, fits: Fit) -> tuple[np.ndarray, np.ndarray]:
+    def _rows_of(self, fits: Fit) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """Each fit's targets, offsets and weights."""
         layout = self.passes.layout
-        return layout.y[fits.target_set, 0].astype(float, copy=False), layout.train[fits.fold]
+        y = layout.y[fits.target_set, 0].astype(float, copy=False)
+        offset = None if layout.offset is None else layout.offset[fits.target_set, 0]
+        return y, offset, layout.train[fits.fold]
 
-    def _penalties(self, batch: Batch) -> Any:
+    def _penalties(self, batch: FitIndex) -> Any:
         shape = 1, self.passes.width
         return self.request.penalties.of_fits(batch.candidate, batch.target_set, shape)
 
-    def _in_threads(self, work: Callable[[Batch], None], batches: list[Batch]) -> None:
+    def _in_threads(self, work: Callable[[FitIndex], None], batches: list[FitIndex]) -> None:
         in_threads(work, batches, self.passes.design.resources.threads)
 
     @functools.cached_property
     def _origins(self) -> Float[np.ndarray, "folds target_sets"]:
         layout, has_intercept = self.passes.layout, self.passes.columns.has_intercept
-        y = layout.y[:, 0].astype(float)
+        y = less_offset(layout.y, layout.offset)[:, 0].astype(float)
         return np.array(
             [origin_of(np, self.request.loss, y, w, has_intercept) for w in layout.train]
         )
@@ -240,9 +237,13 @@ class _Solver:
 
     @property
     def _most_cells(self) -> int:
-        """For each thread, which holds them twice in float64."""
+        """The largest working set for one thread, which holds it twice in float64."""
         resources = self.passes.design.resources
         return min(MOST_CELLS, int(resources.memory * FITS_SHARE) // (16 * resources.threads))
+
+    @property
+    def _is_tiny(self) -> bool:
+        return self._training_rows * self.passes.width <= TINY_CELLS
 
     @property
     def _chooses_columns(self) -> bool:

@@ -4,7 +4,8 @@ The table's columns are the features less a median, then a 0/1 column for each f
 blanks, then zeros as padding, and last a column of ones. The subtraction is made before the cast,
 so a column far from the origin keeps its digits.
 
-A *slab* is a stack of tiles. It is the unit that is sent to a device, and kept there or sent again.
+A *tile* is a run of rows that a pass computes on at once, and a *slab* is a stack of tiles. A slab
+is the unit that is sent to a device, and kept there or sent again.
 """
 
 import functools
@@ -29,12 +30,15 @@ SAMPLED_ROWS = 15  # for the median
 CELLS_AT_ONCE = 2**16  # that the host converts while they are in its cache
 FEWEST_CELLS = 2**15  # in a slab, so that all small tables of one width share their programs
 FEWEST_TILE_ROWS = 32
+VECTOR_WIDTH = 8  # the table's width is padded to a multiple of this
+SMALL_SLAB_BYTES = 2**22  # a smaller slab is padded to a power of two of tiles, which costs little
 # Each sparse tile's gradient is as long as the table is wide, so wide tables get large tiles.
 TILE_VALUES_A_COLUMN = 16
 MOST_TILE_GROWTH = 8
 TILES_A_PASS = 8  # the memory that a pass works in, as a multiple of its tile's
 SPARSE_VALUE_BYTES = 32  # by row and by column, with their indices and their padding
 FOLD_SLOTS = (1, 5, 10)  # a table has weights for one of these numbers of folds
+PADDED_BLOCK = 5  # the fits in one call of a pass, if the table `is_padded`
 
 Spans = Int[np.ndarray, "count 2"]  # each a first row and a stop
 
@@ -47,6 +51,8 @@ class FoldedRows(NamedTuple):
     train: Float[np.ndarray, "folds rows"]
     test: Float[np.ndarray, "folds rows"] | None = None
     resident_x: jax.Array | None = None  # the same x, if the caller keeps it on a device
+    offset: Float[np.ndarray, "target_sets outputs rows"] | None = None
+    is_padded: bool = False  # to the shapes of a sweep, whatever the folds; see `Plan`
 
     def with_features(self, x: Any) -> "FoldedRows":
         return self._replace(x=x, resident_x=None)
@@ -60,13 +66,19 @@ class Layout:
     """The rows that have any weight, in the order of the first fold that holds each out.
 
     So a fold's held-out rows lie together, and a pass that scores them can skip the other tiles.
+
+    `x` keeps the caller's order, and row i of the layout is `x[order[i]]`. `y`, `offset`, `train`,
+    `test` and `part` are in the layout's order. A row's `part` is the first fold that holds it out,
+    or the number of folds if none does.
     """
 
     def __init__(
         self, rows: FoldedRows, centres: bool, has_blanks: bool, placement: Placement
     ) -> None:
         folds = len(rows.train)
-        self.x, self.resident_x = rows.x, rows.resident_x
+        self.x = rows.x
+        self.resident_x = rows.resident_x
+        self.is_padded = rows.is_padded
         held_out = np.zeros(rows.train.shape, bool) if rows.test is None else rows.test > 0
         is_tested = held_out.any(0)
         part = np.where(is_tested, held_out.argmax(0), folds).astype(np.int8)
@@ -75,9 +87,11 @@ class Layout:
         self.order = used[np.argsort(part[used], kind="stable")]
         self.part = part[self.order]
         self.y = rows.y.take(self.order, -1)
+        self.offset = None if rows.offset is None else rows.offset.take(self.order, -1)
         self.train = rows.train.take(self.order, -1)
         self.test = None if rows.test is None else rows.test.take(self.order, -1)
-        self.features, self.is_sparse = rows.x.shape[1], sparse.issparse(rows.x)
+        self.features = rows.x.shape[1]
+        self.is_sparse = sparse.issparse(rows.x)
 
         self.origin = np.zeros(self.features)
         if centres:
@@ -99,7 +113,8 @@ class Layout:
             self.sparsity = self.sparsity.with_dense(self.origin != 0)
 
         used_width = self.features + len(self.blank_columns) + 1
-        self.width = max(-(-used_width // 8) * 8, rounded_up(used_width, digits=6))
+        whole_vectors = -(-used_width // VECTOR_WIDTH) * VECTOR_WIDTH
+        self.width = max(whole_vectors, rounded_up(used_width, digits=6))
         self.has_underflowed = False  # whether a cast to float32 has lost some value
 
     @property
@@ -138,7 +153,7 @@ class Layout:
         return total
 
     def dense_rows(self, rows: Any) -> Float[np.ndarray, "rows width"]:
-        """Some of the table's rows in float64, for the host."""
+        """Some of the table's rows in float64, for the host. `rows` index the layout, and not x."""
         if self.is_sparse:
             return self.sparse_rows(self.order[rows]).toarray()
         found = np.zeros((len(self.order[rows]), self.width))
@@ -149,7 +164,8 @@ class Layout:
         """Choose the tiles and the slabs. They come in few sizes, since each size is compiled."""
         if self.is_sparse:
             return self._sparse_cut(dtype, resources)
-        sizes, devices = resources.sizes(dtype), len(resources.devices_for(dtype))
+        sizes = resources.sizes(dtype)
+        devices = len(resources.devices_for(dtype))
         rows_a_device = -(-self.rows // devices)
         row_bytes = dtype.itemsize * (self.width + self._cells_beside_x)
         budget = resources.table_memory(rows_a_device * row_bytes, dtype)
@@ -163,20 +179,30 @@ class Layout:
             rows = min(max(rows, FEWEST_CELLS // self.width), slab_rows)
         tile_rows = min(sizes.tile_rows, rounded_up(max(rows, FEWEST_TILE_ROWS), digits=3))
         tiles = -(-rows // tile_rows)
-        tiles = rounded_up(tiles, digits=1 if rows * row_bytes < 2**22 else 5)
+        tiles = rounded_up(tiles, digits=1 if rows * row_bytes < SMALL_SLAB_BYTES else 5)
         kept = budget * devices // (tiles * tile_rows * row_bytes)
         all_fit = self.rows * row_bytes <= budget * devices
         return Cut(tile_rows, tiles, self.rows if all_fit else max(kept - resources.threads, 0))
 
+    def block_for(self, fits: int) -> int:
+        """The fits in one call of a pass, if so many advance together."""
+        if self.is_padded:
+            return PADDED_BLOCK
+        return next((size for size in FOLD_SLOTS if size >= fits), max(FOLD_SLOTS))
+
     @property
     def _fold_slots(self) -> int:
+        """The folds that a tile has weights for. Those beyond the real ones are all zero."""
+        if self.is_padded:
+            return max(FOLD_SLOTS)
         return next(size for size in FOLD_SLOTS if size >= len(self.train))
 
     @property
     def _cells_beside_x(self) -> int:
-        """In each row: the targets, the folds' weights and the part."""
-        weights = self._fold_slots * (1 if self.test is None else 2)
-        return self.y[..., 0].size + weights + 1
+        """In each row: the targets, their offsets, the folds' weights and the part."""
+        weights = self._fold_slots * (1 if self.test is None and not self.is_padded else 2)
+        targets = self.y[..., 0].size * (1 if self.offset is None else 2)
+        return targets + weights + 1
 
     def _sparse_cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
         """A slab of a sparse table is one tile."""
@@ -204,10 +230,11 @@ class Layout:
         return Cut(tile_rows, 1, self.rows if all_fit else budget // (tile_rows * row_bytes), room)
 
     def slab(self, index: int, cut: "Cut", dtype: np.dtype, device: Any, threads: int) -> Tile:
-        """Ready to be sent. Rows of padding have no weight, and a target that the loss can take."""
+        """One slab, ready to be sent. Rows of padding have no weight, and a valid target."""
         start = index * cut.slab_rows
         rows = slice(start, min(start + cut.slab_rows, self.rows))
-        count, folds = rows.stop - start, len(self.train)
+        count = rows.stop - start
+        folds = len(self.train)
 
         def in_tiles(values: np.ndarray, lines: int, own_dtype: Any = dtype) -> np.ndarray:
             padded = np.zeros((lines, *values.shape[1:-1], cut.slab_rows), own_dtype)
@@ -219,6 +246,10 @@ class Layout:
         last_tile, used = divmod(count, cut.tile_rows)
         y[last_tile : last_tile + 1, ..., used:] = self.y[..., -1:]
         slots = self._fold_slots
+        test = self.test
+        if test is None and self.is_padded:
+            test = np.zeros_like(self.train)
+        has_parts = folds > 1 or self.is_padded
         if self.is_sparse:
             x = self._sparse_x(rows, cut, dtype)
         elif self.resident_x is not None:
@@ -229,8 +260,9 @@ class Layout:
             x=x,
             y=y,
             train=in_tiles(self.train, slots),
-            test=None if self.test is None else in_tiles(self.test, slots),
-            part=None if folds == 1 else in_tiles(self.part[None], 1, np.int32)[:, 0],
+            test=None if test is None else in_tiles(test, slots),
+            part=in_tiles(self.part[None], 1, np.int32)[:, 0] if has_parts else None,
+            offset=None if self.offset is None else in_tiles(self.offset, len(self.offset)),
         )
 
     def _dense_x(self, rows: slice, cut: "Cut", dtype: np.dtype, threads: int) -> np.ndarray:
@@ -275,8 +307,12 @@ class Layout:
         return jax.tree.map(lambda part: part[None], tile)
 
     def sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
-        """Only a column that is mostly full has an origin, so subtracting it fills few cells."""
-        x, ones = self.x[index].astype(float), sparse.csr_array(np.ones((len(index), 1)))
+        """Some of the table's rows in float64. Unlike in `dense_rows`, `index` numbers x's rows.
+
+        Only a column that is mostly full has an origin, so subtracting it fills few cells.
+        """
+        x = self.x[index].astype(float)
+        ones = sparse.csr_array(np.ones((len(index), 1)))
         if self.origin.any():
             x = x - ones @ sparse.csr_array(self.origin[None])
         is_blank = np.isnan(x.data)
@@ -292,6 +328,8 @@ class Layout:
         return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
     def _watching_the_cast(self) -> Any:
+        """A context in which an underflow sets `has_underflowed`, and nothing warns."""
+
         def note(*_: Any) -> None:
             self.has_underflowed = True
 
@@ -299,6 +337,8 @@ class Layout:
 
 
 class Cut(NamedTuple):
+    """How the rows are divided into tiles and slabs."""
+
     tile_rows: int
     tiles: int  # in a slab
     kept_slabs: int  # that the memory allows on the devices; the others are streamed
@@ -310,13 +350,14 @@ class Cut(NamedTuple):
 
 
 def median_row(x: Any, weight: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " features"]:
-    """Of a few rows, drawn by weight. Each entry is one of its column's own values.
+    """The median of a few rows, drawn by weight. Each entry is one of its column's own values.
 
     So a constant column becomes exact zeros, and no outlier can drag the origin from the rest.
     """
     mass = weight.cumsum()
     sample = x[mass.searchsorted((np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * mass[-1])]
-    median, wanted = np.zeros(x.shape[1]), np.ones(x.shape[1], bool)
+    median = np.zeros(x.shape[1])
+    wanted = np.ones(x.shape[1], bool)
     if sparse.issparse(x):
         wanted = 2 * np.bincount(sample.indices, minlength=x.shape[1]) > SAMPLED_ROWS
         sample = sample[:, wanted].toarray()

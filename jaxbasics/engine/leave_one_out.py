@@ -15,7 +15,7 @@ from jaxbasics.data.memory import require_memory
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.inverse_hessians import Factored, InverseHessians
 from jaxbasics.engine.leverage import Optima, leave_one_out_tile
-from jaxbasics.engine.passes import hessian_room
+from jaxbasics.engine.pass_shapes import hessian_room
 from jaxbasics.engine.requests import FLOAT64_SEARCH, Accuracy, Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
 from jaxbasics.engine.scores import Scorer

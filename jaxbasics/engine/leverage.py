@@ -23,7 +23,7 @@ from jaxbasics.engine.scores import Scorer
 from jaxbasics.linear import tiles
 from jaxbasics.linear.loss import Cells, Loss, rows_first
 from jaxbasics.linear.tiles import Fit, Selection, Tile, Totals, Weight
-from jaxbasics.numerics.arrays import matmul
+from jaxbasics.numerics.arrays import matmul, with_offset
 
 Leverage = Float[Array, "1 rows"]
 RowMatrices = Float[Array, "outputs outputs rows"]
@@ -56,8 +56,9 @@ def leave_one_out_tile(
     newton_step = _step_of_one_output if outputs == 1 else _step_of_coupled_outputs
 
     def of_fit(gains: Array, theta: Array, target_set: Array) -> Float[Array, "values rows"]:
-        y = tiles.row_of(tile.y, target_set)
-        z = matmul(theta, x.T)
+        own = Fit(fit.fold, target_set)
+        y = tiles.targets(tile, own)
+        z = with_offset(matmul(theta, x.T), tiles.offsets(tile, own))
         move, leverage = newton_step(loss, z, y, weight, projected, gains)
         return jnp.concatenate([leverage, z + move, *_row_scores(scorer, z + move, y)])
 

@@ -4,12 +4,15 @@ The folds times the classes already fill a matrix product, so the penalties are 
 time, from the strongest to the weakest, on all folds at once. Each starts from a cubic in log l2
 through the last four optima, and then needs only a few steps.
 
-The steps are preconditioned by `tiles.class_grams`. Measuring and factorising those blocks costs
-as much as ten or twenty steps, so one measurement serves a stretch of the path.
+The steps are preconditioned by `tile_hessians.class_grams`. Measuring and factorising those blocks
+costs as much as ten or twenty steps, so one measurement serves a stretch of the path.
 
 A fit stops when the step that remains is negligible by the rule of `linear/stopping.py`. That step
 is L-BFGS's estimate, corrected along the path by `_along_the_path`. A fit that never gets there is
 left `UNSURE`, and Newton's method redoes it.
+
+This file is NumPy on the host, and has one target set, so each fold has one fit at a time. The
+docstring of `path.py` defines strength, pattern, position, whitening and decrement.
 """
 
 from collections.abc import Iterator
@@ -22,6 +25,7 @@ from jaxbasics.engine.exact import Starts
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.engine.starts import lagrange_weights, null_theta
 from jaxbasics.engine.whitening import Whitening, whitening
 from jaxbasics.linear.intercepts import NullModel, with_classes_centred
 from jaxbasics.linear.plan import Plan
@@ -72,9 +76,10 @@ class GradientAt(NamedTuple):
 
 
 class Preconditioner(NamedTuple):
-    """Two things that were added to the blocks can overstate the curvature, and shorten a step.
+    """The factorised blocks, with what is needed to correct a step that they give.
 
-    One is the penalty, which has since fallen. The other is a bound on the rounding, the *noise*.
+    Two things that were added to the blocks can overstate the curvature, and so shorten a step. One
+    is the penalty, which has since fallen. The other is a bound on the rounding, the *noise*.
     """
 
     white: Whitening
@@ -92,6 +97,8 @@ class Preconditioner(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """How one round of L-BFGS ended, for the folds that ran in it."""
+
     passed: Bool[np.ndarray, " running"]
     is_hopeless: Bool[np.ndarray, " running"]  # more steps would not help
     ran_out_of_steps: bool  # on some fold
@@ -101,7 +108,10 @@ class Verdict(NamedTuple):
 def softmax_path(
     passes: CompiledPasses, request: Request, plan: Plan, null: NullModel, starts: Starts | None
 ) -> Iterator[tuple[np.ndarray, Solved]]:
-    """Yield each candidate in turn, with its number."""
+    """Solve the candidates from the strongest to the weakest. Yield each with its number.
+
+    `starts` is used only for the first penalty. The others start from the optima before them.
+    """
     multiples = request.penalties.l2_as_multiples()
     assert multiples is not None
     strengths, pattern = multiples
@@ -110,7 +120,8 @@ def softmax_path(
 
     for candidate, strength in enumerate(strengths[:, 0].tolist()):
         theta = descent.null_theta
-        is_sure, steps = np.zeros(len(theta), bool), 0
+        is_sure = np.zeros(len(theta), bool)
+        steps = 0
         # Without a penalty there may be no optimum, and only Newton's method looks into that.
         if strength > 0:
             position = float(np.log10(strength))
@@ -127,17 +138,21 @@ def softmax_path(
 
 
 def _extrapolated(optima: list[Optimum], position: float) -> Thetas:
-    """By Lagrange's polynomial. Nodes that lie close together would magnify their own errors."""
+    """A start at this position, by Lagrange's polynomial through the latest optima.
+
+    Nodes that lie close together would magnify their own errors, so those are skipped.
+    """
     nodes = [optima[-1]]
     stride = optima[-1].position - position
     for earlier in reversed(optima[:-1]):
         if LONGEST_STRIDE * (earlier.position - nodes[-1].position) > stride > 0:
             nodes.append(earlier)
 
+    known = np.array([node.position for node in nodes])
+    (weights,) = lagrange_weights(np.array([position]), known, np.ones((1, len(nodes)), bool))
     theta = np.zeros_like(optima[-1].theta)
-    for node in nodes:
-        others = np.array([other.position for other in nodes if other is not node])
-        theta += float(np.prod((position - others) / (node.position - others))) * node.theta
+    for weight, node in zip(weights.tolist(), nodes, strict=True):
+        theta += weight * node.theta
     return theta
 
 
@@ -177,8 +192,7 @@ class _Descent:
         self.passes = passes
         self.tolerance = request.accuracy.lbfgs or EXACT
         self.present = null.present[:, 0]
-        self.null_theta = np.zeros((*self.present.shape, passes.width), passes.dtype)
-        self.null_theta[..., -1] = null.intercept[:, 0]
+        self.null_theta = null_theta(null.intercept[:, 0], passes.width, passes.dtype)
         self.pattern = np.zeros(passes.width, passes.dtype)
         self.pattern[:-1] = pattern
 
@@ -331,7 +345,9 @@ class _Descent:
         return is_negligible(np, tolerance, movement, unit, held_out)
 
     def _measure(self, theta: Thetas, strength: float) -> Preconditioner:
-        passes, folds = self.passes, np.arange(len(theta))
+        """Measure each class's block of the Hessian at theta, and factorise it."""
+        passes = self.passes
+        folds = np.arange(len(theta))
         every_fold = np.ones(len(folds), bool)
         grams = passes.class_grams(_fits(folds), theta, None, self.blocks, every_fold)
         noise = passes.rounding_share * np.einsum("fbii->fbi", grams)
@@ -355,4 +371,5 @@ class _Descent:
 
 
 def _fits(folds: Folds) -> Fit:
+    """These folds' fits, on the only target set."""
     return Fit(folds, np.zeros_like(folds))

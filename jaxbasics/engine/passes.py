@@ -1,4 +1,16 @@
-"""The passes of `linear/passes.py` on a design's table, and a few that only the verbs need."""
+"""The passes of `linear/passes.py` on a design's table, and a few that only the verbs need.
+
+A solver on the host calls a method here with NumPy arrays, for a batch of fits. The method turns
+each fold's coefficients into those of the shared table, and `run` hands them to `Table.run`, whose
+compiled program applies `jax.vmap` over the fits. The sums are then turned back.
+
+A *part* is the rows that one fold is the first to hold out. The last part is the rows that no fold
+holds out. A *span* is a first row and a stop, in the layout's order.
+
+`self.width` is the length of theta: a fold's features and the intercept. The table is padded to
+`layout.width`. `block` counts the fits in one call, whereas `blocks` counts a Hessian's Gram
+matrices, and is 0 for only a diagonal. `linear/passes.py` describes the inherited methods.
+"""
 
 import functools
 from collections.abc import Callable
@@ -11,37 +23,27 @@ from scipy import sparse
 
 from jaxbasics.engine.arrow import Arrow, arrow_from_table, arrow_hessian
 from jaxbasics.engine.design import Design
-from jaxbasics.engine.few_rows import chosen_features, hessian_factor
-from jaxbasics.engine.layout import FOLD_SLOTS, Layout, Spans, median_row
+from jaxbasics.engine.few_rows import hessian_factor
+from jaxbasics.engine.layout import Spans, median_row
+from jaxbasics.engine.pass_shapes import block_of, compile_hessian_ahead, hessian_room, pass_of
 from jaxbasics.engine.qr import triangle
-from jaxbasics.engine.resources import rounded_up
 from jaxbasics.engine.sparse_hessian import sparse_hessian
-from jaxbasics.engine.table import Pass, Table
-from jaxbasics.linear import tiles
+from jaxbasics.linear import tile_hessians, tiles
 from jaxbasics.linear.loss import Loss
 from jaxbasics.linear.passes import Coefs, Passes, Thetas
 from jaxbasics.linear.plan import Method
 from jaxbasics.linear.stopping import HeldOut
 from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
+from jaxbasics.numerics.arrays import less_offset
 from jaxbasics.runtime.workers import in_threads
 from jaxbasics.solvers.driver import Mask, Scalars
 
-FEWEST_ENTRIES = 64  # that a working set's Hessian is padded to, since each size is compiled
-NEARLY_FULL = 0.7  # share of that room, from which the next size is compiled ahead
-KINKED_CELLS = 2**15  # fits × rows in one batch, few enough for its arrays to stay in cache
-MOST_BLOCKS_OF_LOGITS = 16  # times the usual number, in a call that has many targets
+NEARLY_FULL = 0.7  # share of a Hessian's padded size, from which the next size is compiled ahead
 # A Gram matrix of n sampled rows and p columns errs by about 2 √(p / n), which is then 5%.
 SAMPLED_ROWS_A_COLUMN = 1500
 FEWEST_SAMPLED_TILES = 256  # since the rows of one tile may be alike
-LEAST_SAMPLED_SHARE = 0.25
+LEAST_SAMPLED_SHARE = 0.25  # of the median column's curvature, that a sample must give every column
 NEGLIGIBLE_DAMPING = 1e-13  # just above the least that Newton's method asks for
-NEEDS_NO_LOSS = {
-    tiles.least_squares,
-    tiles.matvec,
-    tiles.transposed_matvec,
-    tiles.gram,
-    tiles.gram_diagonal,
-}
 
 
 class LowerHessians(NamedTuple):
@@ -49,7 +51,7 @@ class LowerHessians(NamedTuple):
 
     matrices: np.ndarray  # (folds, blocks, width, width), or diagonals (folds, outputs, width)
     noise: Float[np.ndarray, "folds blocks width"]  # a bound on the rounding, as a diagonal
-    pull: Float[np.ndarray, "folds probes"]  # see `stopping.bending_unit`
+    slope_size: Float[np.ndarray, "folds probes"]  # see `stopping.logit_scale`
     stiffness: Float[np.ndarray, "folds probes"]
     is_convex: Mask  # whether no row's loss curves downward
 
@@ -66,20 +68,25 @@ class Grams(NamedTuple):
 
 
 class CompiledPasses(Passes):
-    """A call of a program takes `block` fits. More fits take more calls, and fewer are padded."""
+    """The passes over a table that is on the device, for solvers that run on the host.
+
+    A call of a program takes `block` fits. More fits take more calls, and fewer are padded.
+    """
 
     def __init__(self, design: Design, loss: Loss, dtype: Any, method: Method) -> None:
         self.xp = np
         self.loss = loss
         self.width = design.width
-        self.design, self.dtype = design, np.dtype(dtype)
-        self.layout, self.table = design.layout, design.table(dtype)
+        self.design = design
+        self.dtype = np.dtype(dtype)
+        self.layout = design.layout
+        self.table = design.table(dtype)
         self.block = block_of(self.table, method)
         self.columns = design.columns.astype(dtype)
         self.outputs = design.layout.y.shape[1]
         # A bound on a Gram matrix's rounding error, as a share of its diagonal.
         self.rounding_share = 4 * self.width**0.5 * float(np.finfo(dtype).eps)
-        self.shares = _shares_of_parts(design)
+        self.trains_on = _parts_trained_on(design)
 
     def run(
         self,
@@ -92,9 +99,11 @@ class CompiledPasses(Passes):
         stride: int = 1,
         **static: Any,
     ) -> Totals:
-        """By default a fit's span is its fold's training rows.
+        """Run a function of one fit on one tile, for all these fits and over their spans of rows.
 
-        With a `stride`, the sums are estimated from one in so many tiles.
+        By default a fit's span covers its fold's training rows, or all rows for `tiles.evaluate`,
+        which also reads the held-out ones. With a `stride`, the sums are estimated from one in so
+        many tiles.
         """
         if spans is None and function is tiles.evaluate and self.layout.test is not None:
             spans = np.broadcast_to([0, self.layout.rows], (len(fits.fold), 2))
@@ -124,20 +133,26 @@ class CompiledPasses(Passes):
         return self.columns.squares(fits.fold, first[fits.fold], second[fits.fold])
 
     def hessian(self, fits: Fit, coef: Any, entries: Any, damping: Scalars, wanted: Mask) -> Any:
-        """The entries are padded by repeats of the first, with coefficients of zero."""
+        """The loss's Hessian in these entries, which are padded so that few sizes are compiled.
+
+        The padding repeats the first entry, with coefficients of zero.
+        """
         count = entries.shape[1]
         room = hessian_room(count, self.outputs * self.layout.width)
-        if (
-            count > NEARLY_FULL * room and self.layout.test is not None
-        ):  # along a path, it will grow
+        may_grow = (
+            self.layout.test is not None
+        )  # a sweep follows a path, and the set grows along it
+        if may_grow and count > NEARLY_FULL * room:
             compile_hessian_ahead(self.table, self.loss, self.block, room + 1)
-        padded_coef, padded = np.zeros((len(coef), room)), entries[:, :1].repeat(room, axis=1)
-        padded_coef[:, :count], padded[:, :count] = coef, entries
+        padded_coef = np.zeros((len(coef), room))
+        padded_coef[:, :count] = coef
+        padded = entries[:, :1].repeat(room, axis=1)
+        padded[:, :count] = entries
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
 
     def hessian_factor(self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars) -> Any:
         output, feature = np.divmod(entries, self.width)
-        x = chosen_features(self._host_columns, self.selection(fits, feature, None))
+        x = self.selection(fits, feature, None).of_columns(self._host_columns)
         return hessian_factor(x, output, self._row_curvature(fits, theta, damping))
 
     def sparse_hessian(
@@ -161,7 +176,8 @@ class CompiledPasses(Passes):
     ) -> Float[np.ndarray, "fits outputs rows"]:
         if self.loss.form == "quadratic":  # it is 1, and the stiffness is 2
             return self.layout.train[fits.fold, None] * (1 + 2 * damping[:, None, None])
-        return self.run(tiles.row_curvature, fits, self.to_table(fits, theta), damping).per_row
+        arguments = self.to_table(fits, theta), _unless_negligible(damping, slice(None))
+        return self.run(tile_hessians.row_curvature, fits, *arguments).per_row
 
     @functools.cached_property
     def _sparse_columns(self) -> sparse.csr_array:
@@ -193,9 +209,8 @@ class CompiledPasses(Passes):
         if self.layout.test is None:
             return bound, None
         is_short = bound <= enough
-        spans = np.where(
-            is_short[:, None], self.layout.test_spans[fits.fold], [0, self.layout.rows]
-        )
+        every_row = [0, self.layout.rows]
+        spans = np.where(is_short[:, None], self.layout.test_spans[fits.fold], every_row)
         totals = self.run(tiles.effect, fits, theta, step, spans=spans)
         return np.where(is_short, bound, totals.maxima), HeldOut(*totals.sums.T.astype(float))
 
@@ -224,9 +239,10 @@ class CompiledPasses(Passes):
         blocks: int,
         stride: int = 1,
     ) -> LowerHessians:
-        """`probes` and `thetas` have a line for each fold, or one line for all.
+        """For each fold, a Hessian that lies below those of some fits, the probes.
 
-        One line makes a single Gram matrix of the whole table serve all folds; see `_by_fold`.
+        `probes` and `thetas` have a line for each fold, or one line for all. With one line, one
+        Gram matrix of the whole table serves all folds; see `_by_fold`.
         """
         lines, count = thetas.shape[:2]
         flat = Fit(probes.fold.ravel(), probes.target_set.ravel())
@@ -234,31 +250,46 @@ class CompiledPasses(Passes):
         arguments = probes, thetas.reshape(lines, count, *thetas.shape[1:]), None
         by_parts = lines < len(folds)
         options = {"blocks": blocks, "stride": stride}
-        totals, _ = self._by_fold(tiles.curvature, folds, arguments, by_parts, **options)
+        totals, _ = self._by_fold(tile_hessians.curvature, folds, arguments, by_parts, **options)
 
-        (matrices, scales), fits = totals.sums, Fit(folds, None)
-        pull, stiffness = np.moveaxis(scales, -1, 0)
+        fits = Fit(folds, None)
+        matrices, scales = totals.sums
+        is_convex = totals.maxima <= 0  # the maximum is of the rows' negated curvatures
+        slope_size, stiffness = np.moveaxis(scales, -1, 0)
         if not blocks:
             diagonal = self.diagonal_from_table(fits, matrices)
-            return LowerHessians(diagonal, diagonal, pull, stiffness, totals.maxima <= 0)
+            return LowerHessians(diagonal, diagonal, slope_size, stiffness, is_convex)
         gram = self.gram_from_table(fits, matrices)
         noise = self._noise(fits, matrices, gram)
-        return LowerHessians(gram, noise, pull, stiffness, totals.maxima <= 0)
+        return LowerHessians(gram, noise, slope_size, stiffness, is_convex)
 
     def grams(self) -> tuple[np.ndarray, Grams, Grams | None]:
-        """y's origin, the training rows' sums, and the held-out rows' if those are free."""
-        layout, placement = self.layout, self.design.resources.placement
+        """y's origin, the training rows' sums, and the held-out rows' if those are free.
+
+        They are free if each fold holds out exactly its own part, whose sums are already known.
+        """
+        layout = self.layout
+        placement = self.design.resources.placement
         origin = np.zeros(len(layout.y))
         if self.columns.has_intercept:
-            origin = placement.pool(median_row(layout.y[:, 0].T, layout.train.sum(0)))[0]
+            y = less_offset(layout.y, layout.offset)
+            origin = placement.pool(median_row(y[:, 0].T, layout.train.sum(0)))[0]
 
-        folds, by_parts = np.arange(self.design.folds), self.shares is not None
+        folds = np.arange(self.design.folds)
+        by_parts = self.trains_on is not None
         totals, parts = self._by_fold(tiles.least_squares, folds, (origin[None],), by_parts)
         fits = Fit(folds, None)
 
         def in_features(xx: np.ndarray, yx: np.ndarray, yy: np.ndarray) -> Grams:
-            gram, target = self.gram_from_table(fits, xx), self.from_table(fits, yx)
-            return Grams(gram, target, yy, yx[..., -1], xx[:, -1, -1], self._noise(fits, xx, gram))
+            gram = self.gram_from_table(fits, xx)
+            return Grams(
+                xx=gram,
+                yx=self.from_table(fits, yx),
+                yy=yy,
+                y=yx[..., -1],  # the last column is the ones
+                mass=xx[:, -1, -1],
+                noise=self._noise(fits, xx, gram),
+            )
 
         held_out = None
         if parts is not None and layout.test is not None:
@@ -270,8 +301,9 @@ class CompiledPasses(Passes):
     def triangle(
         self, fold: int, order: np.ndarray, y_origin: np.ndarray
     ) -> tuple[np.ndarray, int]:
-        """The R of these columns with the targets beside them, and the number of rows behind it."""
-        y, weight = self.layout.y[:, 0] - y_origin[:, None], self.layout.train[fold]
+        """The QR factor R of these columns and the targets, and the number of rows behind it."""
+        y = less_offset(self.layout.y, self.layout.offset)[:, 0] - y_origin[:, None]
+        weight = self.layout.train[fold]
         rows = self.design.resources.placement.total(np.count_nonzero(weight))
         return triangle(self.design, fold, weight, order, y), int(rows)
 
@@ -285,21 +317,21 @@ class CompiledPasses(Passes):
         """
         count = self.design.folds + 1 if by_parts else len(folds)
         arguments = jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape[1:])), arguments)
-        if not by_parts or self.shares is None:
+        if not by_parts or self.trains_on is None:
             whole = np.full(count, WHOLE_FOLD)
             return self.run(function, Fit(folds, None), whole, *arguments, **static), None
 
-        fits, shares = Fit(np.zeros(count, int), None), self.shares[folds]
-        options = {"spans": self.layout.part_spans, "wanted": self.shares.any(0), **static}
+        fits = Fit(np.zeros(count, int), None)
+        trains_on = self.trains_on[folds]
+        options = {"spans": self.layout.part_spans, "wanted": self.trains_on.any(0), **static}
         parts = self.run(function, fits, np.arange(count), *arguments, **options)
 
         def of_folds(combine: np.ufunc, each_part: np.ndarray) -> np.ndarray:
-            return np.array([combine.reduce(each_part[own]) for own in shares])
+            return np.array([combine.reduce(each_part[own]) for own in trains_on])
 
         sums = jax.tree.map(functools.partial(of_folds, np.add), parts.sums)
-        return Totals(
-            sums, jax.tree.map(functools.partial(of_folds, np.maximum), parts.maxima)
-        ), parts
+        maxima = jax.tree.map(functools.partial(of_folds, np.maximum), parts.maxima)
+        return Totals(sums, maxima), parts
 
     def _noise(self, fits: Fit, in_table: np.ndarray, in_features: np.ndarray) -> np.ndarray:
         """Rounding is a share of the diagonal, as it was before any centring made it smaller."""
@@ -309,74 +341,6 @@ class CompiledPasses(Passes):
         return self.rounding_share * np.maximum(uncentred, np.einsum("...ii->...i", in_features))
 
 
-def block_of(table: Table, method: Method) -> int:
-    """The fits in one call of a pass. It does not depend on the grid, so all grids share it."""
-    target_sets, outputs, rows = table.layout.y.shape
-    problems = len(table.layout.train) * target_sets  # each is one fold with one target set
-    if method is Method.LBFGS:
-        logits = table.resources.sizes(table.dtype).logits_a_row
-        penalties_at_once = max(logits // (problems * outputs), 1)
-        return min(problems * penalties_at_once, max(MOST_BLOCKS_OF_LOGITS * logits // outputs, 1))
-    if outputs > table.resources.sizes(table.dtype).logits_a_row:  # one fit fills a call
-        return 1
-    if method is Method.CLASS_BLOCKS:
-        return problems
-    if method in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
-        is_one_fit = problems == 1 and table.layout.test is None
-        problems = 1 if is_one_fit else max(KINKED_CELLS // rows, 1)
-    return next((size for size in FOLD_SLOTS if size >= problems), max(FOLD_SLOTS))
-
-
-def pass_of(
-    table: Table, function: Callable, loss: Loss, block: int, arguments: tuple, static: dict
-) -> Pass:
-    """One fit's Gram matrix is often work enough for a call, so such a pass may take one fit."""
-    layout = table.layout
-    logits = 2 * layout.y.shape[1]
-    if function is tiles.class_grams:
-        return Pass(function, loss, 1, logits + layout.width, tuple(static.items()), by_slab=True)
-    if function is tiles.hessian:
-        side = arguments[0].shape[1]
-    else:  # of one square matrix that costs as much as all the blocks
-        blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
-        side = int(layout.width * blocks**0.5)
-    if function in (tiles.curvature, tiles.least_squares):  # once for each fold, or each part
-        folds = len(layout.train)
-        block = min(block, folds + 1 if folds > 1 else 1)
-    if side:
-        logits = side**2 // layout.width + 1
-        if layout.rows * side**2 * block > table.resources.sizes(table.dtype).gram_work:
-            block = 1
-    own_loss = None if function in NEEDS_NO_LOSS else loss
-    return Pass(function, own_loss, block, logits, tuple(static.items()))
-
-
-def hessian_room(entries: int, every_entry: int) -> int:
-    """The size that a Hessian is padded to. Each size is compiled, so there are few."""
-    room = rounded_up(max(entries, FEWEST_ENTRIES))
-    if room > 4 * FEWEST_ENTRIES:  # the arithmetic now outweighs the compiling
-        room = rounded_up(entries, digits=2)
-    return min(room, every_entry)
-
-
-def compile_hessian_ahead(table: Table, loss: Loss, block: int, entries: int) -> None:
-    """See `ahead.py`."""
-    layout = table.layout
-    coef = np.zeros((1, hessian_room(entries, layout.y.shape[1] * layout.width)))
-    index = coef.astype(int)
-    arguments = coef, index, selection_like(layout, coef.shape[1]), np.zeros(1)
-    task = pass_of(table, tiles.hessian, loss, block, arguments, {})
-    table.compile_ahead(task, (Fit(index[:, 0], index[:, 0]), *arguments))
-
-
-def selection_like(layout: Layout, features: int) -> Selection:
-    """One fit's selection of this many features, with any values."""
-    real = np.zeros((1, features))
-    index = real.astype(int)
-    blanks = (index, real) if len(layout.blank_columns) else ()
-    return Selection(index, real, real, *blanks)
-
-
 def _sees_every_column(diagonal: np.ndarray, squares: np.ndarray) -> bool:
     """Whether a sampled Hessian gives no column far less curvature than it gives the usual one."""
     curvature = np.where(squares > 0, diagonal / squares, np.nan)
@@ -384,19 +348,21 @@ def _sees_every_column(diagonal: np.ndarray, squares: np.ndarray) -> bool:
     return not (curvature <= LEAST_SAMPLED_SHARE * usual).any()
 
 
-def _unless_negligible(damping: Scalars, wanted: Mask) -> Scalars | None:
+def _unless_negligible(damping: Scalars, wanted: Mask | slice) -> Scalars | None:
     """Most steps are undamped, and the stiffness costs a pass as much as all its other work."""
     return damping if (damping[wanted] > NEGLIGIBLE_DAMPING).any() else None
 
 
-def _shares_of_parts(design: Design) -> np.ndarray | None:
+def _parts_trained_on(design: Design) -> np.ndarray | None:
     """Which parts each fold trains on, (folds, parts); or None if it does not take them whole."""
-    layout, placement = design.layout, design.resources.placement
+    layout = design.layout
+    placement = design.resources.placement
     if design.folds == 1:
         return None
-    shares = np.array([layout.train[:, start:stop].any(1) for start, stop in layout.part_spans]).T
-    shares = placement.largest(shares)
-    differs = (np.where(shares[:, layout.part], layout.train.max(0), 0) != layout.train).any()
+    each_part = [layout.train[:, start:stop].any(1) for start, stop in layout.part_spans]
+    trains_on = placement.largest(np.array(each_part).T)
+    weights_if_whole = np.where(trains_on[:, layout.part], layout.train.max(0), 0)
+    differs = (weights_if_whole != layout.train).any()
     # The last part is of the rows that no fold holds out, and often there are none.
-    is_used = shares.any(0)[:-1].all()
-    return None if placement.largest(differs) or not is_used else shares
+    is_used = trains_on.any(0)[:-1].all()
+    return None if placement.largest(differs) or not is_used else trains_on

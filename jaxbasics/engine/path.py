@@ -8,12 +8,17 @@ the answer, and an anchor costs one pass.
 Nothing rests on that interpolation. Each fit must then pass `certify` on its own, or descend
 further and try again. One that never passes is left `UNSURE`, and the exact method redoes it.
 
+This file is NumPy on the host. A `Batch` lists folds × penalties as one axis of fits, and each
+`passes.gradient` computes all their gradients under `jax.vmap`; see `table.py`.
+
 Some words:
+- *Theta* is a fit's coefficients, with the intercept last. A *position* is log10 of a strength.
 - Each l2 is a *strength* times one *pattern*, which has a factor for each feature.
 - A *target set* is a y of its own, such as one shuffle. A *problem* is a fold with a target set.
 - The *null* model has only intercepts, and marks the classes that are *present* in training.
 - *Probes* are the few fits at which the curvature is measured for a whole batch.
 - To *whiten* is to change coordinates so that the Hessian is about the identity.
+- The *decrement* is gradient · H⁻¹ · gradient, which is twice the gain that is still to come.
 """
 
 import functools
@@ -26,11 +31,12 @@ from jaxtyping import Bool, Float, Int
 from jaxbasics.engine.passes import CompiledPasses, LowerHessians
 from jaxbasics.engine.requests import Request, Solved
 from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.engine.starts import lagrange_weights, null_theta
 from jaxbasics.engine.whitening import Whitening, whitening
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.passes import Thetas
 from jaxbasics.linear.plan import Plan
-from jaxbasics.linear.stopping import bending_unit, is_negligible
+from jaxbasics.linear.stopping import is_negligible, logit_scale
 from jaxbasics.linear.tiles import Fit
 from jaxbasics.solvers.lbfgs import lbfgs
 
@@ -46,7 +52,7 @@ NODES_BEYOND = 3  # and to extrapolate
 ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measured anew after each
 SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
 ROUGH_ROUNDS = 2  # after these, it is measured on every row
-MOST_PATIENCE = 20  # steps that are added to a round, where measuring is dear
+MOST_EXTRA_STEPS = 20  # steps that are added to a round, where measuring is dear
 FACTORISATION_COST = 10  # in a pass's products, for each width³
 DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
 TIGHTENINGS = (0.1, 1e-3)  # factors on that, for a fit that has failed to be certified
@@ -79,13 +85,14 @@ class Hessians(NamedTuple):
 
     folds: Int[np.ndarray, " folds"]
     of_loss: LowerHessians
-    # See `stopping.bending_unit`. It is NaN where the loss is not convex.
+    # See `stopping.logit_scale`. It is NaN where the loss is not convex.
     unit: Float[np.ndarray, "folds target_sets"]
     # What a move of every logit by one unit would add to the loss.
     size: Float[np.ndarray, "folds target_sets"]
-    steps_served: int = 0
+    steps_served: int = 0  # the steps of L-BFGS that are counted toward measuring anew
 
     def place_of(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Each fit's index into `unit` and `size`."""
         return self.folds.searchsorted(batch.fold), batch.target_set
 
 
@@ -96,22 +103,26 @@ def probes_per_hessian(folds: int, target_sets: int, folds_share_curvature: bool
 def follow_path(
     passes: CompiledPasses, request: Request, plan: Plan, null: NullModel
 ) -> Iterator[tuple[np.ndarray, Solved]]:
-    """Yield a band of candidates at a time, with their numbers."""
+    """Solve the candidates, strongest first. Yield a band at a time, with their numbers.
+
+    A *band* is a run of neighbouring candidates, which are interpolated and certified as one batch.
+    """
     multiples = request.penalties.l2_as_multiples()
     assert multiples is not None
-    strength, path = multiples[0][:, 0], _Path(passes, request, plan, null, multiples[1])
+    strength = multiples.strengths[:, 0]
+    path = _Path(passes, request, plan, null, multiples.pattern)
 
     # Without a penalty there may be no optimum, and only Newton's method looks into that.
     penalised = np.count_nonzero(strength)
     position = np.log10(strength[:penalised])
     anchors = _Anchors(path, position)
     fit_bytes = ARRAYS_A_FIT * path.null_theta.nbytes
-    most = max(int(passes.design.resources.memory * FITS_SHARE) // fit_bytes, 1)
+    most_candidates = max(int(passes.design.resources.memory * FITS_SHARE) // fit_bytes, 1)
 
     start = 0
     while start < penalised:
         in_band = int(np.count_nonzero(position[start:] >= position[start] - BAND_DECADES))
-        members = np.arange(start, start + min(in_band, most))
+        members = np.arange(start, start + min(in_band, most_candidates))
         batch = path.batch(strength[members], anchors.interpolate(position[members]))
         is_sure = path.finish(batch)
         by_candidate = functools.partial(path.by_candidate, candidates=len(members))
@@ -144,12 +155,11 @@ class _Path:
         if outputs > 1:
             share = BLOCKS_MARGIN * (self.tolerance.held_out or 0)
             self.tolerance = self.tolerance._replace(held_out=share)
-        self.null_theta = np.zeros((*null.present.shape, passes.width), passes.dtype)
-        self.null_theta[..., -1] = null.intercept
+        self.null_theta = null_theta(null.intercept, passes.width, passes.dtype)
         self.pattern = np.zeros(passes.width, passes.dtype)
         self.pattern[:-1] = pattern
         self.ignores_shift = passes.loss.ignores_shift(outputs)
-        self.shares_curvature = plan.folds_share_curvature and passes.shares is not None
+        self.shares_curvature = plan.folds_share_curvature and passes.trains_on is not None
 
     def batch(self, strength: np.ndarray, theta: np.ndarray) -> Batch:
         """Every fold and target set, for these strengths and their thetas."""
@@ -187,12 +197,14 @@ class _Path:
         may reuse the `last` batch's Hessians, until their steps have cost as much as measuring.
         Returns the first round's Hessians, which cover every fold, for the next batch.
         """
-        running, first = np.arange(len(batch.fold)), None
+        running = np.arange(len(batch.fold))
+        first: Hessians | None = None
         for turn, steps in enumerate(ROUNDS):
-            some, every_fit = batch.take(running), np.arange(len(running))
+            some = batch.take(running)
+            every_fit = np.arange(len(running))
             shared = self.shares_curvature and turn < SHARED_ROUNDS
-            patience = self._patience(some, shared)
-            if turn == 0 and last is not None and last.steps_served < patience:
+            extra_steps = self._cost_of_measuring(some, shared)
+            if turn == 0 and last is not None and last.steps_served < extra_steps:
                 hessians = last
             else:
                 hessians = self.measure(some, shared, cautious=False, roughly=turn < ROUGH_ROUNDS)
@@ -201,14 +213,12 @@ class _Path:
             # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
             size = hessians.size[hessians.place_of(some)]
             tolerance = tightening * DECREMENT * (self.tolerance.held_out or 0) ** 2 * size
-            found = lbfgs(
-                functools.partial(self._white_gradient, some, white),
-                white.whiten(self._gradient(some), every_fit).reshape(len(running), -1),
-                tolerance,
-                steps + patience,
-            )
+            slope_after = functools.partial(self._white_gradient, some, white)
+            first_slope = white.whiten(self._gradient(some), every_fit).reshape(len(running), -1)
+            found = lbfgs(slope_after, first_slope, tolerance, steps + extra_steps)
             batch.theta[running] += white.restore(found.point.reshape(some.theta.shape), every_fit)
-            first = first or hessians
+            if first is None:
+                first = hessians
             first = first._replace(steps_served=first.steps_served + found.steps)
             running = running[found.unfinished]
             if not len(running):
@@ -243,13 +253,16 @@ class _Path:
         found = hessians_at(folds, probe_fits, batch.theta[probes], self.plan.blocks)
 
         # A fit takes the least unit and size among the probes of its own fold and target set.
-        is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.pull.shape)
-        cells = is_own.nonzero()[0], np.broadcast_to(probe_fits.target_set, is_own.shape)[is_own]
-        pull, stiffness = found.pull[is_own], found.stiffness[is_own]
-        probe_unit = bending_unit(np, self.passes.loss, pull, stiffness)
+        is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.slope_size.shape)
+        fold_number = is_own.nonzero()[0]
+        target_set = np.broadcast_to(probe_fits.target_set, is_own.shape)[is_own]
+        cells = fold_number, target_set
+        slope_size = found.slope_size[is_own]
+        stiffness = found.stiffness[is_own]
+        probe_unit = logit_scale(np, self.passes.loss, slope_size, stiffness)
         unit, size = np.full((2, len(folds), self.target_sets), np.inf)
         np.minimum.at(unit, cells, probe_unit)
-        np.minimum.at(size, cells, probe_unit * pull)
+        np.minimum.at(size, cells, probe_unit * slope_size)
         unit[~found.is_convex] = np.nan  # there may be several minima, and no bound holds
         return Hessians(folds, found, unit, size)
 
@@ -257,7 +270,7 @@ class _Path:
         return whitening(
             hessians.of_loss.matrices,
             hessians.of_loss.noise,
-            hessians.place_of(batch)[0],
+            hessians.folds.searchsorted(batch.fold),
             batch.strength,
             self.pattern,
             self.present[batch.fits],
@@ -283,27 +296,29 @@ class _Path:
         lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
         return np.array([np.resize(line, length) for line in lines])
 
-    def _patience(self, batch: Batch, shared: bool) -> int:
-        """The steps that cost about as much as measuring the curvature anew, within limits."""
+    def _cost_of_measuring(self, batch: Batch, shared: bool) -> int:
+        """How many steps cost about as much as measuring the curvature anew, up to a limit."""
         if not self.plan.blocks:
-            return MOST_PATIENCE
+            return MOST_EXTRA_STEPS
         width, rows = self.passes.width, self.passes.layout.rows
         folds = len(np.unique(batch.fold))
         # In products for each row, column and output.
         grams = width * (1 if shared else folds)
         factorisations = folds * FACTORISATION_COST * width**2 / rows
         step = 2 * max(len(batch.fold), self.passes.block)
-        return int(min((grams + factorisations) / step, MOST_PATIENCE))
+        return int(min((grams + factorisations) / step, MOST_EXTRA_STEPS))
 
     def _white_gradient(
         self, batch: Batch, white: Whitening, step: np.ndarray, fits: np.ndarray
     ) -> np.ndarray:
+        """The gradient after a step from these fits' thetas. Both are in whitened coordinates."""
         moved = white.restore(step.reshape(len(fits), *batch.theta.shape[1:]), fits)
         some = batch if len(fits) == len(batch.fold) else batch.take(fits)
         moved += some.theta
         return white.whiten(self._gradient(some._replace(theta=moved)), fits).reshape(len(fits), -1)
 
     def _gradient(self, batch: Batch) -> Thetas:
+        """The penalty's gradient plus the loss's, which one pass gives for all the fits."""
         gradient = batch.theta * self.pattern
         gradient *= batch.strength[:, None, None]
         gradient += self.passes.gradient(batch.fits, batch.theta)
@@ -329,6 +344,7 @@ class _Anchors:
         return self._predicted(position, list(self.solved), NODES_BETWEEN)
 
     def _solve_next(self) -> None:
+        """Solve the next few anchors together, each from a polynomial through the earlier ones."""
         wave = [at for at in self.waiting[: self.at_once] if at >= self.waiting[0] - WAVE_DECADES]
         del self.waiting[: len(wave)]
         # Nodes that lie close together would magnify their own errors far along the path.
@@ -342,22 +358,19 @@ class _Anchors:
             self.solved[at] = np.where(is_finite, theta, self.path.null_theta)
 
     def _predicted(self, position: np.ndarray, anchors: list[float], nodes: int) -> np.ndarray:
-        """By Lagrange's polynomial through the nearest of these anchors."""
+        """The thetas at these positions, by a polynomial through the nearest of these anchors."""
         null = self.path.null_theta
         if not anchors:
             return np.broadcast_to(null, (len(position), *null.shape))
         known = np.array(anchors)
         distance = abs(position[:, None] - known)
-        rank = distance.argsort(1).argsort(1)
+        rank = distance.argsort(1).argsort(1)  # 0 for the nearest anchor
         is_node = (rank == 0) | ((rank < nodes) & (distance <= REACH))
 
-        is_other = ~np.eye(len(known), dtype=bool)
-        ratios = (position[:, None, None] - known) / np.where(is_other, known[:, None] - known, 1)
-        is_factor = is_node[:, None] & is_other
-        shares = np.where(is_factor, ratios, 1).prod(-1) * is_node
+        weights = lagrange_weights(position, known, is_node)
         used = is_node.any(0)
         stacked = np.array([self.solved[at] for at in known[used].tolist()])
-        predicted = np.tensordot(shares[:, used].astype(null.dtype), stacked, 1)
+        predicted = np.tensordot(weights[:, used].astype(null.dtype), stacked, 1)
         return np.where(self.path.present[..., None], predicted, null)
 
 
@@ -367,7 +380,10 @@ def _spaced(position: Float[np.ndarray, " candidates"]) -> list[float]:
     for at in position.tolist():
         if not chosen or chosen[-1] - at >= ANCHOR_SPACING:
             chosen.append(at)
-    if chosen and (gap := chosen[-1] - position[-1]) > 0:
+    if not chosen:
+        return chosen
+    gap = chosen[-1] - position[-1]
+    if gap > 0:  # the weakest penalty is always an anchor
         if gap < ANCHOR_SPACING / 2 and len(chosen) > 1:
             chosen.pop()
         chosen.append(float(position[-1]))

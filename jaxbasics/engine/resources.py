@@ -30,8 +30,12 @@ class Sizes(NamedTuple):
     gram_work: int  # rows × columns² of the Gram matrices that one call makes together
 
 
-CPU = Sizes(256, 4096, 2**28, 16, 2**22)
-ACCELERATOR = Sizes(16384, 65536, 2**32, 128, 2**40)
+CPU = Sizes(
+    tile_rows=256, sparse_tile_rows=4096, slab_bytes=2**28, logits_a_row=16, gram_work=2**22
+)
+ACCELERATOR = Sizes(
+    tile_rows=16384, sparse_tile_rows=65536, slab_bytes=2**32, logits_a_row=128, gram_work=2**40
+)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,13 +18,17 @@ from jaxbasics.linear.intercepts import NullModel, null_model, with_classes_cent
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.runtime.leader import led_by_first_host
 
-NEWTON_STEPS_FOR_RIDGE = 6
+NEWTON_STEPS_FOR_RIDGE = 6  # one is exact but for rounding, and the others refine it
+BYTES_A_COEFFICIENT = 4 * 8  # four arrays of theta's size, in float64
 
 Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' numbers
 
 
 def solve(design: Design, request: Request, plan: Plan, starts: Starts | None = None) -> Chunks:
-    """Yield as many candidates at a time as memory allows. A method may ignore the starts."""
+    """Solve every candidate on every fold. This is the engine's entry point.
+
+    It yields as many candidates at a time as memory allows. A method may ignore the starts.
+    """
     if plan.quick is None:
         chunks = _exactly(design, request, plan, starts)
     else:
@@ -79,14 +83,15 @@ def _chunks(design: Design, request: Request) -> Iterator[tuple[np.ndarray, Chos
     """As many candidates as memory allows, with all of their fits chosen."""
     count = len(request.penalties.l2)
     target_sets, outputs, _ = design.layout.y.shape
-    candidate_bytes = 4 * 8 * design.folds * target_sets * outputs * design.width
+    candidate_bytes = BYTES_A_COEFFICIENT * design.folds * target_sets * outputs * design.width
     at_once = max(int(design.resources.memory * FITS_SHARE) // candidate_bytes, 1)
     for members in np.array_split(np.arange(count), -(-count // at_once)):
         yield members, np.ones((len(members), design.folds, target_sets), bool)
 
 
 def _with_unsure_redone(design: Design, request: Request, plan: Plan, solved: Solved) -> Solved:
-    if not (unsure := solved.status == UNSURE).any():
+    unsure = solved.status == UNSURE
+    if not unsure.any():
         return solved
     # What defeated the quick method is likely to be delicate, so it gets a tighter tolerance.
     if request.accuracy.newton.movement > FLOAT64_SEARCH.newton.movement:
@@ -110,9 +115,7 @@ def _exact_fits(
             yield ExactSolver(passes, request, plan, null).solve(chosen, starts)
             return
         theta = by_qr(passes, request.penalties, null.intercept[..., 0], chosen)
-        yield Solved(
-            theta, np.full(chosen.shape, Status.CONVERGED.value), np.zeros(chosen.shape, int)
-        )
+        yield Solved.checked(theta, np.ones(chosen.shape, bool))
 
     passes = CompiledPasses(design, request.loss, np.float64, plan.exact)
     (solved,) = led_by_first_host(design.resources.placement, passes, method)
@@ -125,5 +128,9 @@ def _with_classes_centred(design: Design, request: Request, solved: Solved) -> S
         return solved
     l1 = request.penalties.l1
     if l1 is not None:
-        l1 = np.pad(l1 + np.zeros(design.width - 1), ((0, 0), (0, 0), (0, 1)))[:, None, :, None]
+        each_feature = l1 + np.zeros(design.width - 1)
+        each_column = np.pad(each_feature, ((0, 0), (0, 0), (0, 1)))  # the intercept has none
+        l1 = each_column[:, None, :, None]  # with axes for the folds and the outputs
+    if request.penalty_or_bounds is not None:
+        l1 = request.penalty_or_bounds.sees_shift(np, l1)
     return solved._replace(theta=with_classes_centred(np, solved.theta, l1))

@@ -23,8 +23,8 @@ from scipy import sparse
 from jaxbasics.engine.resources import rounded_up
 from jaxbasics.numerics.arrays import matmul
 
-FEWEST_CHUNKS = 256
-SPARE_ROOM = 1.04
+FEWEST_CHUNKS = 256  # so that small tiles share their programs
+SPARE_ROOM = 1.04  # times the first tile's chunks, so that the other tiles fit its shapes
 CHUNK = 8  # stored values
 VECTOR = 8  # numbers; a product with a multiple of this many columns takes half the time
 
@@ -34,7 +34,7 @@ VECTOR = 8  # numbers; a product with a multiple of this many columns takes half
 )
 @dataclasses.dataclass(frozen=True)
 class Chunks:
-    """Padding has the value zero."""
+    """A sparse matrix's stored values, in chunks that each belong to one row. Padding is zero."""
 
     data: Float[Any, "..."]  # shaped like `column`, or with a last axis of several values a cell
     column: Int[Any, "... length chunks"]
@@ -45,7 +45,7 @@ class Chunks:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SparseTile:
-    """It has what `linear/tiles.py` needs of a matrix."""
+    """A tile's x for a sparse table, with the operations that `linear/tiles.py` needs."""
 
     dense: Float[Any, "... rows dense"]
     dense_columns: Int[Any, "... dense"]
@@ -100,10 +100,10 @@ class SparseTile:
 
     def take_columns(self, index: Int[Array, " chosen"]) -> Float[Array, "rows chosen"]:
         """As a dense array. The columns that were not chosen are all added up in a spare one."""
-        (rows, columns), chosen = self.shape, len(index)
-        place = (
-            jnp.full(columns, chosen, jnp.int32).at[index].set(jnp.arange(chosen, dtype=jnp.int32))
-        )
+        rows, columns = self.shape
+        chosen = len(index)
+        place = jnp.full(columns, chosen, jnp.int32)
+        place = place.at[index].set(jnp.arange(chosen, dtype=jnp.int32))
         row = jnp.arange(rows, dtype=jnp.int32) if self.by_row.row is None else self.by_row.row
         found = jnp.zeros((rows, chosen + 1), self.dtype)
         found = found.at[row[None], place[self.by_row.column]].add(self.by_row.data)
@@ -140,7 +140,7 @@ def room_for(
 
 
 def sparse_tile(matrix: sparse.csr_array, room: Room) -> SparseTile:
-    """On the host."""
+    """Build a tile on the host, padded to the room's shapes."""
     rest = _without_columns(matrix, room.dense_columns)
     if room.longest_row <= CHUNK:
         by_row = _whole_rows(rest, max(room.longest_row, 1))
@@ -178,15 +178,18 @@ def _rounded(chunks: int) -> int:
 
 
 def _chunks(matrix: sparse.csr_array, room: int) -> Chunks:
-    rows, stored = matrix.shape[0], np.diff(matrix.indptr)
+    rows = matrix.shape[0]
+    stored = np.diff(matrix.indptr)
     chunks = -(-stored // CHUNK)
     first_chunk = chunks.cumsum() - chunks
     room = max(room, _rounded(int(chunks.sum())))
     slot = np.arange(matrix.nnz) + np.repeat(first_chunk * CHUNK - matrix.indptr[:-1], stored)
 
-    data, column = np.zeros((CHUNK, room), matrix.dtype), np.zeros((CHUNK, room), np.int32)
     cells = slot % CHUNK, slot // CHUNK
-    data[cells], column[cells] = matrix.data, matrix.indices
+    data = np.zeros((CHUNK, room), matrix.dtype)
+    data[cells] = matrix.data
+    column = np.zeros((CHUNK, room), np.int32)
+    column[cells] = matrix.indices
     row = np.full(room, rows - 1, np.int32)
     row[: chunks.sum()] = np.repeat(np.arange(rows), chunks)
     return Chunks(data, column, row, rows)
@@ -194,6 +197,7 @@ def _chunks(matrix: sparse.csr_array, room: int) -> Chunks:
 
 @jax.custom_batching.custom_vmap
 def _gather_and_sum(matrix: Chunks, dense: Float[Array, "columns count"]) -> Array:
+    """matrix @ dense: gather the rows of `dense` that the values name, and sum their products."""
     # Otherwise XLA computes `dense` inside the gather, again for every stored value.
     dense = jax.lax.optimization_barrier(dense)
     picked = dense.at[matrix.column].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -207,7 +211,7 @@ def _gather_and_sum(matrix: Chunks, dense: Float[Array, "columns count"]) -> Arr
 
 
 @_gather_and_sum.def_vmap
-def _(fits: int, is_batched: Any, matrix: Chunks, dense: Array) -> tuple[Array, bool]:
+def _for_all_fits(fits: int, is_batched: Any, matrix: Chunks, dense: Array) -> tuple[Array, bool]:
     """Under `vmap` the fits become more columns, so that each gather reads adjacent numbers."""
     _, columns, count = dense.shape
     together = dense.swapaxes(0, 1).reshape(columns, fits * count)
@@ -219,7 +223,10 @@ def _(fits: int, is_batched: Any, matrix: Chunks, dense: Array) -> tuple[Array, 
 
 @jax.custom_vjp
 def _product(tile: SparseTile, coef: Float[Array, "columns count"]) -> Array:
-    """Left to itself, `jax.grad` would turn the gather into a slow scatter of every value."""
+    """tile @ coef, whose gradient uses the stored transpose.
+
+    Left to itself, `jax.grad` would turn the gather into a slow scatter of every value.
+    """
     dense_coef = coef.at[tile.dense_columns].get(mode="promise_in_bounds")
     total = matmul(dense_coef.T, tile.dense.T) + _gather_and_sum(tile.by_row, coef).T
     # Otherwise XLA gathers again inside each kernel that needs the logits.

@@ -2,8 +2,8 @@
 
 A row holds only a few of the working set's values, so only a few of their pairs add to the Hessian.
 How many changes with every step, which a compiled program cannot follow: it would multiply all the
-zeros too. So the rows' curvatures come from a pass, `tiles.row_curvature`, and the host multiplies
-the working set's stored values by them.
+zeros too. So the rows' curvatures come from a pass, `tile_hessians.row_curvature`, and the host
+multiplies the working set's stored values by them.
 """
 
 import numpy as np
@@ -23,10 +23,11 @@ def sparse_hessian(
     output: Int[np.ndarray, " chosen"],
     curvature: Float[np.ndarray, "outputs rows"],
 ) -> Square:
-    """Of one fit, as `tiles.hessian`. `columns` is the table's transpose, and ends in the ones.
+    """One fit's Hessian, as `tile_hessians.hessian` gives it.
 
-    Centring a column would fill it. So the Hessian is made for the uncentred columns and each
-    output's intercept, and the intercepts' share is subtracted afterwards.
+    `columns` is the table's transpose, and ends in the ones. Centring a column would fill it. So
+    the Hessian is made for the uncentred columns and each output's intercept, and the intercepts'
+    share is subtracted afterwards.
     """
     chosen, outputs = len(output), len(curvature)
     x = columns[features.source]
@@ -49,25 +50,27 @@ def _uncentred_hessian(
     curvature: Float[np.ndarray, "outputs rows"],
 ) -> Square:
     """Under a softmax a row's Hessian is diag(q) - q · qᵀ / Σ q, where q is its `curvature`."""
-    own = curvature[output.repeat(np.diff(x.indptr)), x.indices]  # for each stored value
-    within = _gram(x, np.sqrt(own))
+    is_full = np.diff(x.indptr) > FULL_SHARE * x.shape[1]
+    full = x[is_full].toarray()
+    rest = sparse.diags_array(1.0 * ~is_full) @ x
+    cells_of_rest = output.repeat(np.diff(rest.indptr)), rest.indices
+
+    def gram(factors: Float[np.ndarray, "outputs rows"]) -> Square:
+        """b · bᵀ, where b is x with each value times the factor of its output and its row."""
+        b_full = full * factors[output[is_full]]
+        b_values = rest.data * factors[cells_of_rest]
+        b_rest = sparse.csr_array((b_values, rest.indices, rest.indptr), rest.shape)
+
+        product = (b_rest @ b_rest.T).toarray()
+        beside_full = b_rest @ b_full.T
+        beside_full[is_full] = b_full @ b_full.T
+        product[:, is_full] = beside_full
+        product[is_full] = beside_full.T
+        return product
+
+    within = gram(np.sqrt(curvature))
     if len(curvature) == 1:
         return within
-    total = curvature.sum(0)[x.indices]
+    total = curvature.sum(0)
     within *= output[:, None] == output[None]
-    return within - _gram(x, own / np.sqrt(np.where(total > 0, total, 1)))
-
-
-def _gram(x: sparse.csr_array, factors: Float[np.ndarray, " stored"]) -> Square:
-    """b · bᵀ, where b is x with each stored value times its factor."""
-    b = sparse.csr_array((x.data * factors, x.indices, x.indptr), x.shape)
-    is_full = np.diff(x.indptr) > FULL_SHARE * x.shape[1]
-    full = b[is_full].toarray()
-    rest = sparse.diags_array(1.0 * ~is_full) @ b
-
-    gram = (rest @ rest.T).toarray()
-    beside_full = rest @ full.T
-    beside_full[is_full] = full @ full.T
-    gram[:, is_full] = beside_full
-    gram[is_full] = beside_full.T
-    return gram
+    return within - gram(curvature / np.sqrt(np.where(total > 0, total, 1)))

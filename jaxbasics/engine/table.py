@@ -1,6 +1,13 @@
 """The table on the device, and the compiled program that runs a pass over it.
 
-`sum_over_tiles` is the whole program, and is the same on every device. `Table` feeds it.
+This is where `jax.vmap` runs the folds and the penalties together. A function of `linear/tiles.py`
+is written for one fit, which is one fold with one penalty's coefficients. `sum_over_tiles` does:
+
+    for tile in slab:                                                      # lax.fori_loop
+        total += jax.vmap(lambda fit, theta: function(loss, tile, fit, theta))(fits, thetas)
+
+The tile is the same for all the fits, so their products with it become one matrix product. That is
+the whole program, on every device. `Table` cuts a pass into calls of it, and adds up their results.
 
 - A *slab* is a stack of tiles. It is sent to a device once, if the memory allows it to stay.
 - A *block* is the fits that one call of the program takes. All blocks of a pass have one size.
@@ -32,6 +39,8 @@ SPARSE_CELL_WORK = 8  # dense products that take as long as one stored value's
 
 
 class Inputs(NamedTuple):
+    """The arguments of one call of the program."""
+
     loss: Loss | None
     slab: Tile  # with a leading axis of tiles
     tile_range: Int[Any, " 3"]  # first, stop and stride: values, so any range shares the program
@@ -44,13 +53,15 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
 
     @jax.jit  # so that it is traced once, for its shapes and for the loop
     def of_tile(index: Int[Array, ""]) -> Totals:
-        stacks = inputs.slab, inputs.per_row
-        tile, per_row = jax.tree.map(lambda stack: _tile_of(stack, index), stacks)
+        take = functools.partial(_tile_of, index=index)
+        tile = jax.tree.map(take, inputs.slab)
+        each_fit = inputs.each_fit
+        if inputs.per_row is not None:
+            each_fit = (*each_fit, jax.tree.map(take, inputs.per_row))
         of_fit = functools.partial(function, inputs.loss, tile, **dict(static))
-        extra = () if per_row is None else (per_row,)
         # We are already tracing. This only spares each `jnp` function a nested trace of its own.
         with jax.disable_jit():
-            return jax.vmap(of_fit)(*inputs.each_fit, *extra)  # folds × penalties, all at once
+            return jax.vmap(of_fit)(*each_fit)  # folds × penalties, all at once
 
     def add_tile(count: Int[Array, ""], so_far: Totals) -> Totals:
         index = first + count * stride
@@ -66,13 +77,15 @@ def sum_over_tiles(inputs: Inputs, function: Callable[..., Totals], static: tupl
         )
 
     first, stop, stride = inputs.tile_range
-    like, tiles = jax.eval_shape(of_tile, first), len(inputs.slab.train)
+    tiles = len(inputs.slab.train)
+    like = jax.eval_shape(of_tile, first)
     zeros = Totals(
         sums=jax.tree.map(jnp.zeros_like, like.sums),
         maxima=jax.tree.map(jnp.zeros_like, like.maxima),
         per_row=jax.tree.map(lambda own: jnp.zeros((tiles, *own.shape), own.dtype), like.per_row),
     )
-    return jax.lax.fori_loop(0, jax.lax.div(stop - first + stride - 1, stride), add_tile, zeros)
+    tiles_to_read = jax.lax.div(stop - first + stride - 1, stride)  # rounded up
+    return jax.lax.fori_loop(0, tiles_to_read, add_tile, zeros)
 
 
 def sum_over_slab(inputs: Inputs, function: Callable[..., Totals], static: tuple) -> Totals:
@@ -105,6 +118,8 @@ class Pass(NamedTuple):
 
 
 class Table:
+    """A layout's slabs on the devices, in one dtype, with the programs compiled for them."""
+
     def __init__(self, layout: Layout, dtype: Any, resources: Resources) -> None:
         self.layout = layout
         self.dtype = np.dtype(dtype)
@@ -125,17 +140,20 @@ class Table:
         A fit may also be run on rows outside its span, so it must give those no weight.
         """
         fits = np.arange(len(spans)) if wanted is None else np.flatnonzero(wanted)
-        fits = fits if len(fits) else np.arange(1)  # the results' shapes must come from somewhere
+        if not len(fits):  # the results' shapes must come from somewhere
+            fits = np.arange(1)
+        # Fits that need the same rows share a block, so that it can skip the other tiles.
         fits = fits[np.argsort(spans[fits, 0], kind="stable")]
         blocks = [fits[first : first + task.block] for first in range(0, len(fits), task.block)]
-        shares = self._deal(task, [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks])
-
+        block_spans = [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks]
+        shares = self._deal(task, block_spans)
         feed = self._feed(task, each_fit, per_row)
 
         def run_share(calls: list[Call]) -> dict[int, Totals]:
             found: dict[int, Totals] = {}
             for slab_number, own_calls in itertools.groupby(calls, lambda call: call.slab_number):
-                slab, device = self._slab(slab_number), self._device(slab_number)
+                slab = self._slab(slab_number)
+                device = self._device(slab_number)
                 program = None
                 with on_device(device, self.dtype):
                     for call in own_calls:
@@ -151,9 +169,8 @@ class Table:
         for found in in_threads(run_share, shares, len(shares)):
             for block, totals in found.items():
                 by_block[block] = _combined(by_block.get(block), totals)
-        return self._assembled(
-            [by_block[block] for block in range(len(blocks))], blocks, len(spans)
-        )
+        in_order = [by_block[block] for block in range(len(blocks))]
+        return self._assembled(in_order, blocks, len(spans))
 
     def compile_ahead(self, task: Pass, each_fit: tuple, per_row: Any = None) -> None:
         """Begin to compile a pass in another thread, for arguments that are shaped like these."""
@@ -171,18 +188,20 @@ class Table:
         if loss is not None and loss.setting is not None:
             loss = jax.tree.map(self._cast, loss)
         leaves, tree = jax.tree.flatten(each_fit)
-        leaves, places = [self._cast(leaf) for leaf in leaves], np.arange(task.block)
+        leaves = [self._cast(leaf) for leaf in leaves]
+        places = np.arange(task.block)
 
         def inputs(call: Call, slab: Tile, fits: np.ndarray) -> Inputs:
             padded = fits.take(places, mode="clip")
+            own_rows = None
+            if per_row is not None:
+                own_rows = self._in_tiles(per_row, padded, call.slab_number)
             return Inputs(
                 loss=loss,
                 slab=slab,
                 tile_range=np.array([call.first_tile, call.stop_tile, task.stride], np.int32),
                 each_fit=jax.tree.unflatten(tree, [leaf[padded] for leaf in leaves]),
-                per_row=None
-                if per_row is None
-                else self._in_tiles(per_row, padded, call.slab_number),
+                per_row=own_rows,
             )
 
         return inputs
@@ -247,7 +266,8 @@ class Table:
         if by_block[0].per_row is None:
             return totals
 
-        middle = by_block[0].per_row[0][1].shape[2:-1]
+        _, first_piece = by_block[0].per_row[0]
+        middle = first_piece.shape[2:-1]  # the axes between (tiles, fits) and the rows
         whole = np.zeros((count, *middle, self.slabs * self.cut.slab_rows), self.dtype)
         for fits, own in zip(blocks, by_block, strict=True):
             for start, tiles in own.per_row:
@@ -256,6 +276,7 @@ class Table:
         return totals._replace(per_row=whole[..., : self.layout.rows])
 
     def _in_tiles(self, per_row: np.ndarray, fits: np.ndarray, slab: int) -> np.ndarray:
+        """These fits' values for one slab's rows, as (tiles, fits, ..., rows)."""
         size = self.cut.slab_rows
         own = per_row[fits, ..., slab * size : (slab + 1) * size]
         padded = np.zeros((*own.shape[:-1], size), self.dtype)
@@ -268,6 +289,7 @@ class Table:
         return values.astype(kinds.get(values.dtype.kind, np.int32), copy=False)
 
     def _slab(self, index: int) -> Tile:
+        """The slab on its device. One that the memory could not keep is sent again."""
         return self._kept[index] if index < len(self._kept) else self._send(index)
 
     def _send(self, index: int) -> Tile:

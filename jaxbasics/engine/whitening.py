@@ -87,11 +87,11 @@ def whitening(
     cautious: bool,
     threads: int,
 ) -> Whitening:
-    """For fits in order of their Hessians' numbers, and then of falling strength.
+    """Factorise the Hessians of fits that are sorted by Hessian, and then by falling strength.
 
-    `grams` and `noises` are as in `LowerHessians`.
-    A `cautious` H lies below the true one, so that its Newton step errs on the long side. It has
-    the weakest penalty of those that share it, and is less all that may be rounding.
+    `grams` and `noises` are as in `LowerHessians`. A `cautious` H lies below the true one, so that
+    its Newton step errs on the long side: it has the weakest penalty of the fits that share it, and
+    all that may be rounding is subtracted from it.
     """
     if grams.ndim == 3:
         # A diagonal bounds nothing from below, so a cautious step trusts the penalty alone.
@@ -100,6 +100,7 @@ def whitening(
         scale = np.where(diagonal == 0, 0 * diagonal, 1 / np.sqrt(diagonal))
         return Whitening([], np.zeros(0, int), scale, present, ignores_shift)
 
+    # The strengths are cut into bands, and a run is the fits that have one Hessian and one band.
     decades = np.log10(strength.max() / strength)
     bands = max(np.ceil(decades.max() / SHARED_DECADES - 1e-3), 1)
     band = np.minimum(np.floor(decades / max(decades.max(), 1e-9) * bands), bands - 1)
@@ -110,19 +111,16 @@ def whitening(
     def roots_of(number: int) -> list[np.ndarray]:
         gram, noise = grams[number], noises[number]
         if cautious:
-            trusted = np.array(
-                [
-                    _less_noise(*each, strength.min() * pattern)
-                    for each in zip(gram, noise, strict=True)
-                ]
-            )
+            least_ridge = strength.min() * pattern
+            pairs = zip(gram, noise, strict=True)
+            gram = np.array([_less_noise(block, own, least_ridge) for block, own in pairs])
             noise = np.zeros_like(noise)
         roots = []
         for start, stop in zip(run_starts, run_ends, strict=True):
             if hessian_of[start] == number:
                 weakest, strongest = strength[stop - 1], strength[start]
                 ridge = pattern * (weakest if cautious else np.sqrt(weakest) * np.sqrt(strongest))
-                blocks = zip(trusted if cautious else gram, noise, strict=True)
+                blocks = zip(gram, noise, strict=True)
                 roots.append(np.array([_inverse_root(own, ridge + extra) for own, extra in blocks]))
         return roots
 
@@ -159,6 +157,5 @@ def _less_noise(gram: np.ndarray, noise: np.ndarray, ridge: np.ndarray) -> np.nd
     unit = np.sqrt(np.where(noise > 0, noise, 1))
     values, vectors = np.linalg.eigh(gram / unit / unit[:, None])  # the noise is now 1
     unresolved = vectors[:, values < 1] * unit[:, None]
-    return trusted + (unresolved * (1 - values[values < 1])) @ unresolved.T * np.outer(
-        noise > 0, noise > 0
-    )
+    below_zero = (unresolved * (1 - values[values < 1])) @ unresolved.T
+    return trusted + below_zero * np.outer(noise > 0, noise > 0)

@@ -18,7 +18,15 @@ class Filling(NamedTuple):
 
 
 class Imputer(Step):
-    """Replace NaN by the column's training mean. A column with no training value becomes zeros."""
+    """Replace NaN by the column's training mean. A column with no training value becomes zeros.
+
+    It has no settings.
+
+    >>> step, x = Imputer(), jnp.array([[1.0], [jnp.nan], [3.0]])
+    >>> params, info = step.solve(x)
+    >>> step.apply(params, x).tolist()
+    [[1.0], [2.0], [3.0]]
+    """
 
     @property
     def _traits(self) -> Traits:

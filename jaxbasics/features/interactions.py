@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxbasics.core.estimator import Estimator, Info, checked_fit
 from jaxbasics.core.settings import static
 from jaxbasics.features.scalers import StandardScaler
-from jaxbasics.features.selection import chosen_columns
+from jaxbasics.features.selection import Columns, chosen_columns
 from jaxbasics.numerics.arrays import as_float, as_rows, centre, matmul
 
 Table = Float[Array, "rows features"]
@@ -31,12 +31,24 @@ class Interactions(Estimator):
     A column's strength is the size of its standardised coefficient in a ridge regression of y on
     all columns. Each factor is standardised, and held within four standard deviations, which count
     as 1. So a penalty shrinks the products well before the columns, unless a scaler follows.
+
+    Args:
+        strongest: how many columns to multiply in pairs.
+        columns: those to choose from, as positions, or under a verb as the names of a frame's
+            columns. None allows all.
+
+    Three columns gain the one product of the strongest two:
+
+    >>> step, x = Interactions(2), jnp.array([[0.0, 1, 2], [1, 0, 2], [1, 1, 0], [0, 0, 1]])
+    >>> params, info = step.solve(x, jnp.array([1.0, 1, 2, 0]))
+    >>> params.column.tolist(), step.apply(params, x).shape
+    ([0, 1], (4, 4))
     """
 
     task = "transform"
 
     strongest: int = static(5, kw_only=False, at_least=0, simpler="lower")
-    columns: tuple[int, ...] | None = static(None)
+    columns: Columns = static(None)
 
     def solve(
         self,
@@ -51,7 +63,8 @@ class Interactions(Estimator):
                 "Interactions chooses its columns by y. Put it in a Pipeline, before a regression "
                 "or a classifier."
             )
-        return checked_fit(self._choose(*as_rows(x, y, weight)), Info())
+        rows = as_rows(x, y, weight)
+        return checked_fit(self._choose(rows.x, rows.y, rows.weight), Info())
 
     @jax.jit
     def _choose(self, x: Table, y: Array, weight: Float[Array, " rows"]) -> Factors:

@@ -14,19 +14,31 @@ from jaxbasics.numerics.arrays import Rows, as_float, centre, divide, matmul, sa
 Table = Float[Array, "rows features"]
 Axes = Float[Array, "axes features"]
 
+LARGEST_DEFAULT_K = 50
+TIED_LOADINGS = 1e-4  # loadings within this share of the largest count as equal to it
+
 
 class Projection(NamedTuple):
     mean: Float[Array, " features"]
     components: Float[Array, "k features"]
-    explained_variance: Float[Array, " k"]  # over m - 1
+    explained_variance: Float[Array, " k"]  # divided by the number of rows less one
     explained_variance_ratio: Float[Array, " k"]
 
 
 class PCA(Sized):
-    """Project on the k axes that minimise Σ weightᵢ · |xᵢ - its projection|². None keeps them all.
+    """Project on the k axes that minimise Σ weightᵢ · |xᵢ - its projection|².
 
-    Each axis points so that its largest loading is positive. With `whiten`, each output has unit
-    variance, or is zero if the training rows do not vary along its axis.
+    Each axis points so that its largest loading is positive. The params hold the `mean`, the
+    `components`, their `explained_variance` and their `explained_variance_ratio`.
+
+    Args:
+        k: how many axes to keep. None keeps them all.
+        whiten: give each output unit variance, or make it zero if the training rows do not vary
+            along its axis.
+
+    >>> params, info = PCA(1).solve(jnp.array([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]]))
+    >>> [round(loading, 3) for loading in params.components[0].tolist()]
+    [0.6, 0.8]
     """
 
     k: int = static(None, kw_only=False, at_least=1, simpler="lower")
@@ -44,7 +56,7 @@ class PCA(Sized):
         mass = rows.weight.sum()
         if self.whiten:
             squares = jnp.where(squares > _rounding(rows, x, axes), squares, 0)
-        # Weights that add up to less than two rows are shares, with no m - 1 to correct by.
+        # Weights that add up to less than two rows are shares, so no 1 is taken from their sum.
         variance = squares / jnp.where(mass > 1.5, mass - 1, mass)
         ratio = divide(squares, squares.sum())
         return Projection(mean, _signed(axes[: self.k]), variance[: self.k], ratio[: self.k])
@@ -62,11 +74,13 @@ class PCA(Sized):
         return divide(codes, safe_sqrt(params.explained_variance)[None]) if self.whiten else codes
 
     def inverse(self, params: Projection, x: Float[Array, "rows k"]) -> Table:
+        """The rows that these outputs reconstruct."""
         codes = as_float(x) * (safe_sqrt(params.explained_variance)[None] if self.whiten else 1)
         return matmul(codes, params.components) + params.mean[None]
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
-        most = min(train.x.shape[1], max(int((train.weight > 0).sum()) // 2, 1), 50)
+        rows = int((train.weight > 0).sum())
+        most = min(train.x.shape[1], max(rows // 2, 1), LARGEST_DEFAULT_K)
         return {"k": list(range(1, most + 1))}
 
 
@@ -78,7 +92,7 @@ def _rounding(rows: Rows, centred: Table, axes: Axes) -> Float[Array, " axes"]:
     """
     x, centred = (jnp.where(rows.weight[:, None] > 0, part, 0) for part in (rows.x, centred))
     eps = jnp.finfo(x.dtype).eps
-    was_float32 = (jax.lax.reduce_precision(x, 8, 23) == x).all(0)
+    was_float32 = (jax.lax.reduce_precision(x, exponent_bits=8, mantissa_bits=23) == x).all(0)
     cells = jnp.where(was_float32, eps.dtype.type(jnp.finfo(jnp.float32).eps), eps)[None] * x
     errors = cells**2 + (max(1e-8, 16 * float(eps)) * centred) ** 2
     return jax.lax.stop_gradient(matmul(axes**2, matmul(rows.weight, errors)))
@@ -86,13 +100,16 @@ def _rounding(rows: Rows, centred: Table, axes: Axes) -> Float[Array, " axes"]:
 
 def _signed(axes: Axes) -> Axes:
     """Of loadings that are equally large but for rounding, the first decides the sign."""
-    largest = jnp.abs(axes) >= (1 - 1e-4) * jnp.abs(axes).max(1, keepdims=True)
+    largest = jnp.abs(axes) >= (1 - TIED_LOADINGS) * jnp.abs(axes).max(1, keepdims=True)
     return axes * jnp.sign(jnp.take_along_axis(axes, largest.argmax(1, keepdims=True), axis=1))
 
 
 @jax.custom_jvp
 def _spectrum(a: Table) -> tuple[Float[Array, " axes"], Axes]:
-    """The eigenvalues and eigenvectors of aᵀa, largest first. Forming it would halve the digits."""
+    """The eigenvalues and eigenvectors of aᵀa, largest first.
+
+    They come from the SVD of a, since forming aᵀa would lose half of the digits.
+    """
     square = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
     _, singular, axes = jnp.linalg.svd(square, full_matrices=False)
     noise = 8 * jnp.finfo(a.dtype).eps * singular[0]
@@ -101,13 +118,17 @@ def _spectrum(a: Table) -> tuple[Float[Array, " axes"], Axes]:
 
 @_spectrum.defjvp
 def _spectrum_jvp(primals: tuple[Table], tangents: tuple[Table]) -> Any:
-    """Perturbation theory. Axes of equal variance do not mix, where JAX's own rule gives NaN."""
+    """The derivative of `_spectrum`, by first-order perturbation theory.
+
+    Axis i turns toward axis j by (vᵢ · d(aᵀa) · vⱼ) / (λᵢ - λⱼ). Where two eigenvalues are equal,
+    JAX's own rule gives NaN, and this one lets neither axis turn toward the other.
+    """
     (a,), (da,) = primals, tangents
     values, axes = _spectrum(a)
-    pushed = matmul(matmul(axes, a.T), da) + matmul(matmul(axes, da.T), a)
-    mixing = matmul(pushed, axes.T)
+    gram_change = matmul(matmul(axes, a.T), da) + matmul(matmul(axes, da.T), a)
+    mixing = matmul(gram_change, axes.T)
     gaps = values[:, None] - values[None]
     apart = jnp.abs(gaps) > 16 * jnp.finfo(a.dtype).eps * values[:, None]  # by more than rounding
     within = matmul(mixing * divide(1, jnp.where(apart, gaps, 0)), axes)
-    outside = (pushed - matmul(mixing, axes)) * divide(1, values)[:, None]  # if a is wide
+    outside = (gram_change - matmul(mixing, axes)) * divide(1, values)[:, None]  # if a is wide
     return (values, axes), (jnp.diag(mixing), within + (outside if len(a) < a.shape[1] else 0))

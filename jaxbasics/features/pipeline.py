@@ -25,6 +25,14 @@ class Pipeline(Estimator):
     """Transforms, then any estimator. Its params are a tuple with each step's own.
 
     A setting that only one step has is also the pipeline's attribute: `pipeline.l2`.
+
+    Args:
+        *steps: the estimators, in order and without names. All but the last must make features.
+
+    >>> import jaxbasics as jb
+    >>> pipeline = jb.Pipeline(jb.StandardScaler(), jb.PCA(2), jb.LinearRegression(l2=0.5))
+    >>> pipeline.task, pipeline.k, pipeline.l2
+    ('regression', 2, 0.5)
     """
 
     steps: tuple[Estimator, ...]
@@ -42,7 +50,7 @@ class Pipeline(Estimator):
                 raise ValueError(f"{step!r} makes no features, so it must be the last step.")
 
     @property
-    def task(self) -> str:  # type: ignore[override]
+    def task(self) -> str:
         return self.steps[-1].task
 
     @property
@@ -56,6 +64,7 @@ class Pipeline(Estimator):
             takes_tokens=each[0].takes_tokens,
             fills_missing=each[0].fills_missing,
             ignores_origin=next((t.ignores_origin for t in each if not t.fills_missing), False),
+            reads_loss=any(traits.reads_loss for traits in each),
             fewest_rows=max(traits.fewest_rows for traits in each),
         )
 
@@ -72,14 +81,18 @@ class Pipeline(Estimator):
         y: Float[Array, "rows ..."] | None = None,
         *,
         weight: Float[Array, " rows"] | None = None,
+        offset: Float[Array, "rows ..."] | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[tuple[Params, ...], Info]:
-        params, status, train = self._solve_transforms(checked_rows(self, x, y, weight), key)
-        last, info = self.steps[-1].solve(train.x, train.y, weight=train.weight, key=key)
+        """Fit each step on the output of the one before. The status is the worst of theirs."""
+        rows = checked_rows(self, x, y, weight, offset)
+        params, status, train = self._solve_transforms(rows, key)
+        last, info = self.steps[-1].solve(train.x, train.y, key=key, **train.keywords)
         worst = jnp.maximum(status, jnp.asarray(info.status, status.dtype))
         return checked_fit((*params, last), info._replace(status=worst))
 
     def apply(self, params: tuple[Params, ...], x: Float[Array, "rows ..."]) -> Array:
+        """The last step's output, on the features that the other steps make of x."""
         return self.steps[-1]._output(params[-1], self._features(params, x))
 
     def objective(
@@ -89,9 +102,12 @@ class Pipeline(Estimator):
         y: Float[Array, "rows ..."] | None = None,
         *,
         weight: Float[Array, " rows"] | None = None,
+        offset: Float[Array, "rows ..."] | None = None,
     ) -> Float[Array, ""]:
+        """The last step's objective, on the features that the other steps make of x."""
         features = self._features(params, checked_rows(self, x, None, weight).x)
-        return self.steps[-1].objective(params[-1], features, y, weight=weight)
+        if_any = {} if offset is None else {"offset": offset}
+        return self.steps[-1].objective(params[-1], features, y, weight=weight, **if_any)
 
     def _features(self, params: tuple[Params, ...], x: Array) -> Array:
         """x as the last step sees it."""
@@ -106,7 +122,7 @@ class Pipeline(Estimator):
         params, status = [], jnp.int32(Status.CONVERGED)
         for index, step in enumerate(self.steps[:-1]):
             step_key = None if key is None else jax.random.fold_in(key, index)
-            learned, info = step.solve(train.x, train.y, weight=train.weight, key=step_key)
+            learned, info = step._solve_before(self.steps[-1], train, step_key)
             train = train._replace(x=step.apply(learned, train.x))
             params.append(learned)
             status = jnp.maximum(status, jnp.asarray(info.status, status.dtype))
@@ -127,7 +143,8 @@ class Pipeline(Estimator):
         grid = last._default_grid(train)
         shared = {setting.field.name for step in self.steps[:-1] for setting in step._settings()}
         prefix = f"{type(last).__name__.lower()}."
-        return {prefix * (key in shared) + key: values for key, values in grid.items()}
+        # A key that an earlier step has too must say which step it means.
+        return {(prefix + key if key in shared else key): values for key, values in grid.items()}
 
     def _advice(self, status: Status) -> str:
         return self.steps[-1]._advice(status)
@@ -154,7 +171,10 @@ class Pipeline(Estimator):
 
 @functools.lru_cache(maxsize=8)
 def _transformer(*key: Any) -> Callable[[Pipeline, Rows], Array]:
-    """A function for each key, since JAX frees a program only along with its function."""
+    """A jitted function from a pipeline and its rows to the features that its last step sees.
+
+    There is one for each key, since JAX frees a program only along with its function.
+    """
     return jax.jit(lambda pipeline, train: pipeline._solve_transforms(train, None)[2].x)
 
 

@@ -1,7 +1,9 @@
-"""Products of features, so that a linear model can bend."""
+"""Products of features, so that a linear model can fit curves."""
 
+import functools
 import itertools
 import math
+import operator
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,9 @@ MAX_TERMS = 20_000
 
 class PolynomialFeatures(Step):
     """Every monomial from degree 1 up, in scikit-learn's order. The model adds the constant.
+
+    Args:
+        degree: the most factors in a product.
 
     >>> PolynomialFeatures(2).apply((), jnp.array([[2.0, 3.0]])).tolist()
     [[2.0, 3.0, 4.0, 6.0, 9.0]]
@@ -35,7 +40,7 @@ class PolynomialFeatures(Step):
         # Pad the shorter products with a column of ones, so that all are one gather a factor.
         factors = np.array([term + (x.shape[1],) * (self.degree - len(term)) for term in terms])
         padded = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
-        return math.prod(padded[:, factor] for factor in factors.T)  # type: ignore[return-value]
+        return functools.reduce(operator.mul, (padded[:, factor] for factor in factors.T))
 
     def _terms(self, features: int) -> list[tuple[int, ...]]:
         """Each output column, as the input columns that it multiplies."""

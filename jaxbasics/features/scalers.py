@@ -1,6 +1,6 @@
 """Steps that put the columns on one scale."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +22,8 @@ class Scaling(NamedTuple):
 
 
 class Scaler(Step):
+    """A step that shifts and divides each column. A subclass learns by how much."""
+
     @property
     def _traits(self) -> Traits:
         return super()._traits._replace(ignores_origin=True)
@@ -30,18 +32,29 @@ class Scaler(Step):
         return (as_float(x) - params.offset[None]) / params.scale[None]
 
     def inverse(self, params: Scaling, x: Table) -> Table:
+        """Scaled rows, back in their own units."""
         return as_float(x) * params.scale[None] + params.offset[None]
 
 
 class StandardScaler(Scaler):
-    """Zero mean and unit variance (over m, not m - 1). A constant column becomes zeros.
+    """Give each column zero mean and unit variance. A constant column becomes zeros.
 
-    `skip_binary` leaves alone the columns that hold only 0 and 1, so that a rare dummy is not
-    blown up. `skip` leaves alone ranges of columns, each given as (start, stop).
+    The variance is divided by the number of rows, and not by one less.
+
+    Args:
+        skip_binary: leave alone the columns that hold only 0 and 1, so that a rare dummy is not
+            blown up.
+        skip: ranges of columns to leave alone. Each is (start, stop), or under a verb the name of
+            a frame's column.
+
+    >>> step, x = StandardScaler(), jnp.array([[1.0], [3.0]])
+    >>> params, info = step.solve(x)
+    >>> step.apply(params, x).tolist()
+    [[-1.0], [1.0]]
     """
 
     skip_binary: bool = static(False, choices=(True, False))
-    skip: tuple[tuple[int, int], ...] = static(())
+    skip: tuple[Any, ...] = static(())
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
         centred, mean = centre(x, weight)
@@ -66,9 +79,18 @@ class StandardScaler(Scaler):
 
 
 class MinMaxScaler(Scaler):
-    """The training rows span 0 to 1. A constant column becomes zeros."""
+    """Scale each column so that the training rows span 0 to 1. A constant column becomes zeros.
+
+    It has no settings.
+
+    >>> step, x = MinMaxScaler(), jnp.array([[1.0], [3.0]])
+    >>> params, info = step.solve(x)
+    >>> step.apply(params, x).tolist()
+    [[0.0], [1.0]]
+    """
 
     def _learn(self, x: Table, weight: Float[Array, " rows"]) -> Scaling:
         counted = weight[:, None] > 0
-        low, high = jnp.where(counted, x, jnp.inf).min(0), jnp.where(counted, x, -jnp.inf).max(0)
+        low = jnp.where(counted, x, jnp.inf).min(0)
+        high = jnp.where(counted, x, -jnp.inf).max(0)
         return Scaling(low, jnp.where(high > low, high - low, 1))

@@ -3,8 +3,11 @@
 import numpy as np
 from jaxtyping import Int
 
+Columns = tuple[int | str, ...] | None  # a verb turns names into positions
 
-def chosen_columns(columns: tuple[int, ...] | None, features: int) -> Int[np.ndarray, " chosen"]:
+
+def chosen_columns(columns: Columns, features: int) -> Int[np.ndarray, " chosen"]:
+    """The positions that the setting gives, once they are checked. None gives them all."""
     if columns is None:
         return np.arange(features)
     positions = isinstance(columns, tuple | range) and all(
@@ -14,6 +17,6 @@ def chosen_columns(columns: tuple[int, ...] | None, features: int) -> Int[np.nda
     if not positions or len(set(columns)) < len(columns):
         raise ValueError(
             f"columns is {columns!r}. Give a list of different positions from 0 to {features - 1}. "
-            "For a frame, these count the encoded features: see fitted.schema.feature_names."
+            "The verbs, such as jb.fit, also take the names of a frame's columns."
         )
     return np.array(columns, int)

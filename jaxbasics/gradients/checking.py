@@ -1,8 +1,12 @@
 """Is a gradient right? Finite differences need nothing but the function, so they can judge.
 
-Each entry's slope is estimated from a *ladder* of shrinking steps. The cost's *noise* gives that
-estimate a *doubt*, its likely error, and a *leeway*, its worst one. So the claimed slope is off by
-at least `error`, which decides WRONG, and by at most `bound`, which decides OK.
+The check has four parts:
+
+1. Evaluate the cost at ever shorter steps along each entry of the parameters (differences.py).
+2. Measure the noise that rounding puts in the cost's values (noise.py).
+3. From both, estimate each slope, with its likely error (`uncertainty`) and its worst error.
+4. Compare the claimed gradient with the estimates. An entry is off by at least `error`, which
+   decides WRONG, and by at most `bound`, which decides OK (verdict.py).
 """
 
 import dataclasses
@@ -14,7 +18,7 @@ import jax
 import numpy as np
 
 from jaxbasics.core.estimator import Params
-from jaxbasics.gradients.differences import Ladder, best_slope, climb
+from jaxbasics.gradients.differences import Ladder, best_slope, evaluate_ladder
 from jaxbasics.gradients.flat import Cost, Flat, Vector, flattened, ravel
 from jaxbasics.gradients.noise import Line, Noise, last_digit, measure_noise
 from jaxbasics.gradients.verdict import Entries, GradientCheck
@@ -23,10 +27,12 @@ from jaxbasics.runtime.compiler import outermost_jit
 Claim = Callable[[Vector], Vector]  # the gradient under test, at any point
 
 # If noise is over this share of the cost, nothing is called WRONG: a quick wave would look level.
-DROWNED = 0.03
+MOST_NOISE = 0.03
 SUSPECTS = 3  # the worst entries, along which the noise is measured again before they are blamed
-MOST_DOUBTS = 3  # a claim that is so many doubts from the estimate is not confirmed, however close
-BLURS = 4  # a step can measure a gap in slope if the gap moves the cost by so many times its noise
+# A claim that is so many uncertainties from the estimate is not confirmed, however close it is.
+MOST_UNCERTAINTIES = 3
+# A step can measure a gap in slope if the gap moves the cost by so many times its noise.
+MEASURABLE = 4
 
 
 def check(
@@ -39,13 +45,21 @@ def check(
 ) -> GradientCheck:
     """Compare the gradient of `cost(params, *data)` with central finite differences.
 
-    The gradient is `jax.grad`'s, or your own `gradient(params, *data)`; then both functions may
-    be plain NumPy. Of more than `max_entries` entries, a sample from every leaf is checked, at
-    some 40 evaluations of the cost each. Your gradient's leaves are paired with the parameters' in
-    order. An entry is WRONG if it is surely off by more than the share `tolerance`.
-
     The steps are chosen by the cost's own noise, which is measured. If that hides the slope, the
-    verdict is CANNOT TELL, and false. A cost that cannot run in float64 runs as it was given.
+    verdict is CANNOT TELL. A cost that cannot run in float64 runs as it was given.
+
+    Args:
+        cost: A function that returns one number.
+        params: The point at which to check, as any pytree of arrays.
+        *data: The cost's other arguments.
+        gradient: Your own `gradient(params, *data)`, to check in place of `jax.grad`. Both
+            functions may then be plain NumPy. Its leaves are paired with the parameters' in order.
+        tolerance: An entry is WRONG if it is surely off by more than this share.
+        max_entries: Of more entries than this, a sample from every leaf is checked. Each takes
+            some 40 evaluations of the cost.
+
+    Returns:
+        A `GradientCheck`, which is true only if the verdict is OK. Print it to see why.
 
     >>> check(lambda w: (w**3).sum(), np.array([1.0, 2.0]), gradient=lambda w: w**2)
     WRONG: the given gradient differs in 2 of 2 entries.
@@ -100,47 +114,52 @@ def _compare(
     value = np.asarray(evaluate(vector))
     if not np.isfinite(value):
         raise ValueError(f"The cost is {value} at these parameters. Check at others.")
-    chosen, probe = _sample(flat, most), Probe(evaluate, vector)
+    chosen = _sample(flat, most)
+    probe = Probe(evaluate, vector)
     sizes = probe.sizes
-    ladders = [climb(probe.line(i), float(value), sizes[i]) for i in chosen]
+    ladders = [evaluate_ladder(probe.line(i), float(value), sizes[i]) for i in chosen]
 
     def judge(noises: list[Noise]) -> GradientCheck:
+        worst_noise = Noise(*np.max(noises, axis=0))
         return GradientCheck(
             names=[flat.name(index) for index in chosen],
             gradient=claimed[chosen],
             tolerance=tolerance,
             _subject="jax.grad" if gradient is None else "the given gradient",
             _size=len(vector),
-            **_errors(claimed[chosen], ladders, Noise(*np.max(noises, axis=0)), tolerance),
+            **_errors(claimed[chosen], ladders, worst_noise, tolerance),
         )
 
     seen = np.ravel([(ladder.ahead, ladder.behind) for ladder in ladders])
     direction = np.random.default_rng(0).uniform(0.5, 1, len(chosen))
     noises = [last_digit(seen), measure_noise(probe.line(chosen, direction))]
-    # The others' large moves may have hidden a step of rounding that only a suspect meets.
+    # That line moves all the entries at once, which can hide rounding that affects only one. So
+    # the noise is measured again along each of the entries that seem most wrong.
     suspects = chosen[judge(noises)._wrong[:SUSPECTS]]
     noises += [measure_noise(probe.line(index)) for index in suspects]
     result = judge(noises)
 
-    blur = max(float(noise.at(abs(value))) for noise in noises)
-    return _with_kinks_excused(result, claim_at, vector, chosen, blur)
+    cost_noise = max(float(noise.at(abs(value))) for noise in noises)
+    return _with_kinks_excused(result, claim_at, vector, chosen, cost_noise)
 
 
 def _with_kinks_excused(
-    result: GradientCheck, claim_at: Claim, vector: Vector, chosen: np.ndarray, blur: float
+    result: GradientCheck, claim_at: Claim, vector: Vector, chosen: np.ndarray, cost_noise: float
 ) -> GradientCheck:
-    """Withdraw the verdict on entries whose claim jumps. `blur` is the cost's absolute noise."""
-    error, at_kink = result.error.copy(), result._at_kink.copy()
+    """Withdraw the verdict on entries whose claimed slope jumps close to this point."""
+    error = result.error.copy()
+    at_kink = result._at_kink.copy()
     for i in result._wrong:
         gap = abs(result.gradient[i] - result.numerical[i])
-        if _claim_jumps(claim_at, vector, chosen[i], result.gradient[i], gap, blur):
-            error[i], at_kink[i] = 0, True
+        if _claim_jumps(claim_at, vector, chosen[i], result.gradient[i], gap, cost_noise):
+            error[i] = 0
+            at_kink[i] = True
     bound = np.where(error == result.error, result._bound, np.inf)
     return dataclasses.replace(result, error=error, _bound=bound, _at_kink=at_kink)
 
 
 def _claim_jumps(
-    claim_at: Claim, vector: Vector, index: int, claim: float, gap: float, blur: float
+    claim_at: Claim, vector: Vector, index: int, claim: float, gap: float, cost_noise: float
 ) -> bool:
     """Whether the claimed slope itself changes by the gap, within a step too short to measure.
 
@@ -148,7 +167,7 @@ def _claim_jumps(
     """
     if not np.isfinite(gap):
         return False
-    for step in (BLURS * blur / gap, -BLURS * blur / gap):
+    for step in (MEASURABLE * cost_noise / gap, -MEASURABLE * cost_noise / gap):
         moved = vector.copy()
         moved[index] += step
         with np.errstate(all="ignore"):
@@ -164,22 +183,23 @@ def _errors(
     slopes = np.array(
         [best_slope(each, noise, claim) for each, claim in zip(ladders, claimed, strict=True)]
     )
-    numerical, doubt, leeway, one_sided, kink = slopes.T
+    numerical, uncertainty, worst_error, one_sided, kink = slopes.T
     with np.errstate(all="ignore"):
-        gap, size = abs(claimed - numerical), np.maximum(abs(claimed), abs(numerical))
-        can_blame = noise.relative < DROWNED
-        error = np.where(can_blame & (gap > leeway), (gap - leeway) / size, 0)
+        gap = abs(claimed - numerical)
+        size = np.maximum(abs(claimed), abs(numerical))
+        can_blame = noise.relative < MOST_NOISE
+        error = np.where(can_blame & (gap > worst_error), (gap - worst_error) / size, 0)
         # No difference can confirm the digits of a slope near zero. It need only be small beside a
         # typical entry, or beside the slopes to either side of an optimum.
         scale = np.maximum(size, np.maximum(_typical(claimed, ladders), one_sided))
-        bound = np.nan_to_num((gap + doubt) / scale, nan=np.inf, posinf=np.inf)
-        disagrees = gap - MOST_DOUBTS * doubt > tolerance * size
+        bound = np.nan_to_num((gap + uncertainty) / scale, nan=np.inf, posinf=np.inf)
+        disagrees = gap - MOST_UNCERTAINTIES * uncertainty > tolerance * size
     return {
         "numerical": numerical,
         "error": np.where(np.isfinite(claimed), error, np.inf),
         "_bound": np.where(disagrees, np.inf, bound),
-        "_doubt": doubt,
-        "_at_kink": kink > np.maximum(doubt, tolerance * size),
+        "_uncertainty": uncertainty,
+        "_at_kink": kink > np.maximum(uncertainty, tolerance * size),
     }
 
 
@@ -187,9 +207,10 @@ def _typical(claimed: Entries, ladders: list[Ladder]) -> float:
     """The median size of the slopes that are not zero. Of two, it is the smaller.
 
     If all are zero, it is the steepest slope over the longest step. A constant has none, and
-    any doubt is small beside infinity.
+    any uncertainty is small beside infinity.
     """
-    if len(sizes := abs(claimed[np.isfinite(claimed) & (claimed != 0)])):
+    sizes = abs(claimed[np.isfinite(claimed) & (claimed != 0)])
+    if len(sizes):
         return float(np.quantile(sizes, 0.5, method="lower"))
     far = [
         abs(end - ladder.value) / ladder.steps[0]
@@ -230,9 +251,10 @@ def _own_gradient(gradient: Callable[..., Params], flat: Flat, vector: Vector) -
         raise ValueError("gradient takes a function, with the same arguments as the cost.")
     given = gradient(flat.unflatten(vector.copy()), *flat.data)
     shapes = tuple(map(np.shape, jax.tree.leaves(given)))
-    if shapes != flat.layout[1]:
+    expected = flat.layout.shapes
+    if shapes != expected:
         raise ValueError(
-            f"The gradient has shapes {list(shapes)}, but the parameters {list(flat.layout[1])}. "
+            f"The gradient has shapes {list(shapes)}, but the parameters {list(expected)}. "
             "Return one derivative for each parameter, in the same structure."
         )
     return ravel(given)
@@ -241,5 +263,5 @@ def _own_gradient(gradient: Callable[..., Params], flat: Flat, vector: Vector) -
 def _sample(flat: Flat, most: int) -> np.ndarray:
     """Entries taken from each leaf in turn, so that a small bias is not lost among the weights."""
     rng = np.random.default_rng(0)
-    turn = np.concatenate([rng.permutation(int(np.prod(shape))) for shape in flat.layout[1]])
+    turn = np.concatenate([rng.permutation(int(np.prod(shape))) for shape in flat.layout.shapes])
     return np.sort(turn.argsort(kind="stable")[:most])

@@ -15,6 +15,7 @@ from jaxbasics.runtime.compiler import outermost_jit
 
 MAX_DENSE = 10_000  # parameters: the matrix then takes 800 MB
 MIN_LANCZOS = 50  # with fewer parameters, the whole matrix costs no more
+COLUMNS_AT_ONCE = 32  # all at once would hold every row's activations for every parameter
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +50,15 @@ class Hessian:
 def hessian(cost: Cost, params: Params, *data: Any) -> Hessian:
     """The Hessian of `cost(params, *data)`, and its spectrum.
 
+    Args:
+        cost: A function that returns one number.
+        params: The point at which to differentiate: a pytree of at most 10,000 numbers.
+        *data: The cost's other arguments.
+
+    Returns:
+        A `Hessian`, with its `matrix`, `eigenvalues`, `eigenvectors`, `condition_number` and
+        `max_learning_rate`.
+
     >>> hessian(lambda w: w[0] ** 2 + 5 * w[1] ** 2, np.zeros(2))
     Hessian(2 parameters, eigenvalues 2 to 10, condition number 5, max learning rate 0.2)
     """
@@ -58,24 +68,33 @@ def hessian(cost: Cost, params: Params, *data: Any) -> Hessian:
 
 
 def max_learning_rate(cost: Cost, params: Params, *data: Any) -> float:
-    """As `hessian(...).max_learning_rate`, for any size: Lanczos's method needs only products.
+    """The largest learning rate at which gradient descent on `cost(params, *data)` is stable.
 
-    The bound is exact for least squares. For other costs it holds near these parameters.
+    The arguments are those of `hessian`, but there may be any number of parameters. Lanczos's
+    method finds the largest eigenvalue from Hessian-vector products, and stops at six digits.
+
+    Returns:
+        2 / that eigenvalue, or infinity if the cost curves upward in no direction. The bound is
+        exact for least squares. For other costs it holds near these parameters.
+
+    >>> max_learning_rate(lambda w: w[0] ** 2 + 5 * w[1] ** 2, np.zeros(2))
+    0.2
     """
     with flattened(cost, params, data) as (flat, vector):
-        if (size := len(vector)) < MIN_LANCZOS:
+        size = len(vector)
+        if size < MIN_LANCZOS:
             return _stable_rate(np.linalg.eigvalsh(dense_hessian(flat, vector))[-1])
 
         def product(direction: Vector) -> Vector:
-            return _finite(
-                outermost_jit(_product)(flat, vector, direction.ravel().astype(vector.dtype))
-            )
+            direction = direction.ravel().astype(vector.dtype)
+            return _finite(outermost_jit(_product)(flat, vector, direction))
 
         start = np.random.default_rng(0).standard_normal(size)
         if not product(start).any():
             return math.inf
         operator = LinearOperator((size, size), product, dtype=float)
-        return _stable_rate(eigsh(operator, 1, which="LA", v0=start, tol=1e-6)[0][0])
+        eigenvalues, _ = eigsh(operator, 1, which="LA", v0=start, tol=1e-6)
+        return _stable_rate(eigenvalues[0])
 
 
 def dense_hessian(flat: Flat, vector: Vector) -> Float[np.ndarray, "size size"]:
@@ -96,13 +115,14 @@ def _product(flat: Flat, vector: Array, direction: Array) -> Array:
 
 @outermost_jit
 def _columns(flat: Flat, vector: Array) -> Array:
-    # A few at a time: all at once would hold every row's activations for every parameter.
     identity = jax.numpy.eye(len(vector), dtype=vector.dtype)
-    return jax.lax.map(lambda axis: _product(flat, vector, axis), identity, batch_size=32)
+    return jax.lax.map(
+        lambda axis: _product(flat, vector, axis), identity, batch_size=COLUMNS_AT_ONCE
+    )
 
 
 def _finite(values: Array) -> np.ndarray:
-    if not np.isfinite(values).all():
+    if not np.isfinite(np.asarray(values)).all():
         raise ValueError("The second derivatives are not finite at these parameters. Try others.")
     return np.array(values)
 

@@ -1,7 +1,8 @@
 """One derivative by central differences, with a bound on its error.
 
-A long step feels the curvature, and a short one the noise. The right length depends on the
-parameter's units, so a ladder of steps is tried, and the estimate with the least doubt is kept.
+A long step is spoilt by the function's curvature, and a short one by its rounding. The right length
+depends on the parameter's units, so a *ladder* of ever shorter steps is tried. Each step and the
+next give an estimate by Richardson's extrapolation, and the least uncertain estimate is kept.
 """
 
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from jaxtyping import Float
 
 from jaxbasics.gradients.noise import Line, Noise
 
-Rungs = Float[np.ndarray, " steps"]
+PerStep = Float[np.ndarray, " steps"]
 
 RATIO = 4.0  # of each step to the next
 STEPS = 0.4 / RATIO ** np.arange(20)  # as shares of the parameter's size, down to 1e-12
-CLEAR_GAP = 8  # times a step's noise, for a gap in slope that this noise cannot pass off as a kink
+# A step can tell two slopes apart if they differ by this many times the noise in its own estimate.
+CLEAR_GAP = 8
 SAFETY = 2.0  # the noise and the curvature's error are themselves only estimates
 
 
@@ -23,63 +25,69 @@ class Ladder(NamedTuple):
     """A function's value, and its values a step ahead and a step behind, longest step first."""
 
     value: float
-    steps: Rungs
-    ahead: Rungs
-    behind: Rungs
+    steps: PerStep
+    ahead: PerStep
+    behind: PerStep
 
 
 class Slope(NamedTuple):
     estimate: float
-    doubt: float  # the true slope should be within this of the estimate
-    leeway: float  # and surely is within this, even among kinks that the noise conceals
+    uncertainty: float  # the true slope should be within this of the estimate
+    worst_error: float  # and surely is within this, even among kinks that the noise conceals
     one_sided: float  # the steeper side's slope at the same step, which is not zero at an optimum
     kink: float  # how far the two sides' slopes differ, beyond what curvature explains
 
 
-def climb(line: Line, value: float, size: float) -> Ladder:
+def evaluate_ladder(line: Line, value: float, size: float) -> Ladder:
     """Evaluate a line along one parameter. A distance of 1 moves it by `size`."""
-    ahead, behind = (np.array([line(step) for step in side]) for side in (STEPS, -STEPS))
+    ahead = np.array([line(step) for step in STEPS])
+    behind = np.array([line(step) for step in -STEPS])
     return Ladder(value, STEPS * size, ahead, behind)
 
 
 @np.errstate(all="ignore")
-def best_slope(ladder: Ladder, noise: Noise, rival: float) -> Slope:
+def best_slope(ladder: Ladder, noise: Noise, claimed: float) -> Slope:
     """Richardson's extrapolation of the central differences, at the step where it is surest.
 
-    The `rival` slope is not ruled out if any shorter step that can tell the two apart favours it.
+    If a shorter step can tell that estimate from the `claimed` slope, and favours the claim, then
+    the worst error is infinite, so that the claim is not called wrong.
     """
     value, steps, ahead, behind = ladder
-    forward, backward = (ahead - value) / steps, (value - behind) / steps
+    forward = (ahead - value) / steps
+    backward = (value - behind) / steps
     central = (forward + backward) / 2
-    # The error grows as the step's square, so two steps can cancel it. The shorter names the pair.
+    # The error grows as the step's square, so two steps can cancel it. From here on, entry i
+    # belongs to the pair of steps i and i + 1.
     slopes = central[1:] + (central[1:] - central[:-1]) / (RATIO**2 - 1)
-    blur = (noise.at(np.maximum(abs(ahead), abs(behind))) / (2 * steps))[1:]
-    doubts = _doubts(slopes, blur)
+    slope_noise = (noise.at(np.maximum(abs(ahead), abs(behind))) / (2 * steps))[1:]
+    uncertainties = _uncertainties(slopes, slope_noise)
 
-    # Curvature parts the two sides in proportion to the step. A kink parts them at any step.
-    parting = forward - backward
-    kinks = abs(RATIO * parting[1:] - parting[:-1]) / (RATIO - 1)
+    # Curvature makes the two sides' slopes differ in proportion to the step. A kink makes them
+    # differ by the same amount at any step.
+    side_gap = forward - backward
+    kinks = abs(RATIO * side_gap[1:] - side_gap[:-1]) / (RATIO - 1)
 
-    best = int(doubts.argmin())
+    best = int(uncertainties.argmin())
     # The next shorter step must bear out what the best one says.
     both = slice(best, best + 2)
-    leeway = doubts[both].max() + kinks[both].max()
-    gap = abs(rival - slopes[best])
-    can_tell = CLEAR_GAP * blur[best:] < gap
-    if (can_tell & (abs(slopes[best:] - rival) < gap / 2 + kinks[best:] / 2)).any():
-        leeway = np.inf
+    worst_error = uncertainties[both].max() + kinks[both].max()
+    gap = abs(claimed - slopes[best])
+    can_tell = CLEAR_GAP * slope_noise[best:] < gap
+    favours_claim = abs(slopes[best:] - claimed) < gap / 2 + kinks[best:] / 2
+    if (can_tell & favours_claim).any():
+        worst_error = np.inf
     one_sided = max(abs(forward[best + 1]), abs(backward[best + 1]))
-    return Slope(slopes[best], doubts[best], leeway, one_sided, kinks[best])
+    return Slope(slopes[best], uncertainties[best], worst_error, one_sided, kinks[best])
 
 
-def _doubts(slopes: Rungs, blur: Rungs) -> Rungs:
+def _uncertainties(slopes: PerStep, slope_noise: PerStep) -> PerStep:
     """How far off each estimate may be. Infinite where the function is not finite."""
     changes = abs(np.diff(slopes))
-    # The next estimate shows this one's error from curvature. The last has none to vouch for it.
+    # The next estimate shows this one's error from curvature. The last cannot be checked.
     to_shorter = np.r_[changes, np.inf]
     # That error shrinks quickly, and a change from the longer step beyond that is noise.
     from_longer = np.nan_to_num(np.r_[0, changes], posinf=0) / RATIO**4
-    own = SAFETY * (blur + np.maximum(to_shorter - np.r_[blur[1:], 0], from_longer))
+    own = SAFETY * (slope_noise + np.maximum(to_shorter - np.r_[slope_noise[1:], 0], from_longer))
     own = np.where(np.isnan(own), np.inf, own)
     # Long steps may agree with each other and leap over a narrow feature. Shorter ones see it.
     apart = abs(slopes[:, None] - slopes[None]) - own[None]

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +18,25 @@ Cost = Callable[..., Any]  # (params, *data) to one number
 Vector = Float[np.ndarray, " size"]
 
 
+class Layout(NamedTuple):
+    """How a vector is cut up into params."""
+
+    tree: Any
+    shapes: tuple[tuple[int, ...], ...]  # of each leaf
+
+
 @partial(
     jax.tree_util.register_dataclass, data_fields=["data"], meta_fields=["cost", "layout", "dtypes"]
 )
 @dataclasses.dataclass(frozen=True)
 class Flat:
-    """A pytree, so that jit takes the data as an argument instead of compiling it in."""
+    """The cost as a function of one vector, with its data bound to it.
+
+    It is a pytree, so that jit takes the data as an argument instead of compiling it in.
+    """
 
     cost: Cost
-    layout: tuple[Any, tuple[tuple[int, ...], ...]]  # the params' structure, and each leaf's shape
+    layout: Layout
     data: tuple[Any, ...]
     dtypes: tuple[np.dtype, ...] | None = None  # each leaf's, if not the vector's
 
@@ -54,7 +64,8 @@ class Flat:
         """An entry of the vector as the user would write it, such as `params.coef[2]`."""
         tree, shapes = self.layout
         for path, leaf in jax.tree.leaves_with_path(tree.unflatten(range(len(shapes)))):
-            if index < (size := int(np.prod(shapes[leaf]))):
+            size = int(np.prod(shapes[leaf]))
+            if index < size:
                 place = [int(i) for i in np.unravel_index(index, shapes[leaf])]
                 return f"params{jax.tree_util.keystr(path)}{place or ''}"
             index -= size
@@ -65,13 +76,16 @@ class Flat:
 def flattened(
     cost: Cost, params: Params, data: tuple[Any, ...], *, widened: bool = True
 ) -> Iterator[tuple[Flat, Vector]]:
-    """Unless they are `widened`, the cost gets its arguments in the dtypes that they came in."""
+    """Give the flat cost and the params as a vector, inside a scope of full precision.
+
+    Without `widened`, the cost gets its arguments in the dtypes that they came in.
+    """
     if not callable(cost):
         raise ValueError(
             f"Give a function of the parameters, such as model.objective, not {cost!r}."
         )
     leaves, tree = jax.tree.flatten(params)
-    layout = (tree, tuple(map(np.shape, leaves)))
+    layout = Layout(tree, tuple(map(np.shape, leaves)))
     vector = ravel(params)
     if not vector.size or not np.isfinite(vector).all():
         raise ValueError("The parameters are empty, or hold NaN or infinity. Give finite ones.")

@@ -64,6 +64,7 @@ def _safe_reach(line: Line) -> float:
 
 
 def _noise_between(line: Line, start: float, end: float) -> float:
+    """The noise of one stretch: the roughness of its shortest line, or of longer ones like it."""
     roughness = _zoom(line, start, end)
     # On longer lines many roundings add up. Follow them, until the roughness is the shape's own.
     noise = roughness.pop()

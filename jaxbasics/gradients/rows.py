@@ -13,23 +13,32 @@ from jaxbasics.core.estimator import Estimator, Params
 from jaxbasics.data.checks import check_seed
 from jaxbasics.data.dataset import read_dataset
 from jaxbasics.data.inputs import as_numbers, check_finite
-from jaxbasics.data.labels import as_targets
+from jaxbasics.data.labels import SoftLabels, as_targets
+from jaxbasics.data.targets import read_multilabel, read_shares
 from jaxbasics.gradients.curvature import dense_hessian
 from jaxbasics.gradients.flat import Flat, flattened, widen
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.runtime.compiler import outermost_jit
 from jaxbasics.runtime.precision import precision_scope
-from jaxbasics.search.linear import LinearWork
+from jaxbasics.search.linear.work import LinearWork
 from jaxbasics.search.single import fit_dataset
 
 Loss = Callable[..., Any]  # (params, x, y) to one value a row, or to their mean
 
+ROUNDING_MARGIN = 16  # a curvature within this many times its rounding error counts as flat
+
 
 def per_example(loss: Loss, params: Params, *data: Any) -> Params:
-    """The gradient of `loss(params, *data)` on each row alone: params with a first axis of rows.
+    """The gradient of `loss(params, *data)` on each row alone, by `vmap` of `grad`.
 
-    `loss` takes a batch, and returns one value a row or their mean. Leave any penalty out of it.
+    Args:
+        loss: Takes a batch, and returns one value a row or their mean. Leave any penalty out of it.
+        params: Any pytree of arrays.
+        *data: Arrays that all have the same number of rows.
+
+    Returns:
+        A pytree like `params`, in which each leaf has a first axis of rows.
 
     >>> per_example(lambda w, x: x @ w, np.zeros(2), np.array([[1.0, 2.0], [3.0, 4.0]]))
     array([[1., 2.],
@@ -54,11 +63,28 @@ def influence(
 ) -> Float[np.ndarray, " rows"]:
     """For each training row, how much the mean test loss would rise if it were left out.
 
-    Rows that hurt, such as those with wrong labels, are the most negative. This is the first-order
-    estimate, -weight · ∂loss/∂weight, which one backward pass gives for all the rows at once.
+    This is the influence function (Koh and Liang, 2017): the first-order estimate
+    -weight · ∂loss/∂weight, which one backward pass gives for all the rows at once.
 
-    `model` is an estimator, which is fitted here. Or it is a function `loss(params, x, y)` as for
-    `per_example`, with the `params` that minimise its sum over the rows + l2/2 · |params|².
+    Args:
+        model: An estimator, which is fitted here; or `loss(params, x, y)` as for `per_example`.
+        X, y: The training rows and their targets.
+        X_test, y_test: The rows and targets on which the loss is measured.
+        params: For a function, the params that minimise its sum over the rows + l2/2 · |params|².
+        l2: For a function, that penalty.
+        weight: For an estimator, the weight of each training row.
+        seed: For an estimator, the seed of its fit.
+
+    Returns:
+        A number for each training row. Rows that hurt, as wrong labels do, are the most negative.
+
+    Here the model is the mean of y, and the last row draws it away from the test target of 1:
+
+    >>> def loss(mean, x, y):
+    ...     return (mean - y) ** 2 / 2
+    >>> x, y = np.zeros(3), np.array([1.0, 1.0, 10.0])
+    >>> influence(loss, x, y, x[:1], y[:1], params=y.mean()).round(2)
+    array([ 3.,  3., -6.])
     """
     if not isinstance(model, Estimator):
         if params is None or weight is not None or not l2 >= 0:
@@ -70,12 +96,14 @@ def influence(
     model, train = read_dataset(model, X, y, weight=weight)
     fitted = Fitted(**vars(fit_dataset(model, LinearWork(train, seed))))
     x_test = fitted._read(X_test)
-    test = (x_test, _read_targets(fitted, y_test, len(x_test), train.y), np.ones(len(x_test)))
+    test_targets = _read_targets(fitted, y_test, len(x_test), train.y)
+    test = (x_test, test_targets, np.ones(len(x_test)))
     model, rows, test = jax.tree.map(
-        partial(np.asarray, dtype=fitted.dtype), (model, (train.x, train.y, train.weight), test)
+        partial(np.asarray, dtype=fitted.dtype),
+        (fitted.model, (train.x, train.y, train.weight), test),
     )
     with precision_scope(fitted.dtype):
-        slope = _weight_gradient(model, Rows._make(rows), Rows._make(test), check_seed(seed))
+        slope = _weight_gradient(model, Rows(*rows), Rows(*test), check_seed(seed))
         slope = np.asarray(slope, float)
     if not np.isfinite(slope).all() or not slope.any():
         raise ValueError(
@@ -106,19 +134,22 @@ def _influence_at(loss: Loss, params: Params, train: Any, test: Any, l2: float) 
         _count_rows(on_test.data)
         curvature = rows * dense_hessian(flat, vector) + l2 * np.eye(len(vector))
         gradients = np.asarray(_row_gradients(flat, vector))
-        target = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(on_test, vector))
+        test_gradient = np.asarray(outermost_jit(jax.grad(Flat.__call__, 1))(on_test, vector))
 
     # Scaled to a unit diagonal, so that the parameters' units do not decide what counts as flat.
-    scale = np.abs(np.diag(curvature)) ** 0.5 + (np.diag(curvature) == 0)
+    diagonal = np.diag(curvature)
+    scale = np.where(diagonal == 0, 1, np.abs(diagonal) ** 0.5)
     values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
-    noise = len(vector) * np.finfo(vector.dtype).eps * 16 * values[-1]
+    noise = len(vector) * np.finfo(vector.dtype).eps * ROUNDING_MARGIN * values[-1]
     if values[0] < -noise:
         raise ValueError(
             "These params are not at a minimum: the cost curves downward in some direction. "
             "Train for longer, or raise l2, which damps such directions."
         )
-    basis = vectors[:, values > noise] / scale[:, None]
-    return gradients @ (basis @ (target @ basis / values[values > noise]))
+    # The pseudo-inverse of the Hessian, which leaves the flat directions out.
+    is_curved = values > noise
+    basis = vectors[:, is_curved] / scale[:, None]
+    return gradients @ (basis @ (test_gradient @ basis / values[is_curved]))
 
 
 @outermost_jit
@@ -141,15 +172,20 @@ def _read_targets(fitted: Fitted, y: Any, rows: int, like: np.ndarray | None) ->
     """The test targets, coded as the training ones were."""
     if like is None:
         return None
-    if fitted.classes is None:
+    if fitted.model.task == "multilabel":
+        targets = read_multilabel(y)
+    elif fitted.classes is not None and isinstance(y, SoftLabels):
+        targets = read_shares(y, fitted.classes)
+    elif fitted.classes is None:
         targets = as_numbers(y, "y_test")
         check_finite(targets, "y_test")
     else:
         code = {label: index for index, label in enumerate(fitted.classes.tolist())}
         labels = np.ravel(y).tolist()
-        if unknown := [label for label in dict.fromkeys(labels) if label not in code]:
+        unknown = [label for label in dict.fromkeys(labels) if label not in code]
+        if unknown:
             raise ValueError(f"y_test has labels that y lacks: {unknown[:10]}. Drop those rows.")
         targets = as_targets(np.array([code[label] for label in labels], int), len(code))
     if targets.shape[:1] != (rows,) or targets.size != rows * like[0].size:
-        raise ValueError(f"X_test has {rows} rows, but y_test has shape {np.shape(y)}.")
+        raise ValueError(f"X_test has {rows} rows, but y_test has shape {targets.shape}.")
     return targets.reshape(rows, *like.shape[1:])

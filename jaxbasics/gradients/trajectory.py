@@ -18,6 +18,8 @@ from jaxbasics.solvers.descent import GradientDescent
 GRID = 80  # points along each side of the contour plot
 RUNAWAY = 1e3  # the plot ends where the cost has risen to this many times its start
 FEWEST_STEPS = 4  # but not so soon that the overshooting is lost
+NARROWEST = 0.2  # the least extent of the plot's shorter side, as a share of the longer
+MARGIN = 0.3  # around the path, as a share of its extent
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -40,21 +42,29 @@ class DescentPath:
         """
         from jaxbasics.plots.gradients import contours
 
-        if (size := self.points.shape[1]) < 2:
+        size = self.points.shape[1]
+        if size < 2:
             raise ValueError("Contours need two parameters or more. Plot `costs` against `points`.")
         bounded = self.costs <= RUNAWAY * max(abs(self.costs[0]), 1)
         early = (np.arange(len(bounded)) <= FEWEST_STEPS) & np.isfinite(self.costs)
         points = self.points[np.logical_and.accumulate(bounded | early)]
         if size == 2:
-            origin, axes, names = np.zeros(2), np.eye(2), [self._flat.name(i) for i in (0, 1)]
+            origin = np.zeros(2)
+            axes = np.eye(2)
+            names = [self._flat.name(0), self._flat.name(1)]
         else:
-            origin, names = points[-1], ["first direction of travel", "second direction of travel"]
-            axes = np.linalg.svd(np.r_[points - origin, np.zeros((1, size))], False)[2][:2]
+            origin = points[-1]
+            # The row of zeros makes sure of two directions, even for a path of one point.
+            offsets = np.r_[points - origin, np.zeros((1, size))]
+            axes = np.linalg.svd(offsets, full_matrices=False).Vh[:2]
+            names = ["first direction of travel", "second direction of travel"]
         path = (points - origin) @ axes.T
-        spread = np.maximum(np.ptp(path, axis=0), 0.2 * np.ptp(path, axis=0).max() or 1)
-        u, v = np.linspace(path.min(0) - 0.3 * spread, path.max(0) + 0.3 * spread, GRID).T
+        extent = np.ptp(path, axis=0)
+        margin = MARGIN * np.maximum(extent, NARROWEST * extent.max() or 1)
+        u, v = np.linspace(path.min(0) - margin, path.max(0) + margin, GRID).T
+        grid = np.stack(np.meshgrid(u, v), -1)
         with full_precision() as dtype:
-            plane = (a.astype(dtype) for a in (np.stack(np.meshgrid(u, v), -1), origin, axes))
+            plane = (part.astype(dtype) for part in (grid, origin, axes))
             surface = np.asarray(_surface(self._flat, *plane))
         return contours(u, v, surface, path, names, diverges=not bounded.all(), ax=ax)
 
@@ -72,7 +82,19 @@ def descent_path(
     optimizer: Any = optax.sgd,
     **settings: Any,
 ) -> DescentPath:
-    """Descend `cost(params, *data)` from `start`. The keywords are those of `GradientDescent`.
+    """Descend `cost(params, *data)` from `start`.
+
+    Args:
+        cost: A function that returns one number.
+        start: The first parameters, as any pytree of arrays.
+        *data: The cost's other arguments.
+        learning_rate: The size of the steps.
+        steps: The number of steps.
+        optimizer: A function that makes an Optax optimiser.
+        **settings: Any other settings of `GradientDescent`.
+
+    Returns:
+        A `DescentPath`, with the `points` and `costs` along the way, the last `params`, and `plot`.
 
     >>> descent_path(lambda w: (w**2).sum(), np.ones(2), learning_rate=0.25, steps=2).points
     array([[1.  , 1.  ],

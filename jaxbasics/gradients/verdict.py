@@ -15,7 +15,11 @@ SHOWN = 5  # entries in a message
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GradientCheck:
-    """True if the gradient is right. Print it for the verdict: OK, WRONG or CANNOT TELL."""
+    """True if the gradient is right. Print it for the verdict: OK, WRONG or CANNOT TELL.
+
+    For each entry that was checked, `names` holds its name, `gradient` the claimed slope,
+    `numerical` the slope by finite differences, and `error` how far apart they surely are.
+    """
 
     names: list[str]
     gradient: Entries
@@ -23,10 +27,10 @@ class GradientCheck:
     error: Entries  # relative, beyond what the finite differences' own uncertainty explains
     tolerance: float
     _bound: Entries  # the largest relative error that the finite differences leave possible
-    _doubt: Entries
+    _uncertainty: Entries  # the likely error of `numerical`
     _at_kink: Bool[np.ndarray, " checked"]
-    _subject: str
-    _size: int
+    _subject: str  # what the message calls the gradient
+    _size: int  # the number of entries, checked or not
 
     @property
     def verdict(self) -> str:
@@ -37,6 +41,7 @@ class GradientCheck:
 
     @property
     def ok(self) -> bool:
+        """Whether every entry that was checked is confirmed."""
         return self.verdict == "ok"
 
     def __bool__(self) -> bool:
@@ -44,18 +49,21 @@ class GradientCheck:
 
     def __repr__(self) -> str:
         count = len(self.names)
-        entries = f"{count} entries" + f" (sampled from {self._size:,})" * (count < self._size)
+        entries = f"{count} entries"
+        if count < self._size:
+            entries += f" (sampled from {self._size:,})"
         if self.ok:
             return (
                 f"OK: {self._subject} matches finite differences in all {entries}, "
                 f"to within {max(self.tolerance, self._bound.max()):.2g}."
             )
-        if len(wrong := self._wrong):
+        wrong = self._wrong
+        if len(wrong):
             head = f"WRONG: {self._subject} differs in {len(wrong)} of {entries}."
             return "\n".join([head, *map(self._line, wrong[:SHOWN]), self._hint(wrong)])
         unsure = self._unsure
         head = f"CANNOT TELL whether {self._subject} is right in {len(unsure)} of {entries}."
-        lines = [f"{self._line(i)} ± {self._doubt[i]:.2g}" for i in unsure[:SHOWN]]
+        lines = [f"{self._line(i)} ± {self._uncertainty[i]:.2g}" for i in unsure[:SHOWN]]
         return "\n".join([head, *lines, self._obstacle(unsure)])
 
     @property
@@ -75,7 +83,7 @@ class GradientCheck:
         )
 
     def _obstacle(self, unsure: np.ndarray) -> str:
-        if not np.isfinite(self._doubt[unsure]).all():
+        if not np.isfinite(self._uncertainty[unsure]).all():
             return "The function is not finite close to these parameters. Try others."
         if self._at_kink[unsure].all():
             return "The function has a kink at or near this point, as |x| has at 0. Try another."

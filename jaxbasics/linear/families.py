@@ -14,10 +14,12 @@ from jaxbasics.core.settings import continuous
 from jaxbasics.linear.loss import Loss, as_cells
 from jaxbasics.linear.model import Elastic
 from jaxbasics.linear.params import LinearParams
-from jaxbasics.numerics.arrays import Rows
+from jaxbasics.numerics.arrays import Rows, less_offset, with_offset
 
 
 class Family(Elastic):
+    """A regression whose default metric and default grid follow from its loss."""
+
     task = "regression"
     _metric: ClassVar[str]
 
@@ -26,12 +28,15 @@ class Family(Elastic):
         return super()._traits._replace(default_metrics=(self._metric,))
 
     def _held_out_loss(self, params: LinearParams, rows: Rows) -> Float[Array, " rows"]:
-        return self._loss.rows(as_cells(self.apply(params, rows.x)), as_cells(rows.y))
+        logits = with_offset(self.apply(params, rows.x), rows.offset)
+        return self._loss.rows(as_cells(logits), as_cells(rows.y))
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
-        """l2 pulls against the loss's curvature, which here depends on the target's units."""
-        grid, loss = super()._default_grid(train), self._loss
-        y = np.asarray(train.y, float)[np.asarray(train.weight) > 0]
+        """The grid of l2 is scaled to the loss's curvature, which depends on the target's units."""
+        grid = super()._default_grid(train)
+        loss = self._loss
+        targets = train.y if loss.link == "log" else less_offset(train.y, train.offset)
+        y = np.asarray(targets, float)[np.asarray(train.weight) > 0]
         if loss.link == "log":
             curvature = (np.abs(y).mean() or 1) ** (2 - float(loss.variance_power))
         else:
@@ -49,10 +54,17 @@ class Family(Elastic):
 
 
 class PoissonRegression(Family):
-    """For counts and rates, y ≥ 0. The loss is half the deviance of the mean exp(x · coefᵀ + b).
+    """Regression for counts and rates, y ≥ 0, whose mean is exp(x · coefᵀ + intercept).
 
-    `apply` gives the logarithm, and a fitted model's `predict` the mean. For an exposure, fit
-    `counts / exposure` with `weight=exposure`.
+    The loss is half the Poisson deviance. `apply` gives the mean's logarithm, and a fitted model's
+    `predict` the mean. For counts over unequal times or populations, give the verbs an `exposure`.
+    The penalties, bounds and params are those of `LinearRegression`.
+
+    >>> import jaxbasics as jb
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> y = [1, 2, 4, 8, 16]
+    >>> jb.fit(jb.PoissonRegression(), X, y).predict([[5]]).round(1)
+    array([32.])
     """
 
     _metric = "poisson_deviance"
@@ -63,7 +75,18 @@ class PoissonRegression(Family):
 
 
 class GammaRegression(Family):
-    """For amounts whose spread grows with their size, y > 0. See `PoissonRegression`."""
+    """Regression for amounts whose spread grows with their size, y > 0.
+
+    The loss is half the Gamma deviance of the mean exp(x · coefᵀ + intercept). `apply` gives the
+    mean's logarithm, and a fitted model's `predict` the mean. The penalties, bounds and params are
+    those of `LinearRegression`.
+
+    >>> import jaxbasics as jb
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> y = [1, 2, 4, 8, 16]
+    >>> jb.fit(jb.GammaRegression(), X, y).predict([[5]]).round(1)
+    array([32.])
+    """
 
     _metric = "gamma_deviance"
 
@@ -73,8 +96,22 @@ class GammaRegression(Family):
 
 
 class TweedieRegression(Family):
-    """For a variance proportional to mean^power. Between 1 (Poisson) and 2 (Gamma) it suits
-    amounts that are often exactly zero, such as claims. See `PoissonRegression`.
+    """Regression for a target whose variance is proportional to a power of its mean.
+
+    The loss is half the Tweedie deviance of the mean exp(x · coefᵀ + intercept). `apply` gives the
+    mean's logarithm, and a fitted model's `predict` the mean.
+
+    Args:
+        power: At least 1. Between 1 (Poisson) and 2 (Gamma), it suits amounts that are often
+            exactly zero, such as insurance claims.
+
+    The penalties, bounds and params are those of `LinearRegression`.
+
+    >>> import jaxbasics as jb
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> y = [1, 2, 4, 8, 16]
+    >>> jb.fit(jb.TweedieRegression(power=1.5), X, y).predict([[5]]).round(1)
+    array([32.])
     """
 
     _metric = "tweedie_deviance"
@@ -102,7 +139,20 @@ class TweedieRegression(Family):
 
 
 class HuberRegression(Family):
-    """Least squares for errors up to `delta`, in the target's units. Larger ones pull no harder."""
+    """Robust regression, whose loss is squared for small errors and linear for large ones.
+
+    Args:
+        delta: The error at which the loss turns linear, in the target's units. A row with a larger
+            error has no more influence than one with this error.
+
+    The penalties, bounds and params are those of `LinearRegression`.
+
+    >>> import jaxbasics as jb
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> y = [1, 3, 50, 7, 9]  # the line 1 + 2x, with one outlier
+    >>> jb.fit(jb.HuberRegression(delta=1.0), X, y).predict([[5]]).round(2)
+    array([11.25])
+    """
 
     _metric = "mae"
 
@@ -114,7 +164,20 @@ class HuberRegression(Family):
 
 
 class QuantileRegression(Family):
-    """The line that this share of the targets lies below, by the pinball loss."""
+    """The line that a chosen share of the targets lies below, found by the pinball loss.
+
+    Args:
+        quantile: That share, between 0 and 1. The default, 0.5, fits the median.
+
+    `l2`, `l1` and the params are those of `LinearRegression`. The loss has a kink, so this model
+    takes no `penalty`, `lower` or `upper`, and its fit cannot be differentiated.
+
+    >>> import jaxbasics as jb
+    >>> X = [[0], [1], [2], [3], [4]]
+    >>> y = [1, 3, 50, 7, 9]  # the line 1 + 2x, with one outlier
+    >>> jb.fit(jb.QuantileRegression(quantile=0.5), X, y).predict([[5]]).round(1)
+    array([11.])
+    """
 
     _metric = "pinball"
 

@@ -21,9 +21,11 @@ class TargetSums(NamedTuple):
     """Weighted sums over the training rows."""
 
     total: Outputs
-    above_zero: Outputs  # the weight of the rows whose target is
-    below_one: Outputs
+    above_zero: Outputs  # the weight of the rows whose target is above zero
+    below_one: Outputs  # and of those whose target is below one
     mass: Outputs
+    offset: Outputs
+    exposure: Outputs  # of exp(offset)
 
 
 class NullModel(NamedTuple):
@@ -34,28 +36,42 @@ class NullModel(NamedTuple):
 
 
 def target_sums(
-    xp: Any, y: Float[Any, "... outputs rows"], weight: Float[Any, " rows"]
+    xp: Any,
+    y: Float[Any, "... outputs rows"],
+    weight: Float[Any, " rows"],
+    offset: Float[Any, "... outputs rows"] | None,
 ) -> TargetSums:
     cells = (y, y > 0, y < 1, xp.ones_like(y))
-    return TargetSums(*(each.astype(weight.dtype) @ weight for each in cells))
+    total, above_zero, below_one, mass = (each.astype(weight.dtype) @ weight for each in cells)
+    if offset is None:
+        return TargetSums(total, above_zero, below_one, mass, xp.zeros_like(mass), mass)
+    counted = xp.where(xp.broadcast_to(weight > 0, offset.shape), offset, 0)
+    exposure = xp.exp(counted) @ weight
+    return TargetSums(total, above_zero, below_one, mass, counted @ weight, exposure)
 
 
 def null_model(xp: Any, loss: Loss, sums: TargetSums, has_intercept: bool) -> NullModel:
     """A safe start, and the outputs whose intercept has a finite optimum."""
-    mean, outputs = sums.total / sums.mass, sums.total.shape[-1]
+    outputs = sums.total.shape[-1]
+    mean = sums.total / sums.mass
+    mean_offset = sums.offset / sums.mass
     every_output = xp.ones(mean.shape, bool)
     if not has_intercept:
         return NullModel(xp.zeros_like(mean), every_output)
     if loss.link == "identity":
-        return NullModel(mean, every_output)
-    if not (loss.is_likelihood or loss.form == "kinked" or loss.ignores_shift(2)):
+        return NullModel(mean - mean_offset, every_output)
+    if not (loss.is_likelihood or loss.form == "kinked" or loss.is_of_shares):
         return NullModel(xp.zeros_like(mean), every_output)  # nothing is known of the user's loss
 
-    present, start = sums.above_zero > 0, xp.log(mean)
-    if loss.link == "logit":
+    present = sums.above_zero > 0
+    if loss.link == "log":
+        start = xp.log(sums.total / sums.exposure)
+    else:
+        start = xp.log(mean) - mean_offset
         is_softmax = loss.ignores_shift(outputs)
         if not is_softmax:  # each output is a class against the rest
-            present, start = present & (sums.below_one > 0), start - xp.log1p(-mean)
+            present = present & (sums.below_one > 0)
+            start = start - xp.log1p(-mean)
         start = xp.clip(start, ABSENT, -ABSENT)
         if is_softmax:
             start = without_shift(xp, start[..., None], present)[..., 0]

@@ -15,6 +15,7 @@ from jaxbasics.linear.optimum import Optimum
 from jaxbasics.linear.passes import Coefs, Passes, PerRow
 from jaxbasics.linear.plan import Method
 from jaxbasics.linear.tiles import Fit
+from jaxbasics.numerics.arrays import less_offset
 from jaxbasics.solvers.driver import Driver, Scalars
 from jaxbasics.solvers.interior_point import Kinked, minimise_kinked
 from jaxbasics.solvers.multipliers import minimise_by_multipliers
@@ -31,7 +32,9 @@ def huber_is_narrow(
     return delta < NARROW_HUBER * (abs(y - mean) @ weight / weight.sum())
 
 
-def origin_of(xp: Any, loss: Loss, y: PerRow, weight: PerRow, has_intercept: bool) -> Scalars:
+def origin_of(
+    xp: Any, loss: Loss, y: PerRow, weight: Float[Any, "*fits rows"], has_intercept: bool
+) -> Scalars:
     """A quantile is found by its distance from the rows, so it is measured from among them."""
     if loss.link == "identity" and has_intercept:
         return xp.nanmedian(xp.where(weight > 0, y, xp.nan), axis=-1)
@@ -39,21 +42,32 @@ def origin_of(xp: Any, loss: Loss, y: PerRow, weight: PerRow, has_intercept: boo
 
 
 def kinked_problem(
-    xp: Any, passes: Passes, fits: Fit, y: PerRow, weight: PerRow, l2: Coefs, origin: Scalars
+    xp: Any,
+    passes: Passes,
+    fits: Fit,
+    y: PerRow,
+    offset: PerRow | None,
+    weight: PerRow,
+    l2: Coefs,
+    origin: Scalars,
 ) -> Kinked:
-    """The fits as the solvers take them, with their intercepts measured from the origin."""
+    """The fits as the solvers take them, with their intercepts measured from the origin.
+
+    An offset only moves its row's kink, so the solvers never see it.
+    """
     loss = passes.loss
     if loss.form == "kinked":
-        kink, lean = loss.kink(xp, y)
+        kink, right_slope = loss.kink(xp, y)
         rounding = xp.zeros_like(y)
     else:  # Huber's loss is delta times the absolute error, with its kink rounded off
-        kink, lean = y, xp.full_like(y, 0.5)
-        weight, rounding = 2 * loss.setting * weight, 2 * loss.setting + xp.zeros_like(y)
-    kink = xp.where(weight > 0, kink - origin[:, None], 0)
+        kink, right_slope = y, xp.full_like(y, 0.5)
+        weight = 2 * loss.setting * weight
+        rounding = 2 * loss.setting + xp.zeros_like(y)
+    kink = xp.where(weight > 0, less_offset(kink, offset) - origin[:, None], 0)
 
     products = (passes.matvec, passes.rmatvec, passes.gram, passes.gram_diagonal)
     matvec, rmatvec, gram, diagonal = (functools.partial(each, fits) for each in products)
-    return Kinked(matvec, rmatvec, gram, diagonal, kink, lean, weight, l2, rounding)
+    return Kinked(matvec, rmatvec, gram, diagonal, kink, right_slope, weight, l2, rounding)
 
 
 def kinked_optimum(
@@ -61,6 +75,7 @@ def kinked_optimum(
     passes: Passes,
     fits: Fit,
     y: PerRow,
+    offset: PerRow | None,
     weight: PerRow,
     penalties: tuple[Coefs, Coefs | None],
     null: NullModel,
@@ -70,10 +85,15 @@ def kinked_optimum(
     duality_gap: float,
     max_steps: int | None,
 ) -> Optimum:
-    """`penalties` are l2 and l1, and `duality_gap` is a share of the objective."""
-    xp, (l2, l1) = driver.xp, penalties
-    origin = origin_of(xp, passes.loss, y, weight, has_intercept)
-    problem = kinked_problem(xp, passes, fits, y, weight, l2, origin)
+    """Solve a batch of fits by the interior-point method, or by the method of multipliers.
+
+    `penalties` are l2 and l1. A fit stops when its duality gap falls to `duality_gap`, which is a
+    share of the objective.
+    """
+    xp = driver.xp
+    l2, l1 = penalties
+    origin = origin_of(xp, passes.loss, less_offset(y, offset), weight, has_intercept)
+    problem = kinked_problem(xp, passes, fits, y, offset, weight, l2, origin)
     if method is Method.MULTIPLIERS:  # each further digit costs it as much as the first
         found = minimise_by_multipliers(driver, problem, l1, duality_gap**0.75, max_steps)
     else:

@@ -2,11 +2,20 @@
 
     objective(theta) = Σ weight · loss  +  ½ Σ l2 · theta²  +  Σ l1 · |theta|
 
+A `PenaltyOrBounds` replaces the last term by another penalty, or adds bounds to it.
+
 The sums over rows come from `Passes`, so this one class serves the pure `solve` and the verbs. The
-solver sees each fit's theta flattened, as a *point*.
+solver sees each fit's theta flattened, as a *point*, and an *entry* is one number of a point.
+
+`solvers/newton.py` calls `evaluate`, `working_set`, `missed_no_entry` and `expand`. A *working set*
+is the entries that one step may change, and `entries=None` means all of them. `wanted` marks the
+fits whose results will be used. `damping` adds so many times each row's stiffness (see `loss.py`)
+to its curvature, which shortens the step.
 """
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,13 +23,15 @@ from jaxtyping import Bool, Float, Shaped
 
 from jaxbasics.linear.intercepts import without_shift
 from jaxbasics.linear.passes import Passes, Thetas
+from jaxbasics.linear.penalty import PenaltyOrBounds
 from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance, is_negligible
 from jaxbasics.linear.tiles import Fit
+from jaxbasics.solvers.active_set import Piecewise
 from jaxbasics.solvers.driver import Chosen, Driver, Mask, Matrices, Operator, Scalars, Vectors
 from jaxbasics.solvers.low_rank import LowRank
 from jaxbasics.solvers.newton import Entries, Evaluation
-from jaxbasics.solvers.quadratic import Quadratic
+from jaxbasics.solvers.quadratic import Nonsmooth, Quadratic, excess_slope
 
 # A working set takes in at most this many new entries a step, beside half of its active ones.
 NEWCOMERS = 48
@@ -40,24 +51,33 @@ class Objective:
     ignores_shift: bool  # whether adding one number to every class's logit changes nothing
     plan: Plan
     tolerance: Tolerance
+    penalty_or_bounds: PenaltyOrBounds | None = None  # with one, l1 is not None
     movable: Chosen = dataclasses.field(init=False)  # the entries that a solver may change
+    penalty: Nonsmooth | None = dataclasses.field(init=False, default=None)
 
     def __post_init__(self) -> None:
-        xp, width = self.driver.xp, self.passes.width
+        xp = self.driver.xp
+        width = self.passes.width
         columns = xp.arange(width) < (width if self.has_intercept else width - 1)
         self.movable = (self.present[:, :, None] & columns[None, None]).reshape(self.l2.shape)
+        if self.penalty_or_bounds is not None:
+            self.penalty = self.penalty_or_bounds.of_fits(self.driver, self.l1, width)
 
     def as_theta(self, point: Any) -> Shaped[Any, "fits outputs width"]:
         return point.reshape(*self.present.shape, self.passes.width)
 
     def evaluate(self, point: Vectors, step: Vectors, wanted: Mask) -> Evaluation:
+        """The objective, its smooth part's gradient, and whether the last step was negligible."""
         xp = self.driver.xp
-        theta, visible_step = self.as_theta(point), self._visible(self.as_theta(step))
+        theta = self.as_theta(point)
+        visible_step = self._visible(self.as_theta(step))
         measured = self.passes.evaluate(self.fits, theta, visible_step, wanted)
 
         ridge = self.l2 * point
         value = measured.loss + xp.vecdot(ridge, point) / 2
-        if self.l1 is not None:
+        if self.penalty is not None:
+            value = value + self.penalty.value(point)
+        elif self.l1 is not None:
             value = value + xp.vecdot(self.l1, abs(point))
         slope = xp.where(self.movable, measured.gradient.reshape(point.shape) + ridge, 0)
         negligible = is_negligible(
@@ -73,15 +93,35 @@ class Objective:
         """
         if self.l1 is None or not self.plan.working_sets:
             return None
-        kept = (here.point != 0) | (self.l1 == 0)
-        urgency = np.where(kept, np.inf, abs(here.slope) / self.l1)
+        if isinstance(self.penalty, Piecewise):
+            kept = (here.point != 0) | self.penalty.support(here.point)
+            urgency = np.where(kept, np.inf, self.penalty.escape(here.point, here.slope).excess)
+        else:
+            kept = (here.point != 0) | (self.l1 == 0)
+            urgency = np.where(kept, np.inf, abs(here.slope) / self.l1 - 1)
         active = kept.sum(-1)
-        violators = (urgency > 1).sum(-1) - active
+        violators = (urgency > 0).sum(-1) - active
         sizes = active + np.minimum(violators + SPARE, NEWCOMERS + active // 2)
         size = min(sizes[wanted].max(), kept.shape[-1])
+        if self.penalty is not None:  # a group's entries are equally urgent, and must come together
+            least = np.partition(urgency, -size, axis=-1)[:, -size, None]
+            size = max(size, ((urgency >= least) & (urgency > 0)).sum(-1)[wanted].max())
         if size > self.plan.largest_working_set:
             return None
         return np.argpartition(urgency, -size, axis=-1)[:, -size:]
+
+    def missed_no_entry(self, end: Evaluation, entries: Entries, rounding: Scalars) -> Mask:
+        """Whether the optimality conditions also hold for every entry outside the working set."""
+        if isinstance(self.penalty, Piecewise):
+            squares = np.tile(self.passes.column_squares(self.fits), self.present.shape[1])
+            escape = self.penalty.escape(end.point, end.slope)
+            is_missed = self.penalty.violation(escape, squares, rounding) > 0
+            # An active group must not have come only in part.
+            is_missed |= self.penalty.support(end.point) & (end.slope != 0)
+        else:
+            is_missed = excess_slope(np, end.point, end.slope, self.l1) > 0
+        np.put_along_axis(is_missed, entries, False, axis=-1)
+        return ~is_missed.any(-1)
 
     def expand(
         self,
@@ -91,9 +131,11 @@ class Objective:
         wanted: Mask,
         padding: float | None = None,
     ) -> Quadratic:
-        """`padding` is a share of the diagonal that is added, so that dependent columns factorise.
+        """The quadratic model of the objective about a point, in the working set's entries.
 
-        By default it is about the Hessian's own rounding.
+        The plan says whether its Hessian is a matrix, a low-rank factor, or only a product.
+        `padding` is a share of the diagonal that is added, so that dependent columns factorise. By
+        default it is about the Hessian's own rounding.
         """
         xp = self.driver.xp
         size = self.l2.shape[-1] if entries is None else entries.shape[-1]
@@ -122,7 +164,11 @@ class Objective:
         else:
             hessian = LowRank(factor, l2 + extra, diagonal + extra)
         l1 = None if self.l1 is None else chosen(self.l1)
-        return Quadratic(point, chosen(here.slope), hessian, diagonal + extra, l1, padding=extra)
+        penalty = self.penalty
+        if entries is not None and isinstance(penalty, Piecewise):
+            penalty = penalty.take(entries)
+        slope = chosen(here.slope)
+        return Quadratic(point, slope, hessian, diagonal + extra, l1, None, extra, penalty)
 
     def loss_hessian(
         self, point: Vectors, entries: Entries | None, damping: Scalars, wanted: Mask
@@ -150,29 +196,38 @@ class Objective:
         If `rough`, it is a cheap linear function that is good enough to precondition with.
         """
         xp = self.driver.xp
-        every_fit, no_slope = xp.ones(len(optimum), bool), xp.zeros_like(optimum)
+        every_fit = xp.ones(len(optimum), bool)
+        no_slope = xp.zeros_like(optimum)
         undamped = no_slope[:, 0]
         here = Evaluation(optimum, undamped, no_slope, every_fit)
-        entries, support = self.working_set(here, every_fit), self.support(optimum)
+        entries = self.working_set(here, every_fit)
+        support = self.support(optimum)
         padding = float(xp.finfo(optimum.dtype).eps) ** 0.5 if rough else None
         model = self.expand(here, undamped, entries, every_fit, padding)
         if entries is not None:
             support = np.take_along_axis(support, entries, axis=-1)
-        if rough:
-            return model.rough_inverse(self.driver, support)
+        if isinstance(model.penalty, Piecewise):
+            inverse = model.penalty.inverse(model, xp.zeros_like(model.point), support, rough)
+        elif rough:
+            inverse = model.rough_inverse(self.driver, support)
+        else:
+            inverse = functools.partial(model.solve, self.driver, chosen=support)
         if entries is None:
-            return lambda target: model.solve(self.driver, target, support)
+            return inverse
 
         def in_working_set(target: Any) -> Any:
-            found = model.solve(self.driver, np.take_along_axis(target, entries, -1), support)
-            np.put_along_axis(whole := np.zeros_like(target), entries, found, axis=-1)
+            found = inverse(np.take_along_axis(target, entries, -1))
+            whole = np.zeros_like(target)
+            np.put_along_axis(whole, entries, found, axis=-1)
             return whole
 
         return in_working_set
 
     def support(self, optimum: Vectors) -> Chosen:
         """The entries that move when the inputs change a little. L1 holds its zeros at zero."""
-        if self.l1 is None:
+        if isinstance(self.penalty, Piecewise):
+            return self.movable & self.penalty.support(optimum)
+        if self.l1 is None or self.penalty is not None:
             return self.movable
         return self.movable & ((optimum != 0) | (self.l1 == 0))
 
@@ -185,13 +240,15 @@ class Objective:
         return factor
 
     def _visible(self, step: Thetas) -> Thetas:
+        """The step without any shift of all classes together, which a softmax cannot see."""
         return without_shift(self.driver.xp, step, self.present) if self.ignores_shift else step
 
     def _by_products(
         self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
     ) -> Quadratic:
         """A model whose Hessian is known by its products, for conjugate gradients."""
-        xp, blocks = self.driver.xp, self.plan.blocks
+        xp = self.driver.xp
+        blocks = self.plan.blocks
         theta = self.as_theta(here.point)
         # The diagonal must be positive even where the loss is straight, so it is fully damped.
         rough_damping = damping if blocks else xp.ones_like(damping)
@@ -202,18 +259,20 @@ class Objective:
         ridge = self.l2 + extra
 
         hessian = self._with_ridge(self._loss_product(theta, damping, wanted), ridge)
-        precondition = self._block_inverse(rough, ridge, wanted) if blocks else None
+        preconditioner: Any = None
         if not self.plan.preconditions:
-            precondition = xp.asarray
-        preconditioner = None if precondition is None else lambda chosen: precondition
-        return Quadratic(
-            here.point, here.slope, hessian, diagonal + extra, self.l1, preconditioner, extra
-        )
+            preconditioner = _no_preconditioner
+        elif blocks:
+            preconditioner = self._block_inverse(rough, ridge, wanted)
+        return self._model(here, hessian, diagonal, preconditioner, extra)
 
     def _by_arrow(
         self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
     ) -> Quadratic:
-        """The same for a table with a large category, whose levels can be eliminated."""
+        """As `_by_products`, for a table with a large category, whose levels can be eliminated.
+
+        That elimination is the preconditioner. `engine/arrow.py` explains it, and the name.
+        """
         theta = self.as_theta(here.point)
         arrow = self.passes.arrow(self.fits, theta, damping, wanted)
         diagonal = arrow.diagonal.reshape(self.l2.shape) + self.l2
@@ -227,9 +286,18 @@ class Objective:
             holding = np.where(chosen, ridge, HOLDING_RIDGE * (diagonal + extra))
             return self._among_movable(arrow.inverse(self.as_theta(holding)))
 
-        return Quadratic(
-            here.point, here.slope, hessian, diagonal + extra, self.l1, preconditioner, extra
-        )
+        return self._model(here, hessian, diagonal, preconditioner, extra)
+
+    def _model(
+        self,
+        here: Evaluation,
+        hessian: Operator,
+        diagonal: Vectors,
+        preconditioner: Any,
+        padding: Vectors,
+    ) -> Quadratic:
+        model = Quadratic(here.point, here.slope, hessian, diagonal + padding, self.l1)
+        return model._replace(preconditioner=preconditioner, padding=padding, penalty=self.penalty)
 
     def _loss_product(self, theta: Thetas, damping: Scalars, wanted: Mask) -> Operator:
         """The product of the loss's Hessian with a move of theta, by a pass over the rows."""
@@ -242,6 +310,8 @@ class Objective:
         return product
 
     def _with_ridge(self, loss_product: Operator, ridge: Vectors) -> Operator:
+        """The whole Hessian's product with a point. `ridge` is l2 plus the padding."""
+
         def hessian(move: Any) -> Any:
             product = loss_product(self.as_theta(move)).reshape(move.shape)
             return self.driver.xp.where(self.movable, product, 0) + ridge * move
@@ -250,14 +320,23 @@ class Objective:
 
     def _block_inverse(
         self, grams: Float[Any, "fits blocks width width"], ridge: Vectors, wanted: Mask
-    ) -> Operator:
+    ) -> Callable[[Chosen], Operator]:
         """The inverse of a Hessian that has one block for each output, and nothing between them."""
-        xp, (fits, blocks, width, _) = self.driver.xp, grams.shape
+        xp = self.driver.xp
+        fits, blocks, width, _ = grams.shape
         ridge = ridge.reshape(fits * blocks, -1, width).mean(1)
         matrices = self.driver.add_diagonal(grams.reshape(-1, width, width), ridge)
-        movable = self.movable.reshape(fits * blocks, -1, width).any(1)
-        solve = self.driver.factorise(matrices, movable & xp.repeat(wanted, blocks)[:, None])
-        return self._among_movable(lambda theta: solve(theta.reshape(fits * blocks, -1, width)))
+
+        def solver(chosen: Chosen) -> Operator:
+            in_blocks = (chosen & self.movable).reshape(fits * blocks, -1, width).any(1)
+            solve = self.driver.factorise(matrices, in_blocks & xp.repeat(wanted, blocks)[:, None])
+            return lambda theta: solve(theta.reshape(fits * blocks, -1, width))
+
+        if self.l1 is None:  # every entry is always chosen, so one factorisation serves
+            inverse = self._among_movable(solver(self.movable))
+            return lambda chosen: inverse
+        # L1 does tell a shift of all classes from none, so it must not be projected out.
+        return lambda chosen: _flattened(solver(chosen))
 
     def _among_movable(self, solve: Operator) -> Operator:
         """A preconditioner of thetas, as one of points that takes no step where none may go."""
@@ -268,3 +347,11 @@ class Objective:
             return self.driver.xp.where(self.movable, step, 0)
 
         return inverse
+
+
+def _no_preconditioner(chosen: Chosen) -> Operator:
+    return lambda residual: residual
+
+
+def _flattened(solve: Operator) -> Operator:
+    return lambda residual: solve(residual).reshape(residual.shape)

@@ -12,7 +12,7 @@ from jaxbasics.solvers.driver import Mask, Vectors
 from jaxbasics.solvers.newton import newton
 
 # Above a power of 2, Tweedie's deviance levels off for a prediction far above its target. A fit may
-# give such rows up, or bend to meet them, and each choice is a local minimum. No bound rules out a
+# give such rows up, or move to meet them, and each choice is a local minimum. No bound rules out a
 # lower one, and a few restarts often miss it. So a fit is flagged if the rows that it gave up hold
 # this share of the loss, and one of them alone holds the second. Of 700 random problems, 96 had a
 # lower minimum, found from 38 starts. These limits flagged 95 of those, and 231 of the other 604.
@@ -31,6 +31,8 @@ def smooth_optimum(
 ) -> Optimum:
     """Unless the objective `is_plain`, nothing is known of it but its values and derivatives."""
     xp, loss = objective.driver.xp, objective.passes.loss
+    if objective.penalty is not None:
+        start = objective.penalty.feasible(start)
     end = newton(objective.driver, objective, start, max_steps)
     point = end.here.point
 

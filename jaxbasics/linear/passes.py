@@ -1,6 +1,7 @@
 """The passes over the rows, as the solvers call them: each for a batch of fits.
 
-The functions themselves are in `tiles.py`. A subclass says how they are run over the table:
+The functions themselves are in `tiles.py` and `tile_hessians.py`, and are written for one fit.
+A subclass's `run` applies `jax.vmap` to them, and says how they go over the table:
 `traced.py` has all of x as its one tile, and the engine loops over tiles in compiled programs. The
 engine's table is also shared by all folds, so it has to translate between the table's columns and
 each fold's own standardised features.
@@ -11,9 +12,9 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float, Int
 
-from jaxbasics.linear import tiles
+from jaxbasics.linear import tile_hessians, tiles
 from jaxbasics.linear.loss import Loss
-from jaxbasics.linear.stopping import HeldOut, bending_unit
+from jaxbasics.linear.stopping import HeldOut, logit_scale
 from jaxbasics.linear.tiles import WHOLE_FOLD, Fit, Selection, Totals
 from jaxbasics.solvers.driver import Mask, Scalars
 
@@ -28,12 +29,16 @@ class Measurement(NamedTuple):
     loss: Scalars
     gradient: Thetas
     movement: Scalars  # the most that a training row's logit moved
-    unit: Scalars  # see `bending_unit`
+    unit: Scalars  # see `logit_scale`
     held_out: HeldOut | None
 
 
 class Passes:
-    """`fits` is a `Fit` of arrays. Results for fits that are not `wanted` mean nothing."""
+    """The sums over the rows that a solver may ask for. A subclass supplies `run`.
+
+    `fits` is a `Fit` of arrays, with an entry for each fit of the batch. The results of fits that
+    are not `wanted` mean nothing.
+    """
 
     xp: Any
     loss: Loss
@@ -81,20 +86,19 @@ class Passes:
     # For smooth losses
 
     def gradient(self, fits: Fit, theta: Thetas) -> Thetas:
-        return self.from_table(
-            fits, self.run(tiles.gradient, fits, self.to_table(fits, theta)).sums
-        )
+        totals = self.run(tiles.gradient, fits, self.to_table(fits, theta))
+        return self.from_table(fits, totals.sums)
 
     def evaluate(self, fits: Fit, theta: Thetas, step: Thetas, wanted: Mask) -> Measurement:
         arguments = self.to_table(fits, theta), self.to_table(fits, step)
         totals = self.run(tiles.evaluate, fits, *arguments, wanted=wanted)
         gradient, scalars = totals.sums
-        loss, pull, stiffness, *held_out = scalars.T
+        loss, slope_size, stiffness, *held_out = scalars.T
         return Measurement(
             loss=loss,
             gradient=self.from_table(fits, gradient),
             movement=totals.maxima,
-            unit=bending_unit(self.xp, self.loss, pull, stiffness),
+            unit=logit_scale(self.xp, self.loss, slope_size, stiffness),
             held_out=HeldOut(*held_out) if held_out else None,
         )
 
@@ -109,7 +113,7 @@ class Passes:
         """In these entries of the flattened theta, which must include all that are not zero."""
         output, feature = entries // self.width, entries % self.width
         arguments = coef, output, self.selection(fits, feature, coef), damping
-        return self.run(tiles.hessian, fits, *arguments, wanted=wanted).sums
+        return self.run(tile_hessians.hessian, fits, *arguments, wanted=wanted).sums
 
     def hessian_factor(
         self, fits: Fit, theta: Thetas, entries: Int[Any, "fits chosen"], damping: Scalars
@@ -130,7 +134,9 @@ class Passes:
 
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
         arguments = self.to_table(fits, theta), self.to_table(fits, step), damping
-        return self.from_table(fits, self.run(tiles.hvp, fits, *arguments, wanted=wanted).sums)
+        return self.from_table(
+            fits, self.run(tile_hessians.hvp, fits, *arguments, wanted=wanted).sums
+        )
 
     def rough_hessian(
         self, fits: Fit, theta: Thetas, damping: Scalars, blocks: int, wanted: Mask
@@ -141,8 +147,12 @@ class Passes:
         whole = self.xp.full(len(theta), WHOLE_FOLD, self.xp.int32)
         probes = Fit(fits.fold[:, None], fits.target_set[:, None])
         arguments = whole, probes, self.to_table(fits, theta)[:, None], damping
-        found, _ = self.run(tiles.curvature, fits, *arguments, wanted=wanted, blocks=blocks).sums
-        return (self.gram_from_table if blocks else self.diagonal_from_table)(fits, found)
+        found, _ = self.run(
+            tile_hessians.curvature, fits, *arguments, wanted=wanted, blocks=blocks
+        ).sums
+        if blocks:
+            return self.gram_from_table(fits, found)
+        return self.diagonal_from_table(fits, found)
 
     def class_grams(
         self, fits: Fit, theta: Thetas, damping: Scalars | None, blocks: int, wanted: Mask
@@ -151,7 +161,9 @@ class Passes:
         every_feature = self.xp.arange(self.width, dtype=self.xp.int32)
         features = self.selection(fits, self.xp.broadcast_to(every_feature, like.shape), like)
         arguments = theta, features, damping
-        return self.run(tiles.class_grams, fits, *arguments, wanted=wanted, blocks=blocks).sums
+        return self.run(
+            tile_hessians.class_grams, fits, *arguments, wanted=wanted, blocks=blocks
+        ).sums
 
     def arrow(self, fits: Fit, theta: Thetas, damping: Scalars, wanted: Mask) -> Any:
         """The Hessian of a table with a large category. See `engine/arrow.py`."""

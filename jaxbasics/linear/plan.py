@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from jaxbasics import losses
 from jaxbasics.linear.loss import Loss
+from jaxbasics.linear.penalty import PenaltyOrBounds
 
 # A Gram matrix is made for fewer features than these, as (dense, sparse).
 WIDEST_FOR_RIDGE = (6000, 1024)  # one factorisation serves every penalty
@@ -22,10 +23,11 @@ WIDEST_FOR_STEPS = (2048, 512)  # one is made and factorised again and again
 
 # In coefficients: outputs × columns.
 LARGEST_HESSIAN = 1024  # that Newton's method holds whole; beyond it, conjugate gradients
-# The same under L2 alone, where conjugate gradients are cheap: for a softmax, whose blocks
-# precondition them well, and for a sparse table, whose products cost far less than its Hessian.
+# The same where conjugate gradients are cheap: for a softmax, whose blocks precondition them well,
+# and under L2 for a sparse table, whose products cost far less than its Hessian.
 LARGEST_AVOIDABLE_HESSIAN = 256
 LARGEST_WORKING_SET = 2048  # under L1, whose Hessian is held whole
+LARGEST_FOR_TALL_LASSO = 512  # working set, if sparse; beyond it, conjugate gradients are quicker
 LARGEST_BESIDE_LEVELS = 64  # working set; eliminating a category's levels is quicker than more
 FEWEST_FOR_WORKING_SETS = 128  # with fewer, choosing among them saves nothing
 
@@ -35,6 +37,9 @@ FEW_ROWS = 1000  # training rows × outputs, up to which a wide table's Hessian 
 MOST_FACTOR_CELLS = 2**23  # of that factor, and of the host's copy of the table
 ROWS_A_COLUMN_FOR_LASSO = 2  # with more, the lasso is solved on the Gram matrix alone
 ROWS_A_COEFFICIENT_TO_SHARE = 100  # with more, the folds' fits agree on each row's curvature
+# A pass over a table this small takes about a hundredth of the time that compiling it does.
+FEW_LOGITS = 2**15  # rows × outputs
+FEW_PRODUCTS = 2**22  # logits × features
 FEWEST_STEPS_FOR_QUICK = 100  # a lower `max_steps` is a wish to see the exact method stop there
 
 
@@ -57,7 +62,7 @@ class Facts(NamedTuple):
     features: int
     outputs: int  # that one fit solves together
     is_sparse: bool
-    has_l1: bool
+    has_l1: bool  # or anything else that has kinks: another penalty, or bounds
     l2_is_one_number: bool  # for all features
     target_sets: int = 1  # that are solved apart, such as shuffles of y
     is_plain: bool = True  # the objective is a sum over rows, and no subclass has changed it
@@ -70,6 +75,7 @@ class Facts(NamedTuple):
     has_category: bool = False  # a sparse table that is mostly one category's many dummies
     rows_elsewhere: bool = False  # other hosts hold some of them
     max_steps: int | None = None
+    penalty_or_bounds: PenaltyOrBounds | None = None
 
 
 class Plan(NamedTuple):
@@ -88,6 +94,9 @@ class Plan(NamedTuple):
     eliminates_levels: bool  # a category's, as the preconditioner in place of those
     preconditions: bool  # conjugate gradients
     folds_share_curvature: bool  # under L-BFGS, so that one Gram matrix of the table serves all
+    # Whether a sweep, its default grid and its refit all pad their fits to one shape. They run the
+    # same passes in float64, which are then compiled once.
+    shares_programs: bool
 
 
 def plan(facts: Facts) -> Plan:
@@ -96,41 +105,60 @@ def plan(facts: Facts) -> Plan:
     if row_space:
         facts = facts._replace(features=facts.rows, is_sparse=False, has_category=False)
     size = facts.outputs * (facts.features + 1)
-    has_gram = _has_gram(facts, WIDEST_FOR_STEPS)
-
-    has_only_l2 = facts.is_plain and not (facts.has_l1 or facts.is_unpenalised)
-    products_are_cheap = facts.is_sparse or (facts.outputs > 1 and has_gram)
-    is_avoidable = has_only_l2 and products_are_cheap
-    largest_hessian = LARGEST_AVOIDABLE_HESSIAN if is_avoidable else LARGEST_HESSIAN
-    largest_working_set = LARGEST_WORKING_SET
     few_rows = not row_space and _has_few_rows(facts)
-    if few_rows:
-        largest_hessian = largest_working_set = MOST_FACTOR_CELLS // (facts.rows * facts.outputs)
-    blocks = facts.outputs if size * (facts.features + 1) <= MOST_BLOCK_CELLS else 1
-    eliminates_levels = _eliminates_levels(facts)
-    if eliminates_levels:
-        largest_hessian = 0
-        largest_working_set = LARGEST_BESIDE_LEVELS
-        blocks = 0
+    hessian = _hessian_limits(facts, few_rows)
     working_sets = facts.has_l1 and facts.under_verb and size > FEWEST_FOR_WORKING_SETS
-    is_huber = loss.function is losses.huber and facts.is_plain
+    is_plain_loss = facts.is_plain and facts.penalty_or_bounds is None
     return Plan(
         exact=_exact_method(facts),
         quick=_quick_method(facts) if facts.under_verb else None,
         row_space=row_space,
-        huber_start=is_huber and facts.huber_may_be_narrow and _suits_interior_point(facts),
-        holds_hessian=size <= largest_hessian and _has_columns(facts),
+        huber_start=is_plain_loss and _is_nearly_kinked(facts) and _suits_interior_point(facts),
+        holds_hessian=size <= hessian.largest_whole and _has_columns(facts),
         tests_null_space=size <= LARGEST_HESSIAN and _has_columns(facts),
         working_sets=working_sets,
         sparse_working_sets=working_sets and facts.is_sparse and _host_has_curvature(facts),
-        largest_working_set=largest_working_set,
+        largest_working_set=hessian.largest_working_set,
         few_rows=few_rows,
-        blocks=blocks if has_gram and facts.is_plain and not facts.has_l1 else 0,
-        eliminates_levels=eliminates_levels,
+        blocks=hessian.blocks,
+        eliminates_levels=_eliminates_levels(facts),
         # Plain steps stay in the span of the rows, and so end at the shortest of many optima.
         preconditions=not (facts.is_unpenalised and facts.features >= facts.rows),
         folds_share_curvature=facts.rows >= ROWS_A_COEFFICIENT_TO_SHARE * size,
+        shares_programs=facts.has_l1 and loss.form != "kinked" and _is_small(facts),
     )
+
+
+class _HessianLimits(NamedTuple):
+    """In coefficients. Beyond them, conjugate gradients run under a preconditioner of `blocks`."""
+
+    largest_whole: int
+    largest_working_set: int
+    blocks: int = 0
+
+
+def _hessian_limits(facts: Facts, few_rows: bool) -> _HessianLimits:
+    if _eliminates_levels(facts):
+        return _HessianLimits(0, LARGEST_BESIDE_LEVELS)
+    blocks = 0
+    if _has_gram(facts, WIDEST_FOR_STEPS) and facts.is_plain:
+        cells = facts.outputs * (facts.features + 1) ** 2
+        blocks = facts.outputs if cells <= MOST_BLOCK_CELLS else 1
+
+    if few_rows:
+        largest = MOST_FACTOR_CELLS // (facts.rows * facts.outputs)
+        return _HessianLimits(largest, largest, 0 if facts.has_l1 else blocks)
+    if _is_tall_sparse_lasso(facts):
+        return _HessianLimits(LARGEST_FOR_TALL_LASSO, LARGEST_FOR_TALL_LASSO)
+    if _is_dense_softmax_lasso(facts) and blocks > 1:
+        return _HessianLimits(LARGEST_AVOIDABLE_HESSIAN, LARGEST_AVOIDABLE_HESSIAN, blocks)
+    if facts.has_l1:
+        return _HessianLimits(LARGEST_HESSIAN, LARGEST_WORKING_SET)
+
+    products_are_cheap = facts.is_sparse or (facts.outputs > 1 and blocks > 0)
+    is_avoidable = products_are_cheap and facts.is_plain and not facts.is_unpenalised
+    largest = LARGEST_AVOIDABLE_HESSIAN if is_avoidable else LARGEST_HESSIAN
+    return _HessianLimits(largest, LARGEST_WORKING_SET, blocks)
 
 
 def _exact_method(facts: Facts) -> Method:
@@ -153,7 +181,7 @@ def _quick_method(facts: Facts) -> Method | None:
     if loss.form == "quadratic" and facts.has_l1:
         is_tall = facts.rows >= ROWS_A_COLUMN_FOR_LASSO * facts.features
         suits = facts.is_search and is_tall and _has_gram(facts, WIDEST_FOR_STEPS)
-        return Method.LASSO if suits else None
+        return Method.LASSO if suits and facts.outputs == 1 else None
     if facts.has_l1:
         return None
     if loss.form == "quadratic" and _has_few_rows(facts) and facts.target_sets == 1:
@@ -166,9 +194,21 @@ def _quick_method(facts: Facts) -> Method | None:
         return Method.CLASS_BLOCKS
     # Where there are several minima, the one wanted is that which Newton's method reaches.
     several_minima = loss.form == "smooth" and (loss.link == "logit" or facts.outputs > 1)
-    nearly_kinked = loss.function is losses.huber and facts.huber_may_be_narrow
+    nearly_kinked = _is_nearly_kinked(facts)
     suits = facts.is_search and facts.l2_has_one_pattern and not (several_minima or nearly_kinked)
     return Method.LBFGS if suits else None
+
+
+def _is_nearly_kinked(facts: Facts) -> bool:
+    """Huber's loss, where too few rows are on its parabola to give the Hessian its full rank.
+
+    That is so if the parabola is narrow. With as many features as rows, it is so for any width, but
+    the interior-point method pays only where it can take many small fits at once.
+    """
+    is_small_and_square = facts.rows <= facts.features <= LARGEST_AVOIDABLE_HESSIAN
+    is_l2_search = facts.is_search and not (facts.has_l1 or facts.is_unpenalised)
+    has_few_on_parabola = facts.huber_may_be_narrow or (is_l2_search and is_small_and_square)
+    return facts.loss.function is losses.huber and has_few_on_parabola
 
 
 def _suits_class_blocks(facts: Facts) -> bool:
@@ -180,6 +220,20 @@ def _suits_class_blocks(facts: Facts) -> bool:
     return is_softmax and has_one_path and has_gram and (facts.is_search or is_large)
 
 
+def _is_tall_sparse_lasso(facts: Facts) -> bool:
+    """Its products are cheap, and its many rows keep the Hessian well conditioned."""
+    is_lasso = facts.loss.form == "quadratic" and facts.has_l1 and facts.penalty_or_bounds is None
+    is_tall = facts.rows >= ROWS_A_COLUMN_FOR_LASSO * facts.features
+    return facts.under_verb and facts.is_sparse and is_lasso and is_tall
+
+
+def _is_dense_softmax_lasso(facts: Facts) -> bool:
+    """Its working set's Hessian costs as much as hundreds of products with that Hessian."""
+    is_softmax = facts.loss.function is losses.log_loss and facts.loss.couples_outputs
+    is_lasso = facts.has_l1 and facts.penalty_or_bounds is None
+    return facts.under_verb and is_softmax and is_lasso and not facts.is_sparse
+
+
 def _eliminates_levels(facts: Facts) -> bool:
     """A Newton step then costs only a few passes, however many levels the category has.
 
@@ -187,18 +241,22 @@ def _eliminates_levels(facts: Facts) -> bool:
     """
     has_hessian = facts.loss.form != "kinked"
     is_excluded = facts.is_unpenalised or facts.rows_elsewhere or _has_few_rows(facts)
-    return facts.has_category and has_hessian and not is_excluded
+    has_groups = facts.penalty_or_bounds is not None and facts.penalty_or_bounds.penalty is not None
+    return facts.has_category and has_hessian and not (is_excluded or has_groups)
 
 
 def _fits_in_row_space(facts: Facts) -> bool:
     """Under one L2 penalty the optimum lies in the span of the rows, and a rotation keeps norms."""
     if facts.has_l1 or not (facts.l2_is_one_number and facts.is_plain) or facts.rows_elsewhere:
         return False
-    if facts.is_sparse and (
-        not facts.under_verb or facts.rows * facts.features > MOST_ROTATED_CELLS
-    ):
+    if facts.features <= facts.rows:
         return False
-    return facts.features > facts.rows
+    if not facts.is_sparse:
+        return True
+    # Ridge gains most, since one factorisation then serves every penalty.
+    is_ridge = facts.loss.form == "quadratic"
+    most_cells = MOST_FACTOR_CELLS if is_ridge else MOST_ROTATED_CELLS
+    return facts.under_verb and facts.rows * facts.features <= most_cells
 
 
 def _has_few_rows(facts: Facts) -> bool:
@@ -213,7 +271,14 @@ def _host_has_curvature(facts: Facts) -> bool:
     """Whether the host can take a Hessian's square root: it has every row, and none curves down."""
     if not facts.under_verb or facts.rows_elsewhere:
         return False
+    if facts.outputs > 1 and not facts.loss.couples_outputs:  # targets that only a penalty joins
+        return False
     return facts.loss.is_convex and facts.loss.form != "kinked"
+
+
+def _is_small(facts: Facts) -> bool:
+    logits = facts.rows * facts.outputs * facts.target_sets
+    return logits <= FEW_LOGITS and logits * facts.features <= FEW_PRODUCTS
 
 
 def _has_columns(facts: Facts) -> bool:

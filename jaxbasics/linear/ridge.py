@@ -14,13 +14,16 @@ There are two ways to eliminate an unknown, and we take the one with the smaller
     primal, for tall data:   p = l2, q = 1,   (AᵀA + l2) · coef = Aᵀb
     dual, for wide data:     p = 1, q = l2,   (AAᵀ + l2) · dual = b,   coef = Aᵀ · dual
 
-Neither divides by l2, so both hold as l2 goes to zero. The Gram matrix is factorised once, by
+An l2 for each feature always takes the primal form, however wide the data are.
+
+Neither form divides by l2, so both hold as l2 goes to zero. The Gram matrix is factorised once, by
 Cholesky's method, or by an SVD where that would lose digits. `lax.custom_root` then gives the
 derivatives, in both modes and nested: each is one more solve with the same factors, and no
 factorisation is ever differentiated. So the batched LAPACK calls form a single chain, which
 matters because two that run side by side can deadlock a CPU's thread pool.
 
 Like `coef` itself, every vector here is stored as a row, with one row for each target.
+The pure `solve` in `model.py` is the only caller; the verbs' engine has solvers of its own.
 """
 
 from collections.abc import Callable
@@ -55,6 +58,7 @@ class Factors(NamedTuple):
     """The inverse of a Gram matrix B · Bᵀ + l2, where B is Aᵀ in the primal form and A in the dual.
 
     Both methods give these same matrices, so a solve is a few products whichever of them ran.
+    In the shapes, "short" is the number of B's rows, and "long" that of its columns.
     """
 
     root: Float[Array, "short short"]  # rootᵀ · root is the inverse, or else the pseudo-inverse
@@ -94,7 +98,8 @@ def _ridge(
     intercept: bool,
     penalised: bool,
 ) -> Solution:
-    (rows, features), outputs = x.shape, y.shape[1:]
+    rows, features = x.shape
+    outputs = y.shape[1:]
     y = y.reshape(rows, -1)
     if intercept:
         x, x_mean = _centre(x, weight)
@@ -137,7 +142,7 @@ def _primal_form(
         dual, coef = unknowns
         on_features = matmul(dual, a) - coef * l2[None]
         if weight is not None:
-            on_features += _pull_of_weightless_rows(x, y, weight, coef)
+            on_features += _term_of_weightless_rows(x, y, weight, coef)
         return matmul(coef, a.T) + dual - b, on_features
 
     def eliminate(on_rows: Targets, on_features: Coef | None) -> Pair:
@@ -160,7 +165,10 @@ def _dual_form(
     centred: bool,
     penalised: bool,
 ) -> Coef:
-    """Solve through AAᵀ + l2, which is rows × rows."""
+    """Solve through AAᵀ + l2, which is rows × rows.
+
+    `penalised` says that l2 is known to be positive, so `_mix_dependent_rows` can be left out.
+    """
     features = x.shape[1]
     if centred:
         x = _with_constant_column(x, weight)
@@ -179,7 +187,7 @@ def _dual_form(
         whole_dual = dual + unmet * over_l2
         on_features = matmul(dual, stop_gradient(a)) + matmul(whole_dual, _variation(a)) - coef
         if weight is not None:  # these equations are the primal form's, divided by l2
-            on_features += _pull_of_weightless_rows(x, y, weight, coef) * over_l2
+            on_features += _term_of_weightless_rows(x, y, weight, coef) * over_l2
         return matmul(coef, a.T) + dual * l2 - (b - unmet), on_features
 
     def eliminate(on_rows: Targets, on_features: Coef | None) -> Pair:
@@ -247,7 +255,7 @@ def _square_root(weight: Weight) -> Weight:
     return jnp.where(weight == 0, 0, jnp.sqrt(jnp.where(weight == 0, 1, weight)))
 
 
-def _pull_of_weightless_rows(x: Table, y: Targets, weight: Weight, coef: Coef) -> Coef:
+def _term_of_weightless_rows(x: Table, y: Targets, weight: Weight, coef: Coef) -> Coef:
     """What the rows of zero weight add to the features' equations: Σ weightᵢ · residualᵢ · xᵢ.
 
     It is zero, but it has the derivative in those weights that √weight cannot carry.

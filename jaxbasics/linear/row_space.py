@@ -17,12 +17,16 @@ def row_space(driver: Driver, x: Float[Any, "rows features"]) -> Float[Any, "fea
     xp = driver.xp
     eps = float(xp.finfo(x.dtype).eps)
     squares, turn = xp.linalg.eigh(x @ x.T)
-    basis = x.T @ (turn / xp.sqrt(squares)[None])
+    directions = x.T @ turn
+    is_accurate = squares > eps**0.3 * squares[-1]
+    basis = xp.where(is_accurate[None], directions / xp.sqrt(abs(squares))[None], 0)
 
     def by_svd() -> Any:
         """Slower, but it keeps the digits that squaring loses."""
         vectors, values, _ = xp.linalg.svd(x.T, full_matrices=False)
         return xp.where(values[None] > len(x) * eps * values[0], vectors, 0)[None]
 
-    lost_digits = ~(squares[:1] > eps**0.3 * squares[-1])
+    # Rows that are centred, or repeated, leave directions with no length. Those lose nothing.
+    is_empty = xp.linalg.norm(directions, axis=0) <= len(x) * eps * xp.sqrt(squares[-1])
+    lost_digits = ~(is_accurate | is_empty).all(keepdims=True)
     return driver.when(lost_digits, by_svd, basis[None])[0]

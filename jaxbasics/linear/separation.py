@@ -6,16 +6,21 @@ try is theta's part in the Hessian's null space, and one pass over the rows then
 """
 
 from jaxbasics.linear.objective import Objective
+from jaxbasics.solvers.bounds import Bounds
 from jaxbasics.solvers.driver import Chosen, Mask, Vectors
 
 CLEAR_HELP = 5  # in logits: the direction has taken a row's probability beyond 99%
 
 
 def is_separated(objective: Objective, point: Vectors) -> Mask:
+    """For each fit, whether the test finds a direction that helps some row and harms none."""
     xp = objective.driver.xp
     free = objective.movable & (objective.l2 == 0)
     if objective.l1 is not None:
         free = free & (objective.l1 == 0)
+    if isinstance(bounds := objective.penalty, Bounds):
+        bound_ahead = xp.where(point > 0, bounds.upper, bounds.lower)
+        free = free & bounds.support(point) & xp.isinf(bound_ahead)
     has_free_feature = objective.as_theta(free)[..., :-1].any((1, 2))
     suspect = has_free_feature & xp.isfinite(point).all(-1)
 

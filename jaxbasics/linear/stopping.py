@@ -21,7 +21,7 @@ UNCANCELLED = 0.1
 
 
 class Tolerance(NamedTuple):
-    movement: float  # of any training logit, in the loss's bending unit
+    movement: float  # of any training logit, in units of `logit_scale`
     held_out: float | None = None  # as a share of the held-out loss
     product: float | None = None  # of those two, which measures what a Newton step leaves
 
@@ -41,17 +41,21 @@ class HeldOut(NamedTuple):
 
 
 def full_precision(eps: float) -> Tolerance:
-    """For a Newton step, which leaves an error of about its own square."""
+    """The tolerance for a Newton step, which leaves an error of about its own square.
+
+    So a step of eps^0.37 leaves about eps^0.74, which is near what rounding lets a sum resolve.
+    """
     return Tolerance(movement=eps**0.37)
 
 
-def bending_unit(xp: Any, loss: Loss, pull: Scalars, stiffness: Scalars) -> Scalars:
-    """The move of a logit that matters to the loss.
+def logit_scale(xp: Any, loss: Loss, slope_size: Scalars, stiffness: Scalars) -> Scalars:
+    """How far a logit must move before the loss's curvature changes much.
 
-    `pull` and `stiffness` are the summed sizes of the rows' slopes and curvatures, so their ratio
-    is a typical residual. A link other than the identity also bends over a distance of 1.
+    `slope_size` and `stiffness` are the summed sizes of the rows' slopes and curvatures, so their
+    ratio is a typical residual. Under a log or a logit link, the curvature also changes by a factor
+    of about e over a distance of 1.
     """
-    residual = pull / stiffness
+    residual = slope_size / stiffness
     if loss.link == "identity":
         return residual
     return xp.minimum(residual, 1) if loss.link == "log" else xp.ones_like(residual)
@@ -60,7 +64,7 @@ def bending_unit(xp: Any, loss: Loss, pull: Scalars, stiffness: Scalars) -> Scal
 def is_negligible(
     xp: Any, tolerance: Tolerance, movement: Scalars, unit: Scalars, held_out: HeldOut | None
 ) -> Mask:
-    """Any NaN makes it false."""
+    """Whether each fit's step meets both conditions above. Any NaN makes it false."""
     short = (movement <= tolerance.movement * unit) | (movement == 0)
     if tolerance.held_out is None or held_out is None:
         return short

@@ -20,11 +20,12 @@ from jaxbasics.linear.loss import Cells, Loss
 from jaxbasics.linear.objective import Objective
 from jaxbasics.linear.optimum import Optimum, smooth_optimum
 from jaxbasics.linear.passes import Coefs, Measurement, Passes, Thetas
+from jaxbasics.linear.penalty import PenaltyOrBounds
 from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.linear.row_space import row_space
-from jaxbasics.linear.stopping import bending_unit, full_precision
+from jaxbasics.linear.stopping import full_precision, logit_scale
 from jaxbasics.linear.tiles import Fit, Theta, Tile, Totals
-from jaxbasics.numerics.arrays import is_sparse
+from jaxbasics.numerics.arrays import is_sparse, less_offset
 from jaxbasics.solvers.driver import TRACED, Mask, Scalars
 
 DUALITY_GAP = {"float32": 1e-4, "float64": 1e-10}
@@ -36,9 +37,11 @@ class Problem(NamedTuple):
     loss: Loss
     x: Any  # (rows, features), dense or BCOO
     y: Cells
+    offset: Cells | None
     weight: Float[Array, " rows"]
     l2: Theta
     l1: Theta | None
+    penalty_or_bounds: PenaltyOrBounds | None
     has_intercept: bool
     # If the objective is no plain sum over the rows: all of it but the penalties, and the logits.
     own_cost: Callable[[Theta], Float[Array, ""]] | None = None
@@ -46,6 +49,7 @@ class Problem(NamedTuple):
 
 
 def optimum(problem: Problem, plan: Plan, max_steps: int | None) -> tuple[Theta, Info]:
+    """The fit's theta and status, by the plan's method. A fit that is not finite gives NaN."""
     with jax.default_matmul_precision("highest"):
         if not plan.row_space:
             found = _optimum(problem, plan, max_steps)
@@ -61,17 +65,17 @@ def optimum(problem: Problem, plan: Plan, max_steps: int | None) -> tuple[Theta,
 
     # A solver refuses every step that is not finite, so it may still stand at its harmless start.
     cells = problem.x.data if is_sparse(problem.x) else problem.x
-    is_finite = (
-        jnp.isfinite(cells).all() & jnp.isfinite(problem.y).all() & jnp.isfinite(theta).all()
-    )
+    targets = less_offset(problem.y, problem.offset)
+    is_finite = jnp.isfinite(cells).all() & jnp.isfinite(targets).all() & jnp.isfinite(theta).all()
     status = jnp.where(is_finite, found.status.max(), Status.NOT_FINITE.value)
     theta = jnp.where(status == Status.NOT_FINITE.value, jnp.nan, theta)
     return theta, Info(status.astype(jnp.int32), found.steps.max())
 
 
 def objective_of(problem: Problem, plan: Plan) -> Objective:
-    """As a batch of one fit."""
-    is_plain, first = problem.own_cost is None, jnp.zeros(1, jnp.int32)
+    """The problem as Newton's method takes it, which is a batch of one fit."""
+    is_plain = problem.own_cost is None
+    first = jnp.zeros(1, jnp.int32)
     passes = _passes(problem, problem.y[None])
     if problem.own_cost is not None and problem.own_logits is not None:
         passes = _OwnCost(passes.loss, passes.tile, problem.own_cost, problem.own_logits)
@@ -86,6 +90,7 @@ def objective_of(problem: Problem, plan: Plan) -> Objective:
         ignores_shift=is_plain and problem.loss.ignores_shift(len(problem.y)),
         plan=plan,
         tolerance=full_precision(float(jnp.finfo(problem.y.dtype).eps)),
+        penalty_or_bounds=problem.penalty_or_bounds,
     )
 
 
@@ -96,7 +101,8 @@ def _optimum(problem: Problem, plan: Plan, max_steps: int | None) -> Optimum:
     intercept = _null_model(problem, problem.y[None]).intercept[0]
     start = jnp.zeros_like(problem.l2).at[:, -1].set(intercept).reshape(1, -1)
     if plan.huber_start:
-        narrow = huber_is_narrow(jnp, problem.loss.setting, problem.y, problem.weight).any()
+        targets = less_offset(problem.y, problem.offset)
+        narrow = huber_is_narrow(jnp, problem.loss.setting, targets, problem.weight).any()
 
         def by_interior_point() -> Array:
             return _kinked(problem, Method.INTERIOR_POINT, None).theta.reshape(1, -1)
@@ -113,6 +119,7 @@ def _kinked(problem: Problem, method: Method, max_steps: int | None) -> Optimum:
         _passes(problem, target_sets),
         Fit(jnp.zeros(outputs, jnp.int32), jnp.arange(outputs, dtype=jnp.int32)),
         problem.y,
+        problem.offset,
         jnp.broadcast_to(problem.weight, problem.y.shape),
         (problem.l2, problem.l1),
         _null_model(problem, target_sets),
@@ -127,12 +134,18 @@ def _null_model(problem: Problem, y: Float[Array, "fits outputs rows"]) -> NullM
     """A subclass may mean anything by its intercept, so it starts from zero."""
     is_known = problem.own_cost is None or problem.loss.form == "whole"
     with jax.default_matmul_precision("highest"):
-        sums = target_sums(jnp, y, problem.weight)
+        sums = target_sums(jnp, y, problem.weight, _offset_like(problem, y))
     return null_model(jnp, problem.loss, sums, problem.has_intercept and is_known)
 
 
+def _offset_like(problem: Problem, y: Float[Array, "target_sets outputs rows"]) -> Array | None:
+    return None if problem.offset is None else problem.offset.reshape(y.shape)
+
+
 def _passes(problem: Problem, y: Float[Array, "target_sets outputs rows"]) -> "_OneTile":
-    x, last_column = problem.x, jnp.full((len(problem.weight), 1), problem.has_intercept, y.dtype)
+    """All the rows as one tile, with a last column for the intercept: ones, or else zeros."""
+    x = problem.x
+    last_column = jnp.full((len(problem.weight), 1), problem.has_intercept, y.dtype)
     if is_sparse(x):
         from jax.experimental import sparse  # slow to import, but the user has done so already
 
@@ -140,7 +153,7 @@ def _passes(problem: Problem, y: Float[Array, "target_sets outputs rows"]) -> "_
         x = sparse.bcoo_concatenate([x, last], dimension=1)
     else:
         x = jnp.concatenate([x, last_column], axis=1)
-    return _OneTile(problem.loss, Tile(x, y, problem.weight[None]))
+    return _OneTile(problem.loss, Tile(x, y, problem.weight[None], offset=_offset_like(problem, y)))
 
 
 @dataclasses.dataclass
@@ -161,7 +174,9 @@ class _OneTile(Passes):
         **static: Any,
     ) -> Totals:
         of_fit = functools.partial(function, self.loss, self.tile, **static)
-        return jax.vmap(of_fit)(fits, *arguments, *([] if per_row is None else [per_row]))
+        if per_row is not None:
+            arguments = (*arguments, per_row)
+        return jax.vmap(of_fit)(fits, *arguments)
 
     def column_squares(self, fits: Fit) -> Coefs:
         return self.gram_diagonal(fits, self.tile.train[fits.fold])
@@ -185,8 +200,8 @@ class _OwnCost(_OneTile):
         unit = jnp.ones_like(movement)
         if self.loss.link != "logit":
             slope = self.loss.slope(logits, self.tile.y[0])
-            pull = jnp.where(counted, weight * abs(slope), 0).sum()
-            unit = bending_unit(jnp, self.loss, pull[None], self._stiffness(theta).sum()[None])
+            slope_size = jnp.where(counted, weight * abs(slope), 0).sum()
+            unit = logit_scale(jnp, self.loss, slope_size[None], self._stiffness(theta).sum()[None])
         return Measurement(value, gradient, movement, unit, None)
 
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:

@@ -42,6 +42,11 @@ class KernelDensity(Estimator):
     `bandwidth=None` is Scott's rule, σ · m^(-1 / (features + 4)), where σ² is the columns' mean
     variance. `sweep` finds a better one by held-out likelihood.
 
+    Args:
+        bandwidth: The standard deviation of each row's kernel, in the units of the columns.
+
+    The fitted model has the `bandwidth` that it used, and `log_density` for new rows.
+
     >>> import jaxbasics as jb
     >>> jb.fit(KernelDensity(bandwidth=1), [0, 1, 3]).log_density([40]).round(3)
     array([-686.518])
@@ -63,8 +68,9 @@ class KernelDensity(Estimator):
         weight: Vector | None = None,
         key: PRNGKeyArray | None = None,
     ) -> tuple[Kernels, Info]:
-        x, _, weight = as_rows(x, None, weight)
-        if x.ndim != 2 or np.ndim(np.nan if self.bandwidth is None else self.bandwidth):
+        x, _, weight, _ = as_rows(x, None, weight)
+        has_many_bandwidths = self.bandwidth is not None and np.ndim(self.bandwidth) > 0
+        if x.ndim != 2 or has_many_bandwidths:
             raise ValueError("KernelDensity takes x of shape (rows, features), and one bandwidth.")
         if self.bandwidth is not None:
             return checked_fit(Kernels(x, weight, jnp.asarray(self.bandwidth, x.dtype)), Info())
@@ -126,10 +132,13 @@ def _scott_program(shape: tuple[int, ...]) -> Callable:
 
 
 def _log_density(params: Kernels, queries: Table, weight: Float[Array, "#queries rows"]) -> Vector:
-    """Measured from the nearest row's kernel, so that a far tail cannot underflow."""
+    """The log density at each query, by the log-sum-exp trick.
+
+    Each kernel is divided by that of the nearest row, so that a far tail cannot underflow.
+    """
     squared = pairwise(queries, params.rows)
     least = jax.lax.stop_gradient(jnp.where(weight > 0, squared, jnp.inf).min(1))
     rate = 0.5 / params.bandwidth**2
     kernels = jnp.exp(-rate * jnp.where(weight > 0, squared - least[:, None], 0))
-    height = queries.shape[1] * jnp.log(math.sqrt(2 * math.pi) * params.bandwidth)
-    return jnp.log(divide((kernels * weight).sum(1), weight.sum(1))) - rate * least - height
+    log_normaliser = queries.shape[1] * jnp.log(math.sqrt(2 * math.pi) * params.bandwidth)
+    return jnp.log(divide((kernels * weight).sum(1), weight.sum(1))) - rate * least - log_normaliser

@@ -1,4 +1,10 @@
-"""k-means and k-medians."""
+"""k-means and k-medians, by Lloyd's algorithm from several starts.
+
+`_prepare` draws the starting rows, which serve every k of a sweep. For k-means, `_finish` then runs
+all the restarts together in float32, which we call the *race*, and finishes the best one in the
+dtype of the data. If float32 cannot rank them, and always for k-medians, each restart runs in that
+dtype from its start.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +26,7 @@ Table = Float[Array, "rows features"]
 
 # Float32 can rank runs whose inertia is at least this share of the rows' total squared size.
 RESOLUTION = 1e-3
+LARGEST_VALUE = 1e12  # in the race, so that sums of squares cannot overflow float32
 
 
 class Centres(NamedTuple):
@@ -27,10 +34,12 @@ class Centres(NamedTuple):
 
 
 class Start(NamedTuple):
-    frame: Frame
+    """What the fits for every k share."""
+
+    frame: Frame  # the shift and scale that make the rows fit float32
     small: Rows  # the rows in that frame
-    total: Float[Array, ""]  # their squared size
-    seeds: Int[Array, "restarts k"]
+    total: Float[Array, ""]  # their Σ weight · |row|²
+    seeds: Int[Array, "restarts k"]  # the rows at which the centres start
     runs: lloyd.Run | None = None  # the race from those seeds, if a verb has run it already
 
 
@@ -40,6 +49,16 @@ class KMeans(Sized):
     With `centre="median"` they minimise the sum of L1 distances instead, which outliers sway less.
     The best of `restarts` runs is kept. A run has converged when a step would lower the inertia by
     less than the share `tolerance`. Clusters are numbered in the order of their first rows.
+
+    Args:
+        k: The number of clusters.
+        restarts: The number of runs, each from other starting centres.
+        seeding: "k-means++" spreads the starting centres out, and "random" draws any rows.
+        centre: "mean" for k-means, or "median" for k-medians.
+        max_steps: The most steps that one run may take.
+        tolerance: The share of the inertia that a step must gain for the run to go on.
+
+    The fitted model has `centres`, `labels` and `inertia`, and `predict` gives a row's cluster.
 
     >>> import jaxbasics as jb
     >>> jb.fit(KMeans(2), [4, 4, 4, 9, 9, 9]).centres.tolist()
@@ -63,9 +82,11 @@ class KMeans(Sized):
         return -pairwise(params.centres, as_float(x), self._power).T
 
     def _prepare(self, rows: Rows, key: PRNGKeyArray) -> Start:
-        x, _, weight = jax.lax.stop_gradient(rows)
+        x, weight = jax.lax.stop_gradient((rows.x, rows.weight))
         frame = frame_of(x, weight)
-        small = jnp.where(weight[:, None] > 0, frame.narrow(x), 0).clip(-1e12, 1e12)
+        small = jnp.where(weight[:, None] > 0, frame.narrow(x), 0).clip(
+            -LARGEST_VALUE, LARGEST_VALUE
+        )
         share = (weight / weight.max()).astype(jnp.float32)
         spread = self.seeding == "k-means++"
         seeds = seed_rows(
@@ -76,35 +97,40 @@ class KMeans(Sized):
     def _finish(self, shared: Start, k: Int[ArrayLike, ""], rows: Rows) -> tuple[Centres, Info]:
         active = jnp.arange(self.k) < k
         frozen = jax.lax.stop_gradient(rows)
-        starts, count, spent = frozen.x[shared.seeds], jnp.int32(self.restarts), jnp.int32(0)
+        starts = frozen.x[shared.seeds]
+        exact_runs = jnp.int32(self.restarts)
+        steps_spent = jnp.int32(0)
         if self.centre == "mean":
             # The restarts race in float32, and only the winner is finished exactly. If that is too
             # coarse to tell, as when an outlier dwarfs the clusters, they all run exactly.
-            tally, seeds = lloyd.tally_by_products(shared.small), shared.small.x[shared.seeds]
+            tally = lloyd.tally_by_products(shared.small)
+            seeds = shared.small.x[shared.seeds]
             runs = shared.runs or self._race(tally, seeds, active, shared.total)
             winner = jax.tree.map(lambda leaf: leaf[runs.inertia.argmin()], runs)
             sure = (winner.inertia > RESOLUTION * shared.total) & jnp.isfinite(winner.inertia)
             starts = jnp.where(sure, shared.frame.widen(winner.centres)[None], starts)
-            count, spent = jnp.where(sure, 1, count), jnp.where(sure, winner.steps, 0)
+            exact_runs = jnp.where(sure, 1, exact_runs)
+            steps_spent = jnp.where(sure, winner.steps, 0)
 
         step = lloyd.exact_step(frozen, active, self._power)
-        run = partial(lloyd.run, step, limit=self.max_steps - spent, tolerance=self.tolerance)
-        best = lloyd.best_of(run, starts, count)
+        run = partial(lloyd.run, step, limit=self.max_steps - steps_spent, tolerance=self.tolerance)
+        best = lloyd.best_of(run, starts, exact_runs)
 
-        centres = lloyd.following(rows, active, self._power, best.centres)
+        centres = lloyd.with_derivative(rows, active, self._power, best.centres)
         centres = centres[jnp.argsort(best.first_rows)]
         used = (best.first_rows < len(rows.x)).sum()
         status = jnp.where(used < k, Status.DEGENERATE, Status.CONVERGED)
         status = jnp.where(best.settled, status, Status.STEP_LIMIT)
         # A copy of the first centre never wins a row, so it serves as padding.
         centres = jnp.where(active[:, None], centres, centres[:1])
-        return Centres(centres), Info(status.astype(jnp.int32), spent + best.steps)
+        return Centres(centres), Info(status.astype(jnp.int32), steps_spent + best.steps)
 
     def _race(
         self, tally: lloyd.Tally, seeds: Any, active: Any, total: Any, **loop: Callable
     ) -> lloyd.Run:
         """The restarts in float32, with a step left over for the winner."""
-        step, floor = lloyd.rough_step(tally, active, total), RESOLUTION * total
+        step = lloyd.rough_step(tally, active, total)
+        floor = RESOLUTION * total
         return lloyd.run(
             step, seeds, limit=self.max_steps - 1, tolerance=self.tolerance, floor=floor, **loop
         )

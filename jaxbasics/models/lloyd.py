@@ -1,4 +1,12 @@
-"""Lloyd's algorithm: give each row to its nearest centre, move each centre to its rows, repeat."""
+"""Lloyd's algorithm: give each row to its nearest centre, move each centre to its rows, repeat.
+
+Each step lowers the inertia, which is the weighted sum of the rows' distances to their centres.
+With `power=2` these are squared distances, and a centre moves to its rows' mean. With `power=1`
+they are L1 distances, and it moves to their median.
+
+`run` repeats either of two steps. `rough_step` moves all the restarts at once by matrix products,
+which is quick, but loses digits. `exact_step` moves one restart, and subtracts before it squares.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,9 +28,14 @@ Labels = Int[Array, " rows"]
 
 BLOCK_ROWS = 4096  # enough to share among cores, while the distances still fit the cache
 PASS_COLUMNS = 4  # with more, XLA merges the distances into their `argmin`, and does not vectorise
+# Rounding alone gains about eps² of the inertia, so the tolerance is at least this many times that.
+ROUNDING_MARGIN = 1e6
+TIE_ROUNDINGS = 4  # two halves of a cluster balance if their weights differ by so many roundings
 
 
 class Move(NamedTuple):
+    """The result of one step."""
+
     centres: Runs
     inertia: Float[Array, "*restarts"]  # after the move, or a little above it
     gain: Float[Array, "*restarts"]  # about how much the move lowered it
@@ -30,6 +43,8 @@ class Move(NamedTuple):
 
 
 class Run(NamedTuple):
+    """The state of one restart, or of several that advance together."""
+
     centres: Runs
     inertia: Float[Array, "*restarts"]
     first_rows: Int[Array, "*restarts k"]
@@ -38,7 +53,9 @@ class Run(NamedTuple):
 
 
 Step = Callable[[Any], Move]
-Tally = Callable[[Any], Any]  # from each cluster's plane to the sum of its rows, and their mass
+# From each cluster's plane (see `rough_step`) to the weighted sum of its rows, followed by their
+# total weight. Both arrays are (restarts, k, features + 1).
+Tally = Callable[[Any], Any]
 
 
 def run(
@@ -50,24 +67,31 @@ def run(
     floor: ArrayLike = -1,
     loop: Callable = jax.lax.while_loop,
 ) -> Run:
-    """Step until the gain is a negligible share of the inertia, or the inertia is below `floor`.
+    """Repeat `step` until every restart has settled, or has taken `limit` steps.
 
-    The arrays are JAX's, or NumPy's under a `loop` of Python's.
+    A restart settles when a step gains at most the share `tolerance` of its inertia, or when its
+    inertia is NaN or no more than `floor`. From then on it stays as it is.
+
+    The arrays are JAX's, or NumPy's if `loop` is a Python loop.
     """
     xp = centres.__array_namespace__()
-    tolerance = max(tolerance, float(xp.finfo(centres.dtype).eps) ** 2 * 1e6)
+    tolerance = max(tolerance, float(xp.finfo(centres.dtype).eps) ** 2 * ROUNDING_MARGIN)
+
+    def any_unfinished(state: Run) -> Array:
+        return (~state.settled & (state.steps < limit)).any()
 
     def advance(state: Run) -> Run:
-        move, done = step(state.centres), state.settled
+        move = step(state.centres)
+        done = state.settled
         return Run(
-            xp.where(done[..., None, None], state.centres, move.centres),
-            xp.where(done, state.inertia, move.inertia),
-            move.first_rows,
-            xp.where(done, state.steps, state.steps + 1),
-            done | (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor),
+            centres=xp.where(done[..., None, None], state.centres, move.centres),
+            inertia=xp.where(done, state.inertia, move.inertia),
+            first_rows=move.first_rows,
+            steps=xp.where(done, state.steps, state.steps + 1),
+            settled=done | (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor),
         )
 
-    return loop(lambda s: (~s.settled & (s.steps < limit)).any(), advance, _unrun(centres))
+    return loop(any_unfinished, advance, _not_started(centres))
 
 
 def best_of(run: Callable[[Points], Run], starts: Runs, count: ArrayLike) -> Run:
@@ -78,34 +102,40 @@ def best_of(run: Callable[[Points], Run], starts: Runs, count: ArrayLike) -> Run
         better = (index == 0) | (new.inertia < best.inertia)
         return jax.tree.map(partial(jnp.where, better), new, best)
 
-    return jax.lax.fori_loop(0, count, attempt, _unrun(starts[0]))
+    return jax.lax.fori_loop(0, count, attempt, _not_started(starts[0]))
 
 
 def rough_step(tally: Tally, active: Active, total: ArrayLike) -> Step:
-    """A step of all restarts at once. The rows lie around the origin, with `total` squared size.
+    """A step of all restarts at once, for centred rows whose Σ weight · |row|² is `total`.
 
-    A centre's plane, (-2 centre, |centre|²), times (row, 1) is least for the row's nearest centre.
+    In |row - centre|² = |row|² - 2 row · centre + |centre|², the first term is the same for every
+    centre. The rest is the product of (row, 1) with (-2 centre, |centre|²), which we call the
+    centre's *plane*. So the nearest centre is the one whose plane is lowest at the row.
     """
 
     def step(centres: Runs) -> Move:
         xp = centres.__array_namespace__()
         height = xp.where(active[None], (centres**2).sum(2), xp.inf)
-        sums = tally(xp.concat([-2 * centres, height[..., None]], axis=2))
-        sums, mass = sums[..., :-1], sums[..., -1:]
+        planes = xp.concat([-2 * centres, height[..., None]], axis=2)
+        tallied = tally(planes)
+        sums, mass = tallied[..., :-1], tallied[..., -1:]
         means = xp.where(mass > 0, sums / xp.where(mass > 0, mass, 1), centres)
-        explained, gain = ((mass * gap**2).sum((1, 2)) for gap in (means, means - centres))
-        return Move(means, total - explained, gain, _unrun(means).first_rows)
+        shift = means - centres
+        between_clusters = (mass * means**2).sum((1, 2))
+        gain = (mass * shift**2).sum((1, 2))
+        return Move(means, total - between_clusters, gain, _not_started(means).first_rows)
 
     return step
 
 
 def as_blocks(x: Float[Array, "rows features"]) -> Float[Array, "blocks block_rows features+1"]:
-    """The rows as the planes take them."""
+    """The rows in blocks, each with a 1 appended, ready to be multiplied by the planes."""
     with_ones = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
     return split(with_ones, math.ceil(len(x) / BLOCK_ROWS), fill=0)
 
 
 def lowest_plane(planes: Array, block: Array) -> Int[Array, "restarts block_rows"]:
+    """Each row's nearest centre, in each restart."""
     return jax.lax.argmin(matmul(planes, block.T), 1, jnp.int32)
 
 
@@ -116,9 +146,10 @@ def tally_by_products(rows: Rows) -> Tally:
 
     def tally(planes: Array) -> Array:
         def add(sums: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-            labels = lowest_plane(planes, block[0])
+            plain_rows, weighted_rows = block
+            labels = lowest_plane(planes, plain_rows)
             members = jax.nn.one_hot(labels, planes.shape[1], dtype=planes.dtype, axis=1)
-            return sums + matmul(members, block[1]), None
+            return sums + matmul(members, weighted_rows), None
 
         return jax.lax.scan(add, jnp.zeros_like(planes), (blocks, weighted))[0]
 
@@ -126,9 +157,9 @@ def tally_by_products(rows: Rows) -> Tally:
 
 
 def exact_step(rows: Rows, active: Active, power: int) -> Step:
-    """A step by differences. An empty cluster restarts at the row that is worst served."""
-    x, _, weight = rows
-    middles = _means(rows) if power == 2 else _medians(rows)
+    """A step of one restart, which measures distances by subtraction and so keeps its digits."""
+    x, weight = rows.x, rows.weight
+    middles = _middles(rows, power)
 
     def step(centres: Points) -> Move:
         labels, gaps = assign(x, centres, active, power)
@@ -138,6 +169,8 @@ def exact_step(rows: Rows, active: Active, power: int) -> Step:
         gain = matmul(mass, paired(moved, centres, power))
         inertia = jnp.maximum(matmul(weight, gaps) - (gain if power == 2 else 0), 0)
 
+        # The first empty cluster restarts at the row that is farthest from its centre. The gain is
+        # then infinite, so that the run goes on.
         empty = active & (mass == 0)
         refill = empty & (empty.cumsum() == 1) & (gaps.max() > 0)
         moved = jnp.where(refill[:, None], x[gaps.argmax()][None], moved)
@@ -148,20 +181,26 @@ def exact_step(rows: Rows, active: Active, power: int) -> Step:
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
-def following(rows: Rows, active: Active, power: int, centres: Points) -> Points:
-    """The centres as they are, with the derivative of their rows' means or medians."""
+def with_derivative(rows: Rows, active: Active, power: int, centres: Points) -> Points:
+    """The centres as they are, with the derivative of their rows' means or medians.
+
+    `jax.grad` cannot go back through a `while_loop`, and need not. A small change of the rows
+    leaves each in its cluster, so the final centres move just as those means or medians do.
+    """
     return centres
 
 
-@following.defjvp
-def _following_jvp(power: int, primals: Any, tangents: Any) -> tuple[Points, Points]:
+@with_derivative.defjvp
+def _with_derivative_jvp(power: int, primals: Any, tangents: Any) -> tuple[Points, Points]:
     rows, active, centres = primals
     labels, _ = assign(rows.x, centres, active, power)
 
     def middles(rows: Rows) -> Points:
-        return (_means if power == 2 else _medians)(rows)(centres, labels)
+        return _middles(rows, power)(centres, labels)
 
-    return following(rows, active, power, centres), jax.jvp(middles, (rows,), tangents[:1])[1]
+    value = with_derivative(rows, active, power, centres)
+    _, tangent = jax.jvp(middles, (rows,), tangents[:1])
+    return value, tangent
 
 
 def assign(x: Array, centres: Points, active: Active, power: int) -> tuple[Labels, Array]:
@@ -173,6 +212,11 @@ def assign(x: Array, centres: Points, active: Active, power: int) -> tuple[Label
         return jax.lax.argmin(distances, 0, jnp.int32), distances.min(0)
 
     return in_blocks(nearest, x, len(centres), BLOCK_ROWS // 2)
+
+
+def _middles(rows: Rows, power: int) -> Callable[[Points, Labels], Points]:
+    """The function from the old centres and the rows' labels to the new centres."""
+    return _means(rows) if power == 2 else _medians(rows)
 
 
 def _means(rows: Rows) -> Callable[[Points, Labels], Points]:
@@ -188,13 +232,16 @@ def _means(rows: Rows) -> Callable[[Points, Labels], Points]:
 def _medians(rows: Rows) -> Callable[[Points, Labels], Points]:
     """Sort each column once. Bisection then finds every cluster's medians at the same time."""
     ordered = jnp.sort(rows.x, axis=0)
+    last = len(ordered) - 1
 
     def medians(centres: Points, labels: Labels) -> Points:
         members = jax.nn.one_hot(labels, len(centres), dtype=rows.x.dtype, axis=0)
         members *= rows.weight[None]
-        tie = 4 * jnp.finfo(rows.x.dtype).eps * members.sum(1, keepdims=True)
+        tie = TIE_ROUNDINGS * jnp.finfo(rows.x.dtype).eps * members.sum(1, keepdims=True)
 
         def first_value_past(margin: Array) -> Points:
+            """The least value at which the weight up to it exceeds the rest by `margin`."""
+
             def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
                 low, high = bounds
                 middle = (low + high) // 2
@@ -207,13 +254,18 @@ def _medians(rows: Rows) -> Callable[[Points, Labels], Points]:
             return jnp.take_along_axis(ordered, high, axis=0)
 
         # If the halves balance exactly, the median is midway between two values.
-        last = len(ordered) - 1
         return jax.vmap(first_value_past)(jnp.stack([-tie, tie])).mean(0)
 
     return medians
 
 
-def _unrun(centres: Runs) -> Run:
-    xp, runs = centres.__array_namespace__(), centres.shape[:-2]
-    inertia, first = xp.full(runs, xp.inf, centres.dtype), xp.zeros(centres.shape[:-1], xp.int32)
-    return Run(centres, inertia, first, xp.zeros(runs, xp.int32), xp.zeros(runs, bool))
+def _not_started(centres: Runs) -> Run:
+    xp = centres.__array_namespace__()
+    restarts = centres.shape[:-2]
+    return Run(
+        centres=centres,
+        inertia=xp.full(restarts, xp.inf, centres.dtype),
+        first_rows=xp.zeros(centres.shape[:-1], xp.int32),
+        steps=xp.zeros(restarts, xp.int32),
+        settled=xp.zeros(restarts, bool),
+    )

@@ -1,4 +1,9 @@
-"""A mixture of Gaussians, fitted by expectation-maximisation."""
+"""A mixture of Gaussians, fitted by expectation-maximisation (Dempster, Laird and Rubin, 1977).
+
+The E step shares each row among the components, by how likely each is to have made it. The M step
+sets each component's proportion, mean and covariance to those of its shares of the rows. The fit
+stops when a step raises the mean log-likelihood by no more than `tolerance`.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -15,6 +20,8 @@ from jaxbasics.numerics.arrays import Rows, as_float, centre, divide, matmul, we
 
 Table = Float[Array, "rows features"]
 Vector = Float[Array, " features"]
+
+CHOLESKY_MARGIN = 20  # roundings added to each variance, or the factorisation could fail
 
 
 class Components(NamedTuple):
@@ -33,9 +40,22 @@ class Progress(NamedTuple):
 class GaussianMixture(Sized):
     """Maximise the mean log of p(x) = Σ proportionⱼ · Normal(x; meanⱼ, covarianceⱼ), locally.
 
-    It starts from `KMeans(k)`, and has converged when a step gains less than `tolerance`. To keep
-    the density finite, each variance is raised by `floor` times that column's
-    variance within the starting clusters. A fit is degenerate if a component has collapsed.
+    It starts from `KMeans(k)`. A fit is degenerate if a component has collapsed on a few rows.
+
+    Args:
+        k: The number of components.
+        covariance: "full" for a matrix in each component, or "diagonal" for variances alone.
+        floor: To keep the density finite, each variance is raised by this share of its column's
+            variance within the starting clusters.
+        max_steps: The most steps of expectation-maximisation.
+        tolerance: The fit has converged when a step gains less mean log-likelihood than this.
+
+    The fitted model has `proportions`, `means`, `covariances` and `labels`. For new rows it has
+    `log_density`, `predict` and `predict_proba`.
+
+    >>> import jaxbasics as jb
+    >>> jb.fit(GaussianMixture(2), [0, 1, 2, 20, 21, 22]).means.round(2).tolist()
+    [[1.0], [21.0]]
     """
 
     covariance: Literal["full", "diagonal"] = static("full", choices=("full", "diagonal"))
@@ -56,7 +76,8 @@ class GaussianMixture(Sized):
                 factor = jnp.linalg.cholesky(covariance)
                 identity = jnp.eye(len(mean), dtype=x.dtype)
                 inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
-                z, scales = matmul(x - mean[None], inverse.T), jnp.diag(factor)
+                z = matmul(x - mean[None], inverse.T)
+                scales = jnp.diag(factor)
             else:
                 scales = jnp.sqrt(covariance)
                 z = (x - mean[None]) / scales[None]
@@ -78,7 +99,12 @@ class GaussianMixture(Sized):
 
         def maximise(share: Float[Array, "rows k"], means: Array) -> Components:
             mass = share.T * weight[None]
-            return jax.lax.map(lambda one: self._estimate(x, one[0], one[1], floor), (mass, means))
+
+            def estimate(component: tuple[Array, Array]) -> Components:
+                own_mass, old_mean = component
+                return self._estimate(x, own_mass, old_mean, floor)
+
+            return jax.lax.map(estimate, (mass, means))
 
         def step(state: Progress) -> Progress:
             shares = self.apply(state.params, x)
@@ -91,7 +117,7 @@ class GaussianMixture(Sized):
         end = jax.lax.while_loop(
             lambda state: (state.gain > self.tolerance) & (state.steps < self.max_steps),
             step,
-            Progress(params, -unknown, unknown, jnp.int32(0)),
+            Progress(params, likelihood=-unknown, gain=unknown, steps=jnp.int32(0)),
         )
         degenerate = (seeded.status == Status.DEGENERATE) | self._collapsed(end.params, floor, rows)
         status = jnp.where(degenerate, Status.DEGENERATE, Status.CONVERGED)
@@ -107,20 +133,24 @@ class GaussianMixture(Sized):
         variances = jax.vmap(jnp.diag)(params.covariances) if full else params.covariances
         on_a_point = (variances < 2 * floor[None]).all(1)
         count = jnp.where(rows.weight > 0, jnp.maximum(rows.weight, 1), 0).sum()
+        # A full covariance needs more rows than features. The half allows for rounding.
         too_few = full & (params.proportions * count < len(floor) + 0.5)
         return ((on_a_point | too_few) & (params.proportions > 0)).any()
 
     def _estimate(
         self, x: Table, mass: Float[Array, " rows"], near: Vector, floor: Vector
     ) -> Components:
-        """One component from its share of each row. With no share, it gets a proportion of zero."""
+        """One component from its share of each row. With no share, it gets a proportion of zero.
+
+        The mean is found as an offset from `near`, which keeps its digits far from the origin.
+        """
         weight = divide(mass, mass.sum())
         mean = near + matmul(weight, x - near[None])
         offsets = x - mean[None]
         if self.covariance == "diagonal":
             return Components(mass.sum(), mean, matmul(weight, offsets**2) + floor)
         covariance = matmul(offsets.T * weight[None], offsets)
-        rounding = 20 * jnp.finfo(x.dtype).eps * jnp.diag(covariance)  # or Cholesky could fail
+        rounding = CHOLESKY_MARGIN * jnp.finfo(x.dtype).eps * jnp.diag(covariance)
         return Components(mass.sum(), mean, covariance + jnp.diag(floor + rounding))
 
     def _facts(self, params: Components, train: Rows) -> dict[str, Array]:

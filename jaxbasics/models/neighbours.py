@@ -36,13 +36,13 @@ class Memory(NamedTuple):
     weight: Float[Array, " rows"]
 
 
-class Ballot(NamedTuple):
+class Neighbours(NamedTuple):
     """Each query's neighbours, nearest first, with all that a vote among the first few needs."""
 
     targets: Float[Array, "queries k *outputs"]
     ahead: Votes  # the places that nearer rows take
     places: Votes  # the places that this row can take
-    say: Votes  # its vote for each of them
+    vote_per_place: Votes
 
 
 class KNeighbors(Estimator):
@@ -63,6 +63,7 @@ class KNeighbors(Estimator):
         return traits._replace(ignores_origin=True, fewest_rows=self.k, compiles_quickly=True)
 
     def _decide(self, votes: Votes, targets: Array) -> Float[Array, "queries *outputs"]:
+        """The model's output for each query, from its neighbours' votes and targets."""
         raise NotImplementedError
 
     def solve(
@@ -78,27 +79,30 @@ class KNeighbors(Estimator):
             raise ValueError(
                 f"{self!r} takes y, and x of shape (rows, features) with at least {self.k} rows."
             )
-        return checked_fit(Memory(*rows), Info())
+        return checked_fit(Memory(rows.x, rows.y, rows.weight), Info())
 
     @jax.jit
     def apply(self, params: Memory, x: Table) -> Float[Array, "rows *outputs"]:
-        return self._vote(self._ballot(params, as_float(x)), self.k)
+        return self._vote(self._neighbours(params, as_float(x)), self.k)
 
-    def _ballot(self, params: Memory, x: Table) -> Ballot:
+    def _neighbours(self, params: Memory, x: Table) -> Neighbours:
         power = 2 if self.distance == "l2" else 1
         distance, index = nearest(x, params.rows, params.weight, self.k, power)
         weight = params.weight[index]
         places = jnp.maximum(weight, 1)
-        say = weight / places
+        vote_per_place = weight / places
         if self.weights == "distance":
             # As a share of the nearest row's vote, so that nothing overflows.
             distance = jnp.where(weight > 0, distance, 0)
-            say *= divide(distance[:, :1], distance, otherwise=1)
-        return Ballot(params.targets[index], places.cumsum(1) - places, places, say)
+            vote_per_place *= divide(distance[:, :1], distance, otherwise=1)
+        return Neighbours(params.targets[index], places.cumsum(1) - places, places, vote_per_place)
 
-    def _vote(self, ballot: Ballot, k: Int[ArrayLike, ""]) -> Float[Array, "queries *outputs"]:
-        taken = jnp.clip(k - ballot.ahead, 0, ballot.places)
-        return self._decide(taken * ballot.say, ballot.targets)
+    def _vote(
+        self, neighbours: Neighbours, k: Int[ArrayLike, ""]
+    ) -> Float[Array, "queries *outputs"]:
+        """The output when the nearest rows fill k places. k may be traced, up to `self.k`."""
+        taken = jnp.clip(k - neighbours.ahead, 0, neighbours.places)
+        return self._decide(taken * neighbours.vote_per_place, neighbours.targets)
 
     def _batches(self, path: str) -> bool:
         return path == "k"
@@ -108,9 +112,9 @@ class KNeighbors(Estimator):
     ) -> Scored:
         """One search for the largest k serves every smaller one."""
         params, info = self.solve(train.x, train.y, weight=train.weight)
-        ballot = self._ballot(params, test.x)
+        neighbours = self._neighbours(params, test.x)
         counts = swept.get("k", jnp.array([self.k]))
-        scores = jax.lax.map(lambda k: score(self._vote(ballot, k), test), counts)
+        scores = jax.lax.map(lambda k: score(self._vote(neighbours, k), test), counts)
         return scores, jnp.full(len(counts), info.status)
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
@@ -122,7 +126,18 @@ class KNeighbors(Estimator):
 class KNeighborsClassifier(KNeighbors):
     """A class's probability is its share of the votes of the k nearest training rows.
 
-    A tied vote goes to class 1 of two, and otherwise to the first class. See `KNeighbors`.
+    A tied vote goes to class 1 of two, and otherwise to the first class.
+
+    Args:
+        k: The number of neighbours.
+        distance: "l2" for the Euclidean distance, or "l1" for the Manhattan distance.
+        weights: "uniform" for equal votes, or "distance" for votes of 1 / distance.
+
+    The fitted model keeps the training rows, and has `predict` and `predict_proba`.
+
+    >>> import jaxbasics as jb
+    >>> jb.fit(KNeighborsClassifier(1), [0, 1, 10], [0, 0, 1]).predict([8])
+    array([1])
     """
 
     task = "classification"
@@ -141,7 +156,14 @@ class KNeighborsClassifier(KNeighbors):
 
 
 class KNeighborsRegressor(KNeighbors):
-    """The mean target of the k nearest training rows. See `KNeighbors`.
+    """The mean target of the k nearest training rows.
+
+    Args:
+        k: The number of neighbours.
+        distance: "l2" for the Euclidean distance, or "l1" for the Manhattan distance.
+        weights: "uniform" for a plain mean, or "distance" to weight each row by 1 / distance.
+
+    The fitted model keeps the training rows, and has `predict`.
 
     >>> import jaxbasics as jb
     >>> jb.fit(KNeighborsRegressor(2), [0, 1, 10], [2, 4, 100]).predict([0.4])

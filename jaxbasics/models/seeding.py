@@ -1,4 +1,8 @@
-"""Where k-means starts: rows drawn at random, or spread out by k-means++."""
+"""Where k-means starts: rows drawn at random, or spread out by k-means++.
+
+This is the greedy form of k-means++ (Arthur and Vassilvitskii, 2007). Each new seed is the best of
+a few rows, which are drawn with chances in proportion to their distance from the seeds so far.
+"""
 
 import math
 
@@ -11,6 +15,7 @@ from jaxbasics.numerics.arrays import matmul
 from jaxbasics.numerics.distances import pairwise
 
 TRIALS = 3  # k-means++ draws this many rows for each centre, and keeps the best
+LEAST_CHANCE = 1e-30  # of a copy of a seed, which is drawn only when no other row is left
 
 
 def seed_rows(
@@ -29,10 +34,11 @@ def seed_rows(
     """
 
     def add_seed(gap: Array, turn: tuple[Array, Array]) -> tuple[Array, Array]:
-        first, lots = turn
-        # Copies of the seeds keep the least of chances, for when no other row is left.
+        """From each row's distance to its nearest seed, the new distances and the new seed."""
+        first, uniforms = turn
         is_new = (gap > 0).astype(gap.dtype)
-        drawn = draw(weight * (jnp.where(spread & ~first, gap, is_new) + 1e-30), lots)
+        chance = weight * (jnp.where(spread & ~first, gap, is_new) + LEAST_CHANCE)
+        drawn = draw(chance, uniforms)
         gaps = jnp.minimum(gap[None], pairwise(x[drawn], x, power))
         # The first seed is left to chance, so that restarts differ.
         best = jnp.where(first, 0, matmul(gaps, weight).argmin()) if spread else 0
@@ -42,19 +48,27 @@ def seed_rows(
         mix = np.random.default_rng(0).standard_normal((1, x.shape[1])).astype(x.dtype)
         x = (x * mix).sum(1, keepdims=True)
     padding = (0, _side(len(x)) ** 2 - len(x))  # once, rather than in every draw
-    x, weight = jnp.pad(x, (padding, (0, 0))), jnp.pad(weight, padding)
+    x = jnp.pad(x, (padding, (0, 0)))
+    weight = jnp.pad(weight, padding)
     far = jnp.full(len(x), jnp.finfo(x.dtype).max / len(x), x.dtype)
 
-    def lots_of(number: Array, key: PRNGKeyArray) -> Float[Array, " trials"]:
+    def uniforms_of(number: Array, key: PRNGKeyArray) -> Float[Array, " trials"]:
         trials = TRIALS if spread else 1
         return jax.random.uniform(jax.random.fold_in(key, number), (trials,), jnp.float32)
 
-    each = jax.vmap(jax.vmap(lots_of, (None, 0)), (0, None))
-    lots = each(jnp.arange(k, dtype=jnp.uint32), jax.random.split(key, restarts))
-    return jax.vmap(lambda lots: jax.lax.scan(add_seed, far, (np.arange(k) == 0, lots))[1], 1)(lots)
+    def seeds_of_restart(uniforms: Float[Array, "k trials"]) -> Int[Array, " k"]:
+        is_first = jnp.asarray(np.arange(k) == 0)
+        _, seeds = jax.lax.scan(add_seed, far, (is_first, uniforms))
+        return seeds
+
+    # Each seed has a key of its own, so its random numbers do not depend on k.
+    for_each_restart = jax.vmap(uniforms_of, in_axes=(None, 0))
+    for_each_seed = jax.vmap(for_each_restart, in_axes=(0, None))
+    uniforms = for_each_seed(jnp.arange(k, dtype=jnp.uint32), jax.random.split(key, restarts))
+    return jax.vmap(seeds_of_restart, in_axes=1)(uniforms)
 
 
-def draw(chance: Float[Array, " rows"], lots: Float[Array, " draws"]) -> Int[Array, " draws"]:
+def draw(chance: Float[Array, " rows"], uniforms: Float[Array, " draws"]) -> Int[Array, " draws"]:
     """The rows at these shares of the cumulative chance, so that a weight acts as copies would.
 
     Finding the block and then the row within it is faster than one long running sum, and keeps
@@ -62,22 +76,24 @@ def draw(chance: Float[Array, " rows"], lots: Float[Array, " draws"]) -> Int[Arr
     """
     side = _side(len(chance))
     blocks = jnp.pad(chance, (0, side**2 - len(chance))).reshape(side, side)
-    ones, earlier = jnp.ones(side, chance.dtype), jnp.tri(side, k=-1, dtype=chance.dtype)
+    ones = jnp.ones(side, chance.dtype)
+    earlier = jnp.tri(side, k=-1, dtype=chance.dtype)
     totals = matmul(blocks, ones)
 
     def find(masses: Array, target: Array) -> tuple[Array, Array]:
+        """The last entry with mass that begins by `target`, and how far into it that lies."""
         before = matmul(earlier, masses)
-        unbegun = (masses <= 0) | (before > target)
-        index = side - 1 - jax.lax.argmin(unbegun[::-1], 0, jnp.int32)
+        ruled_out = (masses <= 0) | (before > target)
+        index = side - 1 - jax.lax.argmin(ruled_out[::-1], 0, jnp.int32)
         return index, target - before[index]
 
-    def one(lot: Array) -> Array:
-        block, rest = find(totals, lot * matmul(totals, ones))
+    def one(uniform: Array) -> Array:
+        block, rest = find(totals, uniform * matmul(totals, ones))
         return block * side + find(blocks[block], rest)[0]
 
-    return jax.vmap(one)(lots)
+    return jax.vmap(one)(uniforms)
 
 
 def _side(count: int) -> int:
-    """Of the least square that holds this many."""
+    """The side of the smallest square that holds `count` entries."""
     return math.isqrt(count - 1) + 1

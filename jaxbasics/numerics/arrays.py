@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Shaped
 
-# A value is wild beyond this power of its dtype's largest number: 3e15 in float32. Its square
-# then leaves too little room for a sum, or for a coefficient.
-WILD_POWER = 0.4
+# A value is too large beyond this power of its dtype's largest number: 3e15 in float32. Its
+# square then leaves too little room for a sum, or for a coefficient.
+MODERATE_POWER = 0.4
 
 
 class Rows(NamedTuple):
@@ -18,6 +18,14 @@ class Rows(NamedTuple):
     x: Float[Array, "rows ..."]
     y: Any  # (rows,), (rows, outputs), or None
     weight: Float[Array, " rows"]
+    offset: Any = None  # shaped as y, and added to a linear model's logits
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `solve` and `objective` take beside x and y. Only linear models take an offset."""
+        if self.offset is None:
+            return {"weight": self.weight}
+        return {"weight": self.weight, "offset": self.offset}
 
 
 def as_rows(
@@ -29,7 +37,8 @@ def as_rows(
 ) -> Rows:
     """Bring the arguments of `solve` to the float dtype of x, and check that they line up.
 
-    The rows of zero weight are `tamed`, but for NaN in x if the model fills those in itself.
+    In rows of zero weight, NaN and huge values are replaced: see `tamed`. With `keep_missing`,
+    which is for a model that fills them in itself, the NaNs of x stay.
     """
     x = as_float(x)
     y = None if y is None else jnp.asarray(y, x.dtype)
@@ -40,8 +49,29 @@ def as_rows(
     if weight is None:
         return Rows(x, y, as_weight(None, x))
     weight = as_weight(weight, x)
-    x = tamed(x, weight, is_moderate(x) | jnp.isnan(x) if keep_missing else None)
+    usable = (is_moderate(x) | jnp.isnan(x)) if keep_missing else None
+    x = tamed(x, weight, usable)
     return Rows(x, None if y is None else tamed(y, weight), weight)
+
+
+def as_offset(offset: ArrayLike, y: Float[Array, "rows *outputs"]) -> Float[Array, "rows *outputs"]:
+    """The offset in the shape of y. One that is given for each row serves all its targets."""
+    offset = jnp.asarray(offset, y.dtype)
+    if offset.shape not in (y.shape, y.shape[:1]):
+        raise ValueError(
+            f"offset has shape {offset.shape}. Give one for each of {len(y)} rows, or y's shape."
+        )
+    return jax.lax.broadcast_in_dim(offset, y.shape, tuple(range(offset.ndim)))
+
+
+def with_offset(logits: Any, offset: Any) -> Any:
+    """logits + offset. An offset of None adds no operation to a program."""
+    return logits if offset is None else logits + offset
+
+
+def less_offset(values: Any, offset: Any) -> Any:
+    """values - offset: where x · coefᵀ + intercept must be, for the logits to reach the values."""
+    return values if offset is None else values - offset
 
 
 def tamed(
@@ -62,7 +92,7 @@ def tamed(
 
 def is_moderate(values: Float[Array, "*shape"]) -> Bool[Array, "*shape"]:
     """Whether each value is a number, and small enough to be squared and summed."""
-    limit = float(jnp.finfo(values.dtype).max) ** WILD_POWER
+    limit = float(jnp.finfo(values.dtype).max) ** MODERATE_POWER
     return jax.lax.lt(jax.lax.abs(values), jax.lax.full_like(values, limit))
 
 
@@ -85,7 +115,10 @@ def as_float(x: ArrayLike) -> Float[Array, "..."]:
             f"x.todense(), which has {np.prod(np.shape(x)):,} cells, or give a SciPy sparse matrix "
             "to jb.fit or jb.sweep, which also scale it."
         )
-    return _floating(jnp.asarray(x))
+    # JAX 0.10.2 may remember a NumPy array as float64, after a `jit` under x64 has closed over it.
+    is_numpy_double = isinstance(x, np.ndarray) and x.dtype == np.float64
+    dtype = jax.dtypes.canonicalize_dtype(np.float64) if is_numpy_double else None
+    return _floating(jnp.asarray(x, dtype))
 
 
 def is_half(x: Any) -> bool:
@@ -103,6 +136,7 @@ def _floating(x: Any) -> Any:
 
 
 def as_weight(weight: ArrayLike | None, x: Float[Array, "rows ..."]) -> Float[Array, " rows"]:
+    """One weight for each row of x, in its dtype. None gives ones."""
     weight = jnp.ones(len(x), x.dtype) if weight is None else jnp.asarray(weight, x.dtype)
     if weight.shape != x.shape[:1]:
         raise ValueError(f"weight has shape {weight.shape}. Give one for each of {len(x)} rows.")
@@ -133,6 +167,7 @@ def last_axis_sum(values: Float[Array, "*batch terms"]) -> Float[Array, "*batch"
 def weighted_mean(
     values: Shaped[Array, "rows *shape"], weight: Float[Array, " rows"]
 ) -> Float[Array, "*shape"]:
+    """The mean over the first axis."""
     values = values if jnp.issubdtype(values.dtype, jnp.floating) else values.astype(weight.dtype)
     return jnp.tensordot(weight, values, 1, precision="highest") / weight.sum()
 

@@ -18,7 +18,11 @@ Queries = Float[Array, "queries features"]
 Weight = Float[Array, " rows"]
 
 BLOCK_CELLS = 2**21  # distances held at once
-FEW = 17  # rows that place a frame; a prime, so that regular folds leave some of each residue
+# A `Frame` is placed by one row from each residue of the row numbers modulo this. It is a prime, so
+# that regular folds leave some rows of each.
+FRAME_ROWS = 17
+GOLDEN_HASH = 2654435769  # 2³² / the golden ratio, for Knuth's multiplicative hashing
+FEWEST_QUERIES = 16  # in a block, however many rows they are compared with
 MAX_PAIRS = 10**11  # distances in one call: minutes of work for a CPU
 
 
@@ -49,7 +53,8 @@ def in_blocks(
     """
     count = len(jax.tree.leaves(queries)[0])
     check_pairs(count, rows)
-    blocks = math.ceil(count / (size or max(BLOCK_CELLS // rows, 16)))
+    size = size or max(BLOCK_CELLS // rows, FEWEST_QUERIES)
+    blocks = math.ceil(count / size)
     if blocks <= 1:
         return function(queries)
     results = jax.lax.map(function, jax.tree.map(lambda a: split(a, blocks), queries))
@@ -64,9 +69,12 @@ def split(array: Array, blocks: int, fill: float | None = None) -> Array:
 
 
 def check_pairs(queries: int, rows: int, passes: int = 1) -> None:
-    if (pairs := queries * rows * passes) > MAX_PAIRS:
+    """Refuse work that is so large that it would seem to hang."""
+    pairs = queries * rows * passes
+    if pairs > MAX_PAIRS:
+        repeats = f", {passes} times," if passes > 1 else ""
         raise ValueError(
-            f"Comparing {queries:,} rows with {rows:,}{f', {passes} times,' * (passes > 1)} makes "
+            f"Comparing {queries:,} rows with {rows:,}{repeats} makes "
             f"{pairs:.1e} pairs, and the limit is {MAX_PAIRS:.0e}. Use a sample of the rows, or "
             "a model that does not compare every pair."
         )
@@ -76,8 +84,8 @@ def sample(weight: Weight, size: int) -> Int[Array, " size"]:
     """A fixed random choice of rows, in which those that have weight come first."""
     if size >= len(weight):
         return jnp.arange(len(weight))
-    lots = jax.random.uniform(jax.random.key(0), weight.shape, jnp.float32)
-    return jax.lax.top_k(jnp.where(weight > 0, lots + 1, lots), size)[1]
+    draws = jax.random.uniform(jax.random.key(0), weight.shape, jnp.float32)
+    return jax.lax.top_k(jnp.where(weight > 0, draws + 1, draws), size)[1]
 
 
 class Frame(NamedTuple):
@@ -94,14 +102,19 @@ class Frame(NamedTuple):
 
 
 def frame_of(x: Table, weight: Weight | Bool[Array, " rows"]) -> Frame:
-    """From the quartiles of a few rows, so that no outlier can spoil it for the rest."""
+    """A frame from the quartiles of a few rows, so that no outlier can spoil it for the rest."""
     # Multiples of the golden ratio scatter the choice, and compile to less than random numbers do.
-    lots = jnp.arange(len(x), dtype=jnp.uint32) * jnp.uint32(2654435769) | 1
+    draws = jnp.arange(len(x), dtype=jnp.uint32) * jnp.uint32(GOLDEN_HASH) | 1
     has_weight = weight > jnp.zeros_like(weight)
-    lots = jnp.pad(jnp.where(has_weight, lots, 0), (0, -len(x) % FEW)).reshape(-1, FEW)
-    rows = jax.lax.argmax(lots, 0, jnp.int32) * FEW + jnp.arange(FEW, dtype=jnp.int32)
+    draws = jnp.pad(jnp.where(has_weight, draws, 0), (0, -len(x) % FRAME_ROWS)).reshape(
+        -1, FRAME_ROWS
+    )
+    rows = jax.lax.argmax(draws, 0, jnp.int32) * FRAME_ROWS + jnp.arange(
+        FRAME_ROWS, dtype=jnp.int32
+    )
     counted = has_weight.at[rows].get(mode="fill", fill_value=False)
     few = jnp.where(counted[:, None], x.at[rows].get(mode="clip"), jnp.inf)
+    # The least value, the three quartiles and the greatest. Rows without weight sort last.
     ranks = (jnp.arange(5) * (counted.sum() - 1) + 1) // 4
     least, low, middle, high, most = jax.lax.sort(few, 0, is_stable=False)[ranks]
     spread = jnp.where((high > low).any(), high - low, most - least).max()

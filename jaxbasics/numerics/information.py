@@ -14,7 +14,18 @@ Distribution = Float[ArrayLike, "*batch outcomes"]
 def cross_entropy(
     p: Distribution, q: Distribution, *, base: float = math.e
 ) -> Float[Array, "*batch"]:
-    """-Σ p log q: the cost of coding draws from p with a code that was built for q."""
+    """-Σ p log q: the cost of coding draws from p with a code that was built for q.
+
+    Args:
+        p, q: probabilities, along the last axis.
+        base: of the logarithm. The default gives nats, and 2 gives bits.
+
+    Returns:
+        One number for each pair of distributions.
+
+    >>> float(cross_entropy([0.5, 0.5, 0], [0.25, 0.25, 0.5], base=2))
+    2.0
+    """
     p, q = _alike(p, q)
     # What never happens costs nothing. Mending q, not the product, keeps the gradient finite.
     return last_axis_sum(-jnp.log(jnp.where(p == 0, 1, q)) * p) / math.log(base)
@@ -22,6 +33,13 @@ def cross_entropy(
 
 def entropy(p: Distribution, *, base: float = math.e) -> Float[Array, "*batch"]:
     """-Σ p log p: the cost of the best code for p.
+
+    Args:
+        p: probabilities, along the last axis.
+        base: of the logarithm. The default gives nats, and 2 gives bits.
+
+    Returns:
+        One number for each distribution.
 
     >>> float(entropy([0.5, 0.5, 0], base=2))
     1.0
@@ -32,7 +50,18 @@ def entropy(p: Distribution, *, base: float = math.e) -> Float[Array, "*batch"]:
 def kl_divergence(
     p: Distribution, q: Distribution, *, base: float = math.e
 ) -> Float[Array, "*batch"]:
-    """Σ p log(p / q): what the wrong code costs over the best one."""
+    """Σ p log(p / q): what the wrong code costs over the best one.
+
+    Args:
+        p, q: probabilities, along the last axis.
+        base: of the logarithm. The default gives nats, and 2 gives bits.
+
+    Returns:
+        One number for each pair of distributions.
+
+    >>> float(kl_divergence([0.5, 0.5, 0], [0.25, 0.25, 0.5], base=2))
+    1.0
+    """
     p, q = _alike(p, q)
     return cross_entropy(p, q, base=base) - entropy(p, base=base)
 

@@ -15,7 +15,8 @@ OUT_OF_RANGE = (
 )
 NOT_ONE_CLASS = (
     "Each row of targets must add up to 1, as a one-hot row does, since a softmax picks one class. "
-    "If a row can have several labels or none, fit and score one column at a time."
+    "If a row can have several labels or none, set multilabel=True and score by "
+    "jb.metrics.per_label, or fit and score one column at a time."
 )
 
 
@@ -37,7 +38,7 @@ def refuse_bad_labels(y: ArrayLike, weight: ArrayLike | None, exclusive: bool) -
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((y, weight))):
         return
     shares = np.asarray(y)
-    if shares.dtype.kind in "OSUcmM":
+    if shares.dtype.kind in "OSUcmM":  # objects, text, complex numbers or times
         raise ValueError(OUT_OF_RANGE)
     if weight is not None:
         if np.shape(weight) != shares.shape[:1]:

@@ -3,6 +3,14 @@
 Rough distances are quick, and their error has a bound. So they give a shortlist of every row that
 could be among the k nearest, and only those few are measured by differences. Sorting and `top_k` do
 not vectorise on a CPU, so the list is drawn up by comparing and counting.
+
+For each block of queries, `nearest` takes four steps:
+
+1. Compute the rough distance to every row (`_rough_l2` or `_rough_l1`).
+2. Divide the rows into groups. The k-th least of the groups' minima bounds the k-th least distance.
+3. List the rows that lie within that bound plus the error. If the list overflows, as it may with
+   many ties, make it from exact distances instead.
+4. Measure the listed rows exactly, and sort them. Only this step is differentiated.
 """
 
 import functools
@@ -17,6 +25,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from jaxbasics.numerics.arrays import matmul, safe_sqrt
 from jaxbasics.numerics.distances import (
     BLOCK_CELLS,
+    FEWEST_QUERIES,
     Queries,
     Table,
     Weight,
@@ -31,6 +40,9 @@ EPSILON = float(jnp.finfo(jnp.float32).eps)
 WORD = 32  # rows whose flags share one integer
 FEW_ROWS = 128  # among so few, a shortlist would only make the program larger
 BLOCK_QUERIES = 64  # enough to fill the vector registers, and few enough to stay in the cache
+LONGEST_COUNTED = 256  # a longer shortlist is sorted, and a shorter one is ranked by counting
+PART_COLUMNS = 64  # the most columns of an L1 distance that are unrolled into one pass
+LONGEST_L1 = 2**29  # the L1 distance across the rows' box, in integers; sums then fit in int32
 
 
 class Rough(NamedTuple):
@@ -45,14 +57,17 @@ def nearest(
 
     Of equally distant rows the earlier comes first. A row of zero weight is infinitely far.
     """
-    frozen, barred = jax.lax.stop_gradient(x), jnp.where(weight > 0, 0, jnp.inf).astype(x.dtype)
+    frozen = jax.lax.stop_gradient(x)
+    barred = jnp.where(weight > 0, 0, jnp.inf).astype(x.dtype)  # added to each row's distance
     root = safe_sqrt if power == 2 else jnp.asarray
-    listed = min(k + k // 8 + 8, len(x))
+    listed = min(k + k // 8 + 8, len(x))  # the shortlist's length, with room for near ties
     groups = WORD * math.ceil(k / 3)  # so many that few of the k nearest rows share one
     # Dealt out in turn, since rows that are stored together are often near each other.
-    dealt = jnp.arange(len(x) + -len(x) % groups, dtype=jnp.int32).reshape(-1, groups).T.ravel()
+    padded_rows = len(x) + -len(x) % groups
+    dealt = jnp.arange(padded_rows, dtype=jnp.int32).reshape(-1, groups).T.ravel()
     counted = (barred == 0).at[dealt].get(mode="fill", fill_value=False)
-    measure = (_rough_l2 if power == 2 else _rough_l1)(frozen.at[dealt].get(mode="clip"), counted)
+    prepare = _rough_l2 if power == 2 else _rough_l1
+    measure = prepare(frozen.at[dealt].get(mode="clip"), counted)
 
     def shortlist(block: Queries) -> Int[Array, "queries listed"]:
         if len(x) <= max(groups, FEW_ROWS):
@@ -79,7 +94,7 @@ def nearest(
         distance, index = _in_order(distance, index)
         return distance[:, :k], index[:, :k]
 
-    size = min(BLOCK_QUERIES, max(4 * BLOCK_CELLS // len(x), 16))
+    size = min(BLOCK_QUERIES, max(4 * BLOCK_CELLS // len(x), FEWEST_QUERIES))
     return in_blocks(search, queries, len(x), size)
 
 
@@ -112,16 +127,18 @@ def _rough_l1(x: Table, counted: Bool[Array, " rows"]) -> Callable[[Queries], Ro
     high = x.max(0, where=counted[:, None], initial=-jnp.inf, keepdims=True)
     # A part's columns are written out, and fuse into one vectorised pass. Without a sum over two
     # parts or more, XLA would repeat that pass inside each use of its result.
-    parts, longest = max(math.ceil(x.shape[1] / 64), 2), 2**29
-    error = 2 * x.shape[1] + (parts + 4) * longest * EPSILON
+    parts = max(math.ceil(x.shape[1] / PART_COLUMNS), 2)
+    error = 2 * x.shape[1] + (parts + 4) * LONGEST_L1 * EPSILON
 
     def in_parts(table: Table) -> Int[Array, "rows parts columns"]:
         # Moving a query into the rows' box shortens all of its distances equally.
         share = (table.clip(low, high) - low) / (high - low).sum()
-        return jax.vmap(lambda row: split(row, parts, fill=0))((share * longest).astype(jnp.int32))
+        return jax.vmap(lambda row: split(row, parts, fill=0))(
+            (share * LONGEST_L1).astype(jnp.int32)
+        )
 
     rows = in_parts(x)
-    sizes = jnp.where(counted[:, None], rows.sum(2, jnp.int32), 2 * longest)[:, :, None]
+    sizes = jnp.where(counted[:, None], rows.sum(2, jnp.int32), 2 * LONGEST_L1)[:, :, None]
 
     def measure(block: Queries) -> Rough:
         near = in_parts(block).transpose(1, 2, 0)[None]
@@ -134,7 +151,10 @@ def _rough_l1(x: Table, counted: Bool[Array, " rows"]) -> Callable[[Queries], Ro
 
 
 def _kth_least(values: Float[Array, "values queries"], k: int) -> Float[Array, " queries"]:
-    """The k-th least value or else zero, a bit at a time: positive floats order as their bits."""
+    """Each query's k-th least value, or zero if that is negative.
+
+    Positive floats order as their bits do, so it is a binary search from the highest bit down.
+    """
 
     def try_bit(found: Array, bit: Array) -> tuple[Array, None]:
         trial = (found | bit).view(jnp.float32)
@@ -148,7 +168,11 @@ def _kth_least(values: Float[Array, "values queries"], k: int) -> Float[Array, "
 def _flagged(
     flags: Bool[Array, "rows queries"], most: int
 ) -> tuple[Int[Array, "queries most"], Int[Array, " queries"]]:
-    """Each query's first flagged rows, then numbers past the last row; and how many it has."""
+    """The numbers of each query's first `most` flagged rows, and how many it has in all.
+
+    A shorter list is padded with numbers past the last row. The flags are packed into 32-bit words,
+    whose population counts say in which word the n-th flag lies.
+    """
     bits = 1 << jnp.arange(WORD, dtype=jnp.uint32)
     flags = flags.reshape(-1, WORD, flags.shape[1])
     words = jnp.where(flags, bits[None, :, None], 0).sum(1, jnp.uint32)
@@ -168,7 +192,7 @@ def _flagged(
 
 def _in_order(distance: Array, index: Array) -> tuple[Array, ...]:
     """Each list sorted by distance, and then by row. Counting is quicker on a short one."""
-    if distance.shape[1] > 256:
+    if distance.shape[1] > LONGEST_COUNTED:
         return jax.lax.sort((distance, index), num_keys=2)
     other, own = distance[:, :, None], distance[:, None]
     ahead = (other < own) | ((other == own) & (index[:, :, None] < index[:, None]))

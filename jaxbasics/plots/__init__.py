@@ -2,6 +2,19 @@
 
 Each function returns a new `Figure`, or draws on the `ax` that it is given. Nothing touches pyplot
 or changes a global setting, and matplotlib is imported on first use.
+
+canvas.py        what every plot shares: figures, colours, legends, and `svg`; read this first
+ticks.py         the ticks for a column's numbers, dates or levels
+curves.py        scores and coefficients against one quantity
+grids.py         heat maps and confusion matrices
+history.py       a sweep's candidates, epoch by epoch
+predictions.py   predictions beside the truth: boundaries, ROC curves, residuals, calibration
+explanations.py  each column's importance and effect
+surfaces.py      the effect of a pair of columns
+clustering.py    elbows, clusters and dendrograms
+gradients.py     the paths of descent and of tuning
+deciles.py       the report's actual against expected values
+timings.py       a benchmark's times against its sizes
 """
 
 import lazy_loader

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
+from matplotlib.legend import Legend
 from matplotlib.text import Text
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and three more.
@@ -20,8 +22,12 @@ COLOURS = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
     *("#000000", "#882255", "#999933", "#7f5fd0"),
 )
-BLUE, ORANGE, GREY = *COLOURS[:2], "#777777"
+BLUE, ORANGE = COLOURS[:2]
+GREY = "#777777"
 DENSE = 1000  # beyond this many marks an SVG gets them as one picture, which bounds its size
+PANELS_IN_ROW = 3
+POINTS_AN_INCH = 72
+_FIRST_CJK_CHARACTER = 0x2E80  # Chinese, Japanese and Korean begin here in Unicode
 _CJK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans GB"),
     *("Microsoft YaHei", "WenQuanYi Zen Hei", "Arial Unicode MS"),
@@ -38,9 +44,12 @@ class Figure(matplotlib.figure.Figure):
 
 
 def svg(figure: matplotlib.figure.Figure) -> str:
-    """An `<svg>` element to put in a page. The same plot always gives the same text.
+    """The figure as the text of an `<svg>` element. The same plot always gives the same text.
 
     Labels stay text, so the browser draws them, in any script, with its own fonts.
+
+    >>> svg(axes(None).figure)[:4]
+    '<svg'
     """
     buffer = io.StringIO()
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxbasics", "svg.image_inline": True}
@@ -60,7 +69,10 @@ def svg(figure: matplotlib.figure.Figure) -> str:
 
 @contextlib.contextmanager
 def _steady_layout(figure: matplotlib.figure.Figure) -> Iterator[None]:
-    """A layout costs several drawings, and one axes needs none: the frame can fit round it."""
+    """Leave the figure's layout as it was found, and skip the layout if it has only one axes.
+
+    A layout costs several drawings, and the SVG's frame can fit round one axes without it.
+    """
     engine = figure.get_layout_engine()
     places = [(ax, ax.get_position(original=True), ax.get_in_layout()) for ax in figure.axes]
     if len(figure.axes) == 1:
@@ -82,7 +94,7 @@ def _frames(figure: matplotlib.figure.Figure) -> Iterator[list[tuple[float, ...]
     def measure(event: Any) -> None:
         box = figure.get_tightbbox(event.renderer).padded(0.1)  # which has measured every label
         inches = (box.x0, figure.get_figheight() - box.y1, box.width, box.height)
-        frames.append(tuple(72 * each for each in inches))
+        frames.append(tuple(POINTS_AN_INCH * each for each in inches))
 
     connection = figure.canvas.mpl_connect("draw_event", measure)
     try:
@@ -92,6 +104,7 @@ def _frames(figure: matplotlib.figure.Figure) -> Iterator[list[tuple[float, ...]
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
+    """The user's axes, or else those of a new figure of this size in inches."""
     if ax is None:
         ax = Figure(figsize=size, layout="constrained").add_subplot()
         ax.locator_params(nbins=5)  # ticks are most of a plot's cost
@@ -99,22 +112,29 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6, 3.8)) -> Axes:
     return ax
 
 
-def panels(count: int) -> list[Axes]:
-    """Axes with one vertical scale, three to a row."""
-    rows, columns = -(-count // 3), min(count, 3)
-    figure = Figure(figsize=(3.3 * columns, 3.2 * rows), layout="constrained")
-    for index in range(count):
-        ax = figure.add_subplot(rows, columns, index + 1, sharey=next(iter(figure.axes), None))
+def panels(shares_scale: Sequence[bool], width: float = 3.3) -> list[Axes]:
+    """Axes, three to a row. Those that are marked have one vertical scale."""
+    rows = math.ceil(len(shares_scale) / PANELS_IN_ROW)
+    columns = min(len(shares_scale), PANELS_IN_ROW)
+    scale = None  # the latest axes that has the shared scale
+    figure = Figure(figsize=(width * columns, 3.2 * rows), layout="constrained")
+    for index, shares in enumerate(shares_scale):
+        ax = figure.add_subplot(rows, columns, index + 1, sharey=scale if shares else None)
+        scale = ax if shares else scale
         ax.spines[["top", "right"]].set_visible(False)
     return figure.axes
 
 
 def finish(ax: Axes, x_label: Any = "", y_label: Any = "") -> matplotlib.figure.Figure:
-    """Name the axes, and give text in other scripts a font that has its characters."""
+    """Name the axes."""
     ax.set(xlabel=literal(x_label, 60), ylabel=literal(y_label, 50))
-    figure: Any = ax.figure.figure
+    return with_fonts(ax.figure.figure)
+
+
+def with_fonts(figure: Any) -> matplotlib.figure.Figure:
+    """Give text in other scripts a font that has its characters."""
     for text in figure.findobj(Text):
-        if any(ord(character) >= 0x2E80 for character in text.get_text()):
+        if any(ord(character) >= _FIRST_CJK_CHARACTER for character in text.get_text()):
             text.set_fontfamily(["sans-serif", *_installed_cjk_fonts()])
     return figure
 
@@ -128,19 +148,23 @@ def literal(value: Any, longest: int = 28) -> str:
     return text.replace("$", r"\$")
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Any, Any]], *, outside: bool = False) -> None:
+def legend(
+    ax: Axes, entries: Sequence[tuple[Any, Any]], *, outside: bool = False, title: str = ""
+) -> Legend:
     """A key of (artist, label) pairs."""
     place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {"loc": "best"}
     # The labels go in afterwards, since matplotlib may drop one that begins with an underscore.
     key = ax.legend([a for a, _ in entries], [" "] * len(entries), fontsize="small", **place)
     key.set_frame_on(not outside)
+    key.set_title(literal(title, 18), font_manager.FontProperties(size="small"))
     for text, (_, label) in zip(key.get_texts(), entries, strict=True):
         text.set_text(literal(label))
+    return key
 
 
 def name_ticks(axis: Any, labels: Sequence[Any], most: int = 20, room: int = 36) -> None:
     """Label the positions 0, 1, 2, ..., or evenly spaced ones. Beyond `room` letters they slant."""
-    places = range(0, len(labels), -(-len(labels) // most))
+    places = range(0, len(labels), math.ceil(len(labels) / most))
     texts = [literal(labels[place], 20) for place in places]
     crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > room
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
@@ -154,8 +178,8 @@ def scatter_groups(ax: Axes, points: np.ndarray, codes: np.ndarray, labels: Sequ
         for code, label in enumerate(labels)
     ]
     if len(entries) <= len(COLOURS):
-        legend(ax, entries, outside=True)
-        for handle in ax.get_legend().get_lines():  # type: ignore[union-attr]
+        key = legend(ax, entries, outside=True)
+        for handle in key.get_lines():
             handle.set(markersize=5, alpha=1)
 
 

@@ -24,7 +24,19 @@ def elbow(
     chosen: int | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Inertia always falls with k, so look for its bend; the silhouette peaks at a good k."""
+    """Draw the inertia against k, and return the figure.
+
+    Inertia always falls with k, so look for where it levels off. The silhouette peaks at a good k.
+
+    Args:
+        k: The numbers of clusters.
+        inertia: A value for each k, or a row of values with one for each fold.
+        silhouette: The same for the silhouette, which gets a second axis.
+        chosen: The index in `k` to mark.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = elbow([1, 2, 3], [90.0, 20.0, 15.0], chosen=1)
+    """
     canvas.same_length(k=k, inertia=inertia, silhouette=silhouette)
     ax = top = canvas.axes(ax)
     x, joined = place(ax, k)
@@ -48,7 +60,17 @@ def cluster_scatter(
     names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Rows coloured by their label, with a cross at each centre."""
+    """Draw the rows, coloured by their cluster, and return the figure.
+
+    Args:
+        x: The rows, in two columns.
+        labels: Each row's cluster.
+        centres: The points to mark with a cross.
+        names: The labels of the two axes. By default they are a frame's columns, or x0 and x1.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = cluster_scatter([[0, 0], [0, 1], [5, 5]], [0, 0, 1], [[0, 0.5], [5, 5]])
+    """
     points, names = canvas.plane(x, names)
     canvas.same_length(x=points, labels=labels)
     distinct, codes = np.unique(np.ravel(labels), return_inverse=True)
@@ -66,9 +88,17 @@ def dendrogram(
     k: int | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The tree of a linkage matrix in SciPy's format, with a line where `k` clusters are cut.
+    """Draw the tree of a hierarchical clustering, and return the figure.
 
     A large tree shows its top 60 branches, each with its number of rows in brackets.
+
+    Args:
+        linkage: A linkage matrix in SciPy's format, or a fitted `AgglomerativeClustering`.
+        labels: The rows' names. By default they are numbered.
+        k: Draw a line where the tree is cut into this many clusters.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = dendrogram([[0, 1, 1.0, 2], [2, 3, 4.0, 3]], ["a", "b", "c"], k=2)
     """
     merges = np.asarray(getattr(linkage, "linkage", linkage), float)  # a fitted model has one
     rows = len(merges) + 1

@@ -16,6 +16,10 @@ from jaxbasics.plots import canvas
 
 Scores = Float[ArrayLike, "values *folds"]
 
+WIDE_SCORES = 100  # scores that span this factor get a logarithmic axis
+WIDE_VALUES = 20  # a setting's values may get one if they span this factor
+MOST_DOTS = 30  # a curve through more points is a plain line
+
 
 def validation_curve(
     values: Sequence[Any],
@@ -27,28 +31,36 @@ def validation_curve(
     chosen: int | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Mean scores against a setting, one standard error each way. `chosen` indexes `values`.
+    """Draw mean scores against a setting, one standard error each way, and return the figure.
 
     Where both curves are poor the model underfits; where they part, it overfits.
+
+    Args:
+        values: The setting's values, as numbers or names.
+        held_out: A score for each value, or a row of scores with one for each fold.
+        training: The same, on the training rows.
+        setting: The label of the x axis.
+        metric: The label of the y axis.
+        chosen: The index in `values` to mark.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = validation_curve([0.1, 1, 10], [0.7, 0.9, 0.8], setting="l2", chosen=1)
     """
     canvas.same_length(values=values, held_out=held_out, training=training)
     ax = canvas.axes(ax)
     x, joined = place(ax, values)
     ax.update_datalim(np.c_[x, x], updatey=False)  # values without a score keep their place
-    entries = [
-        (draw_scores(ax, x, scores, shade, joined), label)
-        for scores, shade, label in [
-            (held_out, canvas.BLUE, "held out"),
-            (training, canvas.ORANGE, "training"),
-        ]
-        if scores is not None
-    ]
+    entries = [(draw_scores(ax, x, held_out, canvas.BLUE, joined), "held out")]
+    if training is not None:
+        entries.append((draw_scores(ax, x, training, canvas.ORANGE, joined), "training"))
     # One diverged candidate must not flatten the rest of the curve.
     means = mean_and_error(held_out)[0]
     finite = means[np.isfinite(means)]
-    if len(finite) and 0 < 100 * finite.min() < finite.max():
+    if len(finite) and 0 < WIDE_SCORES * finite.min() < finite.max():
         ax.set_yscale("log")
-    elif len(finite) and finite.min() < -100 * max(abs(finite.max()), 1):  # a log-likelihood
+    elif len(finite) and finite.min() < -WIDE_SCORES * max(
+        abs(finite.max()), 1
+    ):  # a log-likelihood
         ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(max(abs(finite.max()), 1))))
     if chosen is not None:
         entries.append(mark_chosen(ax, x[chosen], values[chosen]))
@@ -79,7 +91,13 @@ def learning_curve(
     metric: str = "score",
     ax: Axes | None = None,
 ) -> Figure:
-    """Scores against the number of training rows. While the curves still close, more rows help."""
+    """Draw scores against the number of training rows, and return the figure.
+
+    While the two curves still close, more rows help. `rows` holds the sizes of the training sets,
+    and the other arguments are those of `validation_curve`.
+
+    >>> figure = learning_curve([50, 100, 200], [0.7, 0.8, 0.85], [1.0, 0.95, 0.9])
+    """
     sizes = np.asarray(rows).tolist()
     return validation_curve(
         sizes, held_out, training, setting="training rows", metric=metric, ax=ax
@@ -95,7 +113,18 @@ def coefficient_path(
     chosen: int | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Each coefficient against a penalty. The ten largest at `chosen`, or anywhere, are named."""
+    """Draw each coefficient against a penalty, and return the figure.
+
+    Args:
+        values: The penalty's values.
+        coef: A row of coefficients for each value.
+        names: The features' names. The ten largest at `chosen`, or else anywhere, are named.
+        setting: The label of the x axis.
+        chosen: The index in `values` to mark.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = coefficient_path([0.1, 1, 10], [[2, -1], [1, 0], [0, 0]], ["age", "dose"])
+    """
     paths = np.asarray(coef, float).reshape(np.shape(coef)[0], -1).T
     names = [f"x{j}" for j in range(len(paths))] if names is None else names
     canvas.same_length(values=values, coef=coef)
@@ -104,7 +133,10 @@ def coefficient_path(
     x, _ = place(ax, values)
     order = np.argsort(x)
     size = np.abs(np.nan_to_num(paths))
-    ranked = np.lexsort([-size.max(1)] + ([] if chosen is None else [-size[:, chosen]]))
+    sort_keys = [-size.max(1)]
+    if chosen is not None:
+        sort_keys.append(-size[:, chosen])  # `lexsort` sorts by its last key first
+    ranked = np.lexsort(sort_keys)
     named, rest = np.split(ranked, [len(canvas.COLOURS)])
 
     faint = [np.c_[x[order], path[order]] for path in paths[rest]]
@@ -134,7 +166,9 @@ def place(ax: Axes, values: Sequence[Any]) -> tuple[np.ndarray, bool]:
     if x.min() >= 0 and grows_by_factors(positive):
         if x.min() == 0:  # which a logarithm cannot place: the axis starts with a linear stretch
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive[0])), linscale=0.7)
-            ax.xaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
+            locator = ax.xaxis.get_major_locator()
+            if isinstance(locator, ticker.SymmetricalLogLocator):
+                locator.set_params(numticks=8)
         else:
             ax.set_xscale("log")
         ax.xaxis.set_major_formatter(_short)
@@ -158,7 +192,7 @@ def is_number(value: Any) -> bool:
 
 
 def mean_and_error(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
-    """Over the folds, leaving out those on which nothing has a score."""
+    """Each value's mean score and standard error, over the folds on which any has a score."""
     table = np.asarray(scores, float).reshape(np.shape(scores)[0], -1)
     table = np.where(np.isfinite(table), table, np.nan)
     defined = ~np.isnan(table).all(0)
@@ -174,7 +208,7 @@ def draw_scores(ax: Axes, x: np.ndarray, scores: Scores, shade: str, joined: boo
     if not joined or len(x) == 1:
         return ax.errorbar(x, mean, error, fmt="o", color=shade, capsize=3, rasterized=dense)[0]
     ax.fill_between(x, mean - error, mean + error, color=shade, alpha=0.15, lw=0, rasterized=dense)
-    style = "o-" if np.isfinite(mean).sum() <= 30 else "-"
+    style = "o-" if np.isfinite(mean).sum() <= MOST_DOTS else "-"
     return ax.plot(x, mean, style, color=shade, ms=4, rasterized=dense)[0]
 
 
@@ -185,6 +219,8 @@ def mark_chosen(ax: Axes, position: float, value: Any) -> tuple[Any, str]:
 
 def grows_by_factors(x: np.ndarray) -> bool:
     """Whether these sorted values span a wide range, and lie more evenly on a logarithmic axis."""
-    if len(x) < 2 or x[-1] < 20 * x[0]:
+    if len(x) < 2 or x[-1] < WIDE_VALUES * x[0]:
         return False
-    return np.diff(np.log(x)).max() / np.log(x[-1] / x[0]) <= np.diff(x).max() / (x[-1] - x[0])
+    widest_gap_if_log = np.diff(np.log(x)).max() / np.log(x[-1] / x[0])
+    widest_gap_if_linear = np.diff(x).max() / (x[-1] - x[0])
+    return widest_gap_if_log <= widest_gap_if_linear

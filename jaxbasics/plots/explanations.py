@@ -1,6 +1,8 @@
 """What a model makes of each column."""
 
+import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,9 @@ from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxbasics.plots import canvas
+from jaxbasics.plots import canvas, ticks
+
+MOST_DOTS = 7  # a curve through more values is a plain line
 
 
 def importance(
@@ -19,7 +23,17 @@ def importance(
     metric: str = "score",
     ax: Axes | None = None,
 ) -> Figure:
-    """A bar for each column, from the top down, with its spread each way."""
+    """Draw a bar for each column's permutation importance, and return the figure.
+
+    Args:
+        columns: The columns' names, from the top down.
+        mean: How much the score worsens when each column is shuffled.
+        spread: The length of each bar's error bar, each way.
+        metric: The name of the score.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = importance(["age", "dose"], [0.3, 0.1], [0.05, 0.02], metric="accuracy")
+    """
     canvas.same_length(columns=columns, mean=mean, spread=spread)
     ax = canvas.axes(ax, (6, 1 + 0.28 * len(columns)))
     ax.barh(range(len(columns)), mean, xerr=spread, color=canvas.BLUE, ecolor=canvas.ORANGE)
@@ -33,30 +47,55 @@ def effect(
     mean: Float[ArrayLike, "values *outputs"],
     outputs: Sequence[Any] = (),
     *,
+    band: Float[ArrayLike, "2 values *outputs"] | None = None,
     name: str = "",
     label: str = "prediction",
     ax: Axes | None = None,
 ) -> Figure:
-    """A curve over numbers, or a dot for each level. `outputs` names several curves."""
+    """Draw a prediction against one column, and return the figure.
+
+    Args:
+        values: The column's values. Numbers get a curve, and the names of levels a dot each.
+        mean: The prediction at each value, with a column for each output if there are several.
+        outputs: The names of those outputs.
+        band: The lower and the upper edge of a strip around a curve, or of a bar through a dot.
+        name: The label of the x axis.
+        label: The label of the y axis.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = effect([20, 40, 60], [0.1, 0.2, 0.5], name="age")
+    """
     canvas.same_length(values=values, mean=mean)
     levels = isinstance(values[0], str)
-    ax = canvas.axes(ax, (max(3.1, 0.21 * len(values) * levels), 2.5))
+    width = max(3.1, 0.21 * len(values)) if levels else 3.1
+    ax = canvas.axes(ax, (width, 2.5))
     curves = np.reshape(mean, (len(values), -1))
-    if levels and len(values) > 8:
+    order = np.arange(len(values))
+    if levels and len(values) > ticks.MOST_SLANTED:
         order = curves[:, 0].argsort(kind="stable")
-        curves, names = curves[order], [canvas.literal(values[j], 18) for j in order]
-        ax.set_xticks(range(len(values)), names, rotation=90, size="x-small")
+        curves = curves[order]
+        values = [values[j] for j in order.tolist()]
         ax.grid(axis="x", color="#eeeeee")
-    elif levels:
-        canvas.name_ticks(ax.xaxis, values, room=22)
-    else:
-        ax.locator_params(axis="x", nbins=3)
     ax.margins(x=0.5 / len(values) + 0.03)
-    style = "o" if levels else "o-" if len(values) < 8 else "-"
+    if levels:
+        style = "o"
+    elif len(values) <= MOST_DOTS:
+        style = "o-"
+    else:
+        style = "-"
+    places = range(len(values)) if levels else values
     lines = [
-        ax.plot(range(len(values)) if levels else values, each, style, c=canvas.colour(j), ms=5)[0]
-        for j, each in enumerate(curves.T)
+        ax.plot(places, each, style, c=canvas.colour(j), ms=5)[0] for j, each in enumerate(curves.T)
     ]
+    if levels or all(isinstance(value, Real) and math.isfinite(value) for value in values):
+        ticks.mark(ax.xaxis, ticks.Side(name, values))
+    if band is not None:
+        low, high = np.reshape(band, (2, *curves.shape))[:, order]
+        for j in range(curves.shape[1]):
+            if levels:
+                ax.vlines(places, low[:, j], high[:, j], color=canvas.colour(j), alpha=0.6)
+            else:
+                ax.fill_between(places, low[:, j], high[:, j], fc=canvas.colour(j), alpha=0.2)
     if 1 < len(outputs) <= len(canvas.COLOURS):
         canvas.legend(ax, list(zip(lines, outputs, strict=True)), outside=len(outputs) > 3)
     return canvas.finish(ax, name, label)

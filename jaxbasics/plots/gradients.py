@@ -32,7 +32,10 @@ def contours(
     ax.plot(*path.T, ".-", color=canvas.ORANGE, lw=1, ms=4, rasterized=len(path) > canvas.DENSE)
     start = ax.plot(*path[0], "o", color="black", mfc="white")[0]
     end = ax.plot(*path[-1], "*", color="black", ms=9)[0]
-    canvas.legend(ax, [(start, "start"), (end, f"step {len(path) - 1}" + ", diverging" * diverges)])
+    end_label = f"step {len(path) - 1}"
+    if diverges:
+        end_label += ", diverging"
+    canvas.legend(ax, [(start, "start"), (end, end_label)])
     return canvas.finish(ax, *names)
 
 
@@ -53,7 +56,6 @@ def tuning(
     entries = [(left.plot(history, "o-", color=canvas.BLUE, ms=4)[0], "the folds it descends")]
     if nested is not None:
         entries.append((left.plot(nested, "o-", color=canvas.ORANGE, ms=4)[0], "nested folds"))
-    if nested is not None:
         stop = left.axvline(len(history) - 1, color=canvas.GREY, ls="--", lw=1)
         entries.append((stop, "the guard stops here" if len(path) > 1 else "it keeps one value"))
     canvas.legend(left, entries)

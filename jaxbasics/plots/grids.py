@@ -14,6 +14,10 @@ from matplotlib.patches import Rectangle
 from jaxbasics.plots import canvas
 from jaxbasics.plots.curves import grows_by_factors, place
 
+MOST_WRITTEN_ROWS = 15  # a taller table has no room for a number in each cell
+MOST_VECTOR_CELLS = 400  # an SVG gets more cells as one picture
+LUMINANCE = (0.3, 0.59, 0.11)  # how bright red, green and blue look
+
 
 def heat_map(
     scores: Float[ArrayLike, "rows columns"],
@@ -26,9 +30,19 @@ def heat_map(
     chosen: tuple[int, int] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """A score for each pair of two settings' values. Brighter is better, and NaN is blank.
+    """Draw a score for each pair of two settings' values, and return the figure.
 
-    `settings` names the rows and the columns, and `chosen` is the (row, column) to frame.
+    Args:
+        scores: The table of scores. Brighter is better, and NaN is left blank.
+        rows: The first setting's values.
+        columns: The second setting's values.
+        settings: The names of the two settings.
+        metric: The label of the colour bar.
+        higher_is_better: Whether high scores are the bright ones.
+        chosen: The (row, column) of a cell to frame.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = heat_map([[0.7, 0.8], [0.9, 0.6]], [1, 10], [2, 3], settings=("l2", "degree"))
     """
     table = np.ma.masked_invalid(np.asarray(scores, float))
     if table.shape != (len(rows), len(columns)):
@@ -52,7 +66,8 @@ def score_scatter(
     ax: Axes | None,
 ) -> Figure:
     """As `heat_map`, for candidates that were drawn and so lie on no grid."""
-    ax, known = canvas.axes(ax, (6.4, 4.2)), np.isfinite(scores)
+    ax = canvas.axes(ax, (6.4, 4.2))
+    known = np.isfinite(scores)
     x, y = (np.array(values, float) for values in settings.values())
     place(ax, x.tolist())
     if y.min() > 0 and grows_by_factors(np.unique(y)):
@@ -63,7 +78,10 @@ def score_scatter(
     dots = ax.scatter(x[known], y[known], c=scores[known], cmap=shades, norm=norm, rasterized=dense)
     (ring,) = ax.plot(x[chosen], y[chosen], "o", mfc="none", mec=canvas.ORANGE, ms=12, mew=2)
     _colour_bar(ax, dots, metric)
-    canvas.legend(ax, [(ring, "chosen")] + [(blank, "no score")] * (not known.all()))
+    entries = [(ring, "chosen")]
+    if not known.all():
+        entries.append((blank, "no score"))
+    canvas.legend(ax, entries)
     return canvas.finish(ax, *settings)
 
 
@@ -75,16 +93,29 @@ def confusion_matrix(
     weight: Float[ArrayLike, " rows"] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """How many rows of each class were predicted as each, shaded by the share of the class."""
+    """Draw how many rows of each class were predicted as each, and return the figure.
+
+    Each cell is shaded by its share of the actual class.
+
+    Args:
+        actual: Each row's true label.
+        predicted: Each row's predicted label.
+        classes: All the labels, in the order to show them. By default they are sorted.
+        weight: How much each row counts.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = confusion_matrix(["cat", "dog", "dog"], ["cat", "dog", "cat"])
+    """
     canvas.same_length(actual=actual, predicted=predicted, weight=weight)
-    pairs = [np.ravel(labels).tolist() for labels in (actual, predicted)]
-    seen = {*pairs[0], *pairs[1]}
+    actual = np.ravel(actual).tolist()
+    predicted = np.ravel(predicted).tolist()
+    seen = {*actual, *predicted}
     labels = sorted(seen) if classes is None else np.asarray(classes).tolist()
     if unknown := seen - set(labels):
         raise ValueError(f"The labels {list(unknown)[:10]} are not among the classes. Add them.")
     index = {label: code for code, label in enumerate(labels)}
     counts = np.zeros((len(labels), len(labels)))
-    cells: Any = tuple([index[label] for label in part] for part in pairs)
+    cells: Any = ([index[label] for label in actual], [index[label] for label in predicted])
     np.add.at(counts, cells, 1 if weight is None else np.asarray(weight))
 
     side = min(2.8 + 0.25 * len(labels), 6.5)
@@ -108,9 +139,15 @@ def _shading(scores: np.ma.MaskedArray, higher_is_better: bool) -> tuple[str, No
 
 def _colour_bar(ax: Axes, marks: Any, metric: str) -> None:
     scores, norm = marks.get_array(), marks.norm
-    extend = "min" if scores.min() < norm.vmin else "max" if scores.max() > norm.vmax else "neither"
+    if scores.min() < norm.vmin:
+        extend = "min"
+    elif scores.max() > norm.vmax:
+        extend = "max"
+    else:
+        extend = "neither"
     bar = ax.figure.colorbar(marks, ax=ax, label=canvas.literal(metric), extend=extend)
-    bar.solids.set(rasterized=False, edgecolor="face")  # type: ignore[union-attr]
+    if bar.solids is not None:
+        bar.solids.set(rasterized=False, edgecolor="face")
 
 
 def _cells(
@@ -118,7 +155,9 @@ def _cells(
 ) -> Any:
     edges = (np.arange(count + 1) - 0.5 for count in reversed(table.shape))
     palette = colormaps[shades].resampled(64)
-    mesh = ax.pcolormesh(*edges, table, cmap=palette, norm=norm, rasterized=table.size > 400)
+    mesh = ax.pcolormesh(
+        *edges, table, cmap=palette, norm=norm, rasterized=table.size > MOST_VECTOR_CELLS
+    )
     canvas.name_ticks(ax.xaxis, columns)
     canvas.name_ticks(ax.yaxis, rows)
     ax.spines[:].set_visible(False)
@@ -127,9 +166,9 @@ def _cells(
 
 def _write(ax: Axes, mesh: Any, table: Any, pattern: str, most_columns: int) -> None:
     """Each cell's number, if there is room, in black or white as its shade requires."""
-    if table.shape[1] > most_columns or len(table) > 15:
+    if table.shape[1] > most_columns or len(table) > MOST_WRITTEN_ROWS:
         return
-    brightness = mesh.to_rgba(mesh.get_array())[..., :3] @ [0.3, 0.59, 0.11]
+    brightness = mesh.to_rgba(mesh.get_array())[..., :3] @ LUMINANCE
     for (row, column), value in np.ma.ndenumerate(table):
         ink = "black" if brightness[row, column] > 0.5 else "white"
         ax.text(column, row, pattern.format(value), ha="center", va="center", c=ink, size="small")

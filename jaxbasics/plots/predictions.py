@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 from jaxbasics.plots import canvas
 
 RESOLUTION = 250  # points along each side of a decision boundary's grid
+Z_95 = 1.96  # 95% of a normal distribution lies within this many standard deviations
+FEWEST_GROUP_ROWS = 10  # in each group of a calibration plot, if there are enough for two
+MOST_GROUPS = 10
 
 
 def decision_boundary(
@@ -21,7 +24,17 @@ def decision_boundary(
     names: Sequence[str] | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The rows, over the regions where `predict` (such as `fitted.predict`) gives each label."""
+    """Draw the rows over the regions where a classifier gives each label, and return the figure.
+
+    Args:
+        predict: A function from rows to labels, such as `fitted.predict`.
+        x: The rows, in two columns.
+        y: Each row's true label.
+        names: The labels of the two axes. By default they are a frame's columns, or x0 and x1.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = decision_boundary(lambda x: x[:, 0] > 1, [[0, 0], [2, 1]], [False, True])
+    """
     points, names = canvas.plane(x, names)
     canvas.same_length(x=points, y=y)
     low, high = np.nanmin(points, 0), np.nanmax(points, 0)
@@ -49,11 +62,19 @@ def roc_curve(
     threshold: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """The share of positives found against that of false alarms, as the threshold falls.
+    """Draw the true positive rate against the false positive rate, and return the figure.
 
-    `positive` is true or 1 for the positive rows. `threshold`, in the scores' units, is marked.
+    Args:
+        positive: True or 1 for each positive row.
+        scores: Each row's score or probability, which is higher for a likelier positive.
+        weight: How much each row counts.
+        threshold: A threshold to mark, in the units of the scores.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = roc_curve([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9], threshold=0.5)
     """
-    truth, score = np.asarray(positive), np.asarray(scores, float)
+    truth = np.asarray(positive)
+    score = np.asarray(scores, float)
     if score.ndim != 1 or truth.shape != score.shape or set(np.unique(truth).tolist()) != {0, 1}:
         raise ValueError(
             "roc_curve takes a true or false for each row, with some of both, and one score a row: "
@@ -62,10 +83,12 @@ def roc_curve(
     canvas.same_length(scores=score, weight=weight)
     mass = np.ones(len(score)) if weight is None else np.asarray(weight, float)
     cuts, rank = np.unique(-score, return_inverse=True)  # rows that tie make one slanted step
-    alarms, hits = (
-        np.r_[0, np.bincount(rank, mass * (truth == side)).cumsum()] / mass[truth == side].sum()
-        for side in (0, 1)
-    )
+
+    def share_above_each_cut(is_member: np.ndarray) -> np.ndarray:
+        return np.r_[0, np.bincount(rank, mass * is_member).cumsum()] / mass[is_member].sum()
+
+    alarms = share_above_each_cut(truth == 0)
+    hits = share_above_each_cut(truth == 1)
     # The curve is two units long, so this many points draw it to within a pixel.
     kept = np.unique(np.searchsorted(alarms + hits, np.linspace(0, 2, canvas.DENSE)[:-1]))
 
@@ -88,7 +111,18 @@ def residuals(
     name: str = "",
     ax: Axes | None = None,
 ) -> Figure:
-    """Each row's error against its prediction. A curve or a funnel shows what the model misses."""
+    """Draw each row's error against its prediction, and return the figure.
+
+    A curve or a funnel in the dots shows what the model misses.
+
+    Args:
+        actual: Each row's target.
+        predicted: Each row's prediction.
+        name: The target's name, for the label of the x axis.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = residuals([1.0, 2.0, 4.0], [1.2, 2.1, 3.5], name="price")
+    """
     truth, guess = (np.asarray(part, float).ravel() for part in (actual, predicted))
     canvas.same_length(actual=truth, predicted=guess)
     ax = canvas.axes(ax)
@@ -103,23 +137,35 @@ def calibration(
     *,
     ax: Axes | None = None,
 ) -> Figure:
-    """How often something happened against its predicted probability, in up to ten groups of rows.
+    """Draw how often something happened against its predicted probability, and return the figure.
 
-    The bars are Wilson's 95% intervals. Honest probabilities lie along the diagonal.
+    The rows are put in up to ten groups, and the bars are Wilson's 95% intervals. Honest
+    probabilities lie along the diagonal.
+
+    Args:
+        happened: True or 1 for each row in which it happened.
+        probability: Each row's predicted probability of that.
+        ax: The axes to draw on, in place of a new figure.
+
+    >>> figure = calibration([0, 0, 1, 1], [0.1, 0.6, 0.4, 0.9])
     """
-    truth, chance = np.asarray(happened), np.asarray(probability, float)
+    truth = np.asarray(happened)
+    chance = np.asarray(probability, float)
     canvas.same_length(happened=truth, probability=chance)
     if not (chance.ndim == 1 and np.isin(truth, (0, 1)).all() and (abs(chance - 0.5) <= 0.5).all()):
         raise ValueError(
             "calibration takes a true or false and a probability for each row: "
             "calibration(y == label, probabilities[:, column])."
         )
-    edges = np.quantile(chance, np.linspace(0, 1, np.clip(len(chance) // 10, 2, 10) + 1)[1:-1])
+    groups = np.clip(len(chance) // FEWEST_GROUP_ROWS, 2, MOST_GROUPS)
+    edges = np.quantile(chance, np.linspace(0, 1, groups + 1)[1:-1])
     _, group, rows = np.unique(edges.searchsorted(chance), return_inverse=True, return_counts=True)
-    predicted, share = (np.bincount(group, each) / rows for each in (chance, 1.0 * truth))
-    pull = 1.96**2 / rows
-    centre = (share + pull / 2) / (1 + pull)
-    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    predicted = np.bincount(group, chance) / rows
+    share = np.bincount(group, 1.0 * truth) / rows
+    # Wilson's interval is centred on the share after z² rows are added, half of them positive.
+    added = Z_95**2 / rows
+    centre = (share + added / 2) / (1 + added)
+    reach = np.sqrt(added * share * (1 - share) + added**2 / 4) / (1 + added)
 
     ax = canvas.axes(ax, (4.4, 4.2))
     top = min(1, max(predicted.max(), (centre + reach).max()))

@@ -20,7 +20,8 @@ def timings(
     entries = []
     for index, (runner, points) in enumerate(curves.items()):
         sizes, seconds, spread = np.array(sorted(points)).T
-        half, shade = np.minimum(spread, seconds) / 2, canvas.colour(index)
+        half = np.minimum(spread, seconds) / 2
+        shade = canvas.colour(index)
         ax.vlines(sizes, seconds - half, seconds + half, color=shade, lw=1)
         entries.append((ax.loglog(sizes, seconds, "o-", color=shade, ms=4)[0], runner))
     once = ax.loglog(*np.array(sorted(compiling)).T, ".:", color=canvas.GREY)[0]

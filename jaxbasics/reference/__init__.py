@@ -33,49 +33,100 @@ Floats = NDArray[np.floating]
 
 
 def sigmoid(z: Floats) -> Floats:
-    """σ(z) = 1 / (1 + exp(-z))"""
+    """σ(z) = 1 / (1 + exp(-z)), for each entry of z.
+
+    >>> sigmoid(np.array([0.0, np.inf]))
+    array([0.5, 1. ])
+    """
     with np.errstate(over="ignore"):  # exp overflows to infinity, and 1/∞ is the right answer
         return 1 / (1 + np.exp(-z))
 
 
 def sigmoid_derivative(z: Floats) -> Floats:
-    """σ' = σ(1 - σ)"""
+    """σ'(z) = σ(z) (1 - σ(z)), for each entry of z.
+
+    >>> sigmoid_derivative(np.array([0.0]))
+    array([0.25])
+    """
     return sigmoid(z) * (1 - sigmoid(z))
 
 
 def softmax(z: Floats) -> Floats:
-    """exp(z) / Σ exp(z), along the last axis."""
+    """exp(z) / Σ exp(z), along the last axis of z.
+
+    >>> softmax(np.log([1.0, 3.0]))
+    array([0.25, 0.75])
+    """
     return np.exp(_log_softmax(z))
 
 
 def linear_cost(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> float:
-    """The loss is ½(z - y)², with z = intercept + x · weights."""
+    """The mean of ½(z - y)², with z = intercept + x · weights, plus l2/(2m) · Σ weight².
+
+    Args:
+        theta: The intercept, and then a weight for each feature.
+        x: The m rows, as (rows, features).
+        y: A target for each row.
+        l2: The strength of the penalty. The intercept is not penalised.
+
+    >>> linear_cost(np.zeros(2), np.array([[1.0]]), np.array([3.0]))
+    4.5
+    """
     return _cost((_scores(theta, x, y) - y) ** 2 / 2, theta, l2)
 
 
 def linear_gradient(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> Floats:
-    """∂loss/∂z = z - y"""
+    """The gradient of `linear_cost` in theta, for the same arguments. ∂loss/∂z is z - y.
+
+    >>> linear_gradient(np.zeros(2), np.array([[2.0]]), np.array([3.0]))
+    array([-3., -6.])
+    """
     return _chain_rule(_scores(theta, x, y) - y, theta, x, l2)
 
 
 def logistic_cost(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> float:
-    """The loss is -y log σ(z) - (1 - y) log(1 - σ(z)) = log(1 + exp(z)) - y z, with y 0 or 1."""
+    """As `linear_cost`, with y 0 or 1, and the cross-entropy as the loss.
+
+    That loss is -y log σ(z) - (1 - y) log(1 - σ(z)), which equals log(1 + exp(z)) - y z.
+
+    >>> round(logistic_cost(np.zeros(2), np.array([[2.0]]), np.array([1.0])), 3)
+    0.693
+    """
     z = _scores(theta, x, y)
     return _cost(np.logaddexp(0, z) - y * z, theta, l2)
 
 
 def logistic_gradient(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> Floats:
-    """∂loss/∂z = σ(z) - y, because σ' cancels the logarithms' denominators."""
+    """The gradient of `logistic_cost` in theta, for the same arguments.
+
+    ∂loss/∂z is σ(z) - y, because σ' cancels the logarithms' denominators.
+
+    >>> logistic_gradient(np.zeros(2), np.array([[2.0]]), np.array([1.0]))
+    array([-0.5, -1. ])
+    """
     return _chain_rule(sigmoid(_scores(theta, x, y)) - y, theta, x, l2)
 
 
 def softmax_cost(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> float:
-    """The loss is -Σ y log softmax(z), with y one-hot."""
+    """As `linear_cost`, with the loss -Σ y log softmax(z).
+
+    y is one-hot, as (rows, classes), and theta has a column for each class.
+
+    >>> round(softmax_cost(np.zeros((2, 2)), np.array([[2.0]]), np.array([[0.0, 1.0]])), 3)
+    0.693
+    """
     return _cost(-y * _log_softmax(_scores(theta, x, y)), theta, l2)
 
 
 def softmax_gradient(theta: Floats, x: Floats, y: Floats, l2: float = 0.0) -> Floats:
-    """∂loss/∂z = softmax(z) - y"""
+    """The gradient of `softmax_cost` in theta, for the same arguments.
+
+    ∂loss/∂z is softmax(z) - y.
+
+    >>> softmax_gradient(np.zeros((2, 2)), np.array([[2.0]]), np.array([[0.0, 1.0]]))
+    array([[ 0.5, -0.5],
+           [ 1. , -1. ]])
+    """
     return _chain_rule(softmax(_scores(theta, x, y)) - y, theta, x, l2)
 
 
@@ -89,7 +140,18 @@ def descend(
     learning_rate: float = 0.1,
     steps: int = 1000,
 ) -> Floats:
-    """Batch gradient descent from `theta`, with one of the gradients above."""
+    """Batch gradient descent. It returns theta after the last step.
+
+    Args:
+        gradient: One of this module's gradients, or any function of (theta, x, y, l2).
+        theta: Where to start.
+        x, y, l2: As for `linear_cost`. They are passed on to `gradient`.
+        learning_rate: Each step subtracts this multiple of the gradient.
+        steps: The number of steps. There is no test of convergence.
+
+    >>> descend(linear_gradient, np.zeros(2), np.array([[2.0]]), np.array([3.0]), steps=1)
+    array([0.3, 0.6])
+    """
     for _ in range(steps):
         theta = theta - learning_rate * gradient(theta, x, y, l2)
     return theta
@@ -111,7 +173,8 @@ def _cost(losses: Floats, theta: Floats, l2: float) -> float:
 
 def _chain_rule(error: Floats, theta: Floats, x: Floats, l2: float) -> Floats:
     """From ∂loss/∂z to ∂cost/∂theta: ∂z/∂intercept is 1, and ∂z/∂weights is x."""
-    intercept, weights = error.sum(0, keepdims=True), x.T @ error + l2 * theta[1:]
+    intercept = error.sum(0, keepdims=True)
+    weights = x.T @ error + l2 * theta[1:]
     return np.concatenate([intercept, weights]) / len(x)
 
 

@@ -8,116 +8,171 @@ from typing import Any
 
 import numpy as np
 
-from jaxbasics import splits
-from jaxbasics.core.crossval import Folds
+from jaxbasics import metrics
 from jaxbasics.data.checks import FitWarning
-from jaxbasics.data.tables.table import count
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.names import has_named_terms
+from jaxbasics.data.tables.table import count, listing
+from jaxbasics.data.vocabulary import for_fold
+from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.scalers import Scaler
 from jaxbasics.linear.model import Linear
+from jaxbasics.metrics import Metric
+from jaxbasics.report import deciles
 from jaxbasics.report.page import Bar, Explanation, Listing, Picture
 from jaxbasics.report.summary import estimate, number
-from jaxbasics.report.supervised import optional
-from jaxbasics.results.coefficients import output_names
-from jaxbasics.results.fitted import Fitted, decide
-from jaxbasics.results.importance import Importance
-from jaxbasics.results.outputs import quantile_of
-from jaxbasics.results.sweep import SweepResult
-from jaxbasics.results.variants import columns_of
-from jaxbasics.search.folds import DEFAULT_FOLDS
+from jaxbasics.report.supervised import HeldOut, optional, text_columns
+from jaxbasics.report.verdict import verdict
+from jaxbasics.results.explanation.effects import Effects
+from jaxbasics.results.explanation.importance import Importance
+from jaxbasics.results.explanation.variants import columns_of
+from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.inference.coefficients import output_names
+from jaxbasics.results.sweeps.comparison import Comparison
+from jaxbasics.results.sweeps.scores import Labelled
+from jaxbasics.results.sweeps.sweep import SweepResult
 
 SHUFFLED_ROWS = 2000
-RANKED, DRAWN, NAMED = 10, 6, 3  # columns: as bars, with their effects, and in the answer
+RANKED = 10  # columns that are shown as bars
+DRAWN = 6  # columns whose effects are drawn
+NAMED = 3  # columns that the answer names
 TELLING_WORDS = 15
+DRAWN_TERMS = 18  # curves and pairs, at most
+LEAST_DRAWN_SHARE, LEAST_NAMED_SHARE = 0.03, 0.2  # of the largest effect
+
+EFFECTS_NOTE = (
+    "The mean prediction when every row is given one value of a column, and keeps its other cells. "
+    "Columns that move together can offset each other, so read those as a group."
+)
+TERMS_NOTE = (
+    "The model is a sum of these, the largest first. A column's curve shows the mean prediction at "
+    "each of its values. A pair shows only what it adds to its two curves, on a scale of its own, "
+    "and is left out or grey where the table has no rows. Columns that move together can offset "
+    "each other, so read those as a group."
+)
 
 
-def explain(
-    fitted: Fitted, result: SweepResult, x: Any, y: np.ndarray, weight: np.ndarray, target: str
-) -> Explanation:
-    """Of the test rows. Without any, the columns are ranked on the sweep's last fold."""
-    if len(y):
-        judged, what = fitted, "test"
-        quality = _quality(fitted, fitted.predict(x), y, weight, target, what)
-    else:
-        (judged, x, y, weight), what = _without_last_fold(fitted, result), "held-out"
-        folded = result.out_of_fold()
-        predicted = folded.logits
-        if fitted.classes is not None:
-            predicted = fitted.classes[decide(predicted, fitted.threshold)]
-        quality = _quality(fitted, predicted, folded.actual, folded.weight, target, "out-of-fold")
+def explain(comparison: Comparison, held_out: HeldOut, target: str, is_amount: bool) -> Explanation:
+    """The report's opening, from the test rows, or without any from the sweep's last fold."""
+    fitted = comparison.fitted
+    answer = verdict(comparison, held_out, target, is_amount)
+    totals = deciles.section(fitted, held_out, target) if is_amount else None
     words = list(_telling_words(fitted))
-    if np.count_nonzero(weight) < 2:
-        return Explanation(quality, "", [], [], words)
+    explanation = Explanation(answer, totals, caption="", bars=[], effects=[], words=words)
+    if has_named_terms(fitted.model):
+        return _with_terms(explanation, fitted, comparison._winning._search.dataset)
+    if comparison._test is not None:
+        judged = fitted
+        rows = comparison._test.rows
+        what = "test"
+    else:
+        judged, rows = _without_last_fold(fitted, comparison._winning)
+        what = "held-out"
+    if np.count_nonzero(rows.weight) < 2:
+        return explanation
 
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(weight))[:SHUFFLED_ROWS]
-    # A smooth score ranks the columns more steadily than one that counts rows.
-    has_probabilities = fitted.model._traits.has_probabilities
-    metric = "rmse" if fitted.classes is None else "log_loss" if has_probabilities else "accuracy"
-    if result.metric in fitted.model._traits.default_metrics and fitted.classes is None:
-        metric = result.metric
-    importance = judged.importance(x[rows], y[rows], metric=metric, weight=weight[rows])
-    caption = (
-        f"How much {metric} worsens when a column is shuffled among "
-        f"{count(len(rows), f'{what} row')}, with the spread over five shuffles."
-    )
-    merged = importance._merged()
-    if len(merged.columns) > RANKED:
-        caption += f" These are the first {RANKED} of {len(merged.columns):,}."
-    for note in importance._notes[:RANKED]:
-        caption += f" {note}"
-    pictures = list(_effect_pictures(fitted, x, weight, importance))
-    return Explanation(f"{quality} {_reliance(merged)}", caption, _bars(merged), pictures, words)
+    with optional("ranking of the columns"):
+        metric = _ranking_metric(fitted, comparison._winning._metrics[0])
+        counted = np.flatnonzero(rows.weight)
+        chosen = np.random.default_rng(0).permutation(counted)[:SHUFFLED_ROWS]
+        importance = judged.importance(
+            rows.x[chosen],
+            rows.y[chosen],
+            metric=metric,
+            weight=rows.weight[chosen],
+            **_offsets(fitted, None if rows.offset is None else rows.offset[chosen]),
+        )
+        merged = importance._merged()
+        ranked = explanation._replace(
+            answer=f"{answer} {_reliance(_clear_leaders(merged))}",
+            caption=_ranking_caption(importance, metric, count(len(chosen), f"{what} row")),
+            bars=_bars(merged),
+        )
+        return _with_effects(ranked, fitted, rows, importance)
+    return explanation  # without the ranking
 
 
-def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Any, Any, Any]:
-    search, data = result._search, result._search.dataset
-    folds = result.folds
-    if not isinstance(folds, Folds):  # one left-out row has no column to shuffle
-        strata = np.zeros(len(data.weight)) if data.codes is None else data.codes
-        folds = splits.stratified(strata, min(DEFAULT_FOLDS, len(strata)), seed=search.seed)
-    train, test = (np.asarray(part)[-1] for part in folds)
+def _with_terms(explanation: Explanation, fitted: Fitted, data: Dataset) -> Explanation:
+    """A model with `Pairs` is a sum, so its terms are ranked by their size on the training rows."""
+    with optional("curves"):
+        offset = _offset_for_effects(fitted, data.offset)
+        effects = fitted.effects(data.x, weight=data.weight, offset=offset)
+        largest = max(*effects.sizes.values(), np.finfo(float).tiny)
+        shares = {name: size / largest for name, size in effects.sizes.items()}
+        drawn = [name for name in shares if shares[name] >= LEAST_DRAWN_SHARE][:DRAWN_TERMS]
+        leaders = [name for name in drawn if shares[name] > LEAST_NAMED_SHARE]
+
+        caption = f"The typical size of what each column or pair adds to the {effects.unit}."
+        if len(shares) > RANKED:
+            caption += f" These are the first {RANKED} of {len(shares):,}."
+        note = TERMS_NOTE
+        if small := [name for name in shares if name not in drawn]:
+            note += f" These matter less, and are not drawn: {listing(small, 30)}."
+        return explanation._replace(
+            answer=f"{explanation.answer} {_reliance(leaders)}",
+            caption=caption,
+            bars=[Bar(name, shares[name], number(effects.sizes[name])) for name in shares][:RANKED],
+            effects=_on_one_scale(effects, effects._with_blanks(drawn)),
+            effects_caption=note,
+        )
+    return explanation
+
+
+def _without_last_fold(fitted: Fitted, result: SweepResult) -> tuple[Fitted, Labelled]:
+    """The winner, fitted again without the last fold's rows; and those rows."""
+    train, test = (np.asarray(part)[-1] for part in result._refitted_folds)
+    data = for_fold(result._search.dataset, train)
     search = dataclasses.replace(
-        search, dataset=dataclasses.replace(data, weight=train * data.weight)
+        result._search, dataset=dataclasses.replace(data, weight=train * data.weight)
     )
     with warnings.catch_warnings(action="ignore", category=FitWarning):  # the sweep has told them
         refit = Fitted(**vars(search.fit(result.best)))
     y: Any = data.y if data.classes is None else data.classes[data.codes]
     rows = np.flatnonzero(test)
+    offset = None if data.offset is None else data.offset[rows]
     refit = dataclasses.replace(refit, threshold=fitted.threshold)
-    return refit, data.x[rows], y[rows], data.weight[rows]
+    return refit, Labelled(data.x[rows], y[rows], data.weight[rows], offset)
 
 
-def _quality(
-    fitted: Fitted, predicted: Any, y: np.ndarray, weight: np.ndarray, target: str, what: str
-) -> str:
-    rows = count(len(y), f"{what} row")
-    if (share := quantile_of(fitted.model)) is not None:
-        below = np.average(y <= predicted, weights=weight)
-        return (
-            f"On {rows}, {target} is at or below the model's prediction {below:.1%} of the time, "
-            f"where it aims at {100 * share:g}%."
-        )
+def _offsets(fitted: Fitted, total: np.ndarray | None) -> dict[str, Any]:
+    """The arguments that give the model this sum of log(exposure) and offset."""
+    if total is None:
+        return {}
+    if "offset" not in fitted.offset_kinds:
+        return {"exposure": np.exp(total)}
+    return {"offset": total} | ({"exposure": 1} if "exposure" in fitted.offset_kinds else {})
+
+
+def _ranking_metric(fitted: Fitted, chooser: Metric) -> Metric:
+    """A smooth score ranks the columns more steadily than one that counts rows."""
     if fitted.classes is None:
-        guesses = predicted, np.average(y, weights=weight)
-        error, spread = (np.average((each - y) ** 2, weights=weight) ** 0.5 for each in guesses)
-        return (
-            f"On {rows}, the model predicts {target} with a typical error (RMSE) of "
-            f"{number(error)}, where guessing their mean would give {number(spread)}."
-        )
-    right = np.average(predicted == y, weights=weight)
-    commonest = np.bincount(np.unique(y, return_inverse=True)[1], weight).max() / weight.sum()
-    return (
-        f"On {rows}, the model gets {target} right {right:.1%} of the time, where guessing their "
-        f"commonest class would give {commonest:.1%}."
+        return chooser if chooser.name not in ("mse", "r2") else metrics.rmse
+    return metrics.log_loss if fitted.model._traits.has_probabilities else metrics.accuracy
+
+
+def _ranking_caption(importance: Importance, metric: Metric, rows: str) -> str:
+    caption = (
+        f"How much {metric.name} worsens when a column is shuffled among {rows}, "
+        "with the spread over five shuffles."
     )
+    if (columns := len(importance._merged().columns)) > RANKED:
+        caption += f" These are the first {RANKED} of {columns:,}."
+    return " ".join([caption, *importance._notes[:RANKED]])
 
 
-def _reliance(importance: Importance) -> str:
-    clear = importance.mean > np.maximum(importance.spread, 0.2 * importance.mean[0])
-    names = list(itertools.compress(importance.columns, clear))[:NAMED]
+def _clear_leaders(importance: Importance) -> list[str]:
+    clear = importance.mean > np.maximum(importance.spread, LEAST_NAMED_SHARE * importance.mean[0])
+    return list(itertools.compress(importance.columns, clear))
+
+
+def _reliance(leaders: list[str]) -> str:
+    names = leaders[:NAMED]
     if not names:
         return "No column clearly helps it."
-    return f"It relies most on {' and '.join(filter(None, [', '.join(names[:-1]), names[-1]]))}."
+    *others, last = names
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f"It relies most on {listed}."
 
 
 def _bars(importance: Importance) -> list[Bar]:
@@ -129,31 +184,49 @@ def _bars(importance: Importance) -> list[Bar]:
     ][:RANKED]
 
 
-def _effect_pictures(
-    fitted: Fitted, x: Any, weight: np.ndarray, importance: Importance
-) -> Iterator[Picture]:
-    """On one vertical scale, so that a small effect looks small."""
+def _with_effects(
+    explanation: Explanation, fitted: Fitted, rows: Labelled, importance: Importance
+) -> Explanation:
     texts = {span.name for span in columns_of(fitted) if span.kind == "text"}
     names = [name for name in importance.columns if name not in texts][:DRAWN]
     if not names:
-        return
+        return explanation
     with optional("effects"):
-        effects = fitted.effects(x, names, weight=weight)
-        means = np.concatenate([effect.mean for effect in effects.columns.values()])
-        for name in effects.columns:
-            figure = effects.plot(name)
-            figure.axes[0].update_datalim([(0, means.min()), (0, means.max())], updatex=False)
+        offset = _offset_for_effects(fitted, rows.offset)
+        effects = fitted.effects(rows.x, names, weight=rows.weight, offset=offset)
+        bands = " Bands and bars are 95% confidence intervals." if effects.bands else ""
+        pictures = _on_one_scale(effects, list(effects.columns))
+        return explanation._replace(effects=pictures, effects_caption=EFFECTS_NOTE + bands)
+    return explanation
+
+
+def _offset_for_effects(fitted: Fitted, total: np.ndarray | None) -> np.ndarray | None:
+    """The effects are for one unit of any exposure, which cannot be told apart within the total."""
+    if total is None or "offset" not in fitted.offset_kinds:
+        return None
+    return np.zeros_like(total) if "exposure" in fitted.offset_kinds else total
+
+
+def _on_one_scale(effects: Effects, names: list[str]) -> list[Picture]:
+    """The columns share a vertical scale, so that a small effect looks small."""
+    drawn = [effect.mean for effect in effects.columns.values()] + [*effects.bands.values()]
+    heights = np.concatenate([each[np.isfinite(each)] for each in drawn])
+    pictures = []
+    for name in names:
+        figure = effects.plot(name)
+        if name in effects.columns:
+            figure.axes[0].update_datalim([(0, heights.min()), (0, heights.max())], updatex=False)
             figure.axes[0].autoscale(axis="y")
-            grouped = any(name in group for group in importance.groups)
-            caption = "A strongly correlated column is held fixed here, and may offset this effect."
-            yield Picture(f"Effect of {name}", caption if grouped else "", figure)
+        pictures.append(Picture(f"Effect of {name}", "", figure))
+    return pictures
 
 
 def _telling_words(fitted: Fitted) -> Iterator[Listing]:
-    texts = [c for c in (fitted.schema.columns if fitted.schema else ()) if c.kind == "text"]
+    """For each text column of a linear model, the words that count most towards each outcome."""
+    texts = text_columns(fitted)
     *steps, last = steps_of(fitted.model)
-    plain = all(isinstance(step, Scaler) or step._traits.fills_missing for step in steps)
-    if not (texts and plain and isinstance(last, Linear)):
+    plain = all(isinstance(step, Scaler | Imputer) for step in steps)
+    if fitted.schema is None or not (texts and plain and isinstance(last, Linear)):
         return
     if fitted.coef.ndim > 1:
         (outputs,) = output_names(fitted).values()
@@ -162,7 +235,8 @@ def _telling_words(fitted: Fitted) -> Iterator[Listing]:
         down, up = ("lower", "higher") if fitted.classes is None else map(str, fitted.classes)
         sides = {up: fitted.coef, down: -fitted.coef}
     for column in texts:
-        start, rows = fitted.schema.spans[column.name][0], [["towards", "words"]]  # type: ignore[union-attr]
+        start, _ = fitted.schema.spans[column.name]
+        rows = [["towards", "words"]]
         for side, coef in sides.items():
             own = coef[start : start + len(column.levels)]
             best = [j for j in np.argsort(-own, kind="stable")[:TELLING_WORDS] if own[j] > 0]

@@ -32,12 +32,19 @@ class Bar(NamedTuple):
     text: str
 
 
+class Deciles(NamedTuple):
+    picture: Picture
+    rows: Rows
+
+
 class Explanation(NamedTuple):
     answer: str
+    deciles: Deciles | None
     caption: str  # of the bars
     bars: list[Bar]
     effects: list[Picture]
     words: list[Listing]
+    effects_caption: str = ""
 
 
 def write_page(
@@ -69,7 +76,7 @@ def write_page(
 
 
 def _breakable(escaped: str) -> str:
-    """On a phone, a name such as linear+curves+products must be able to wrap."""
+    """On a phone, a name such as logistic+pairs must be able to wrap."""
     return re.sub(r"(?<=[a-z]{2})\+", "<wbr>+", escaped)
 
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from jaxbasics.results.display import as_text
+
 Rows = list[list[str]]  # the first is the header
 
 
@@ -38,10 +40,10 @@ def estimate(mean: float, standard_error: float) -> str:
 
 
 def setting(value: Any) -> str:
-    """A setting's value, as `--grid` takes it."""
-    if isinstance(value, tuple):
+    """A setting's value, as short as a grid would give it."""
+    if isinstance(value, tuple) and all(isinstance(each, int) for each in value):
         return "x".join(map(str, value))
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return as_text(value)
 
 
 def settings(candidate: Mapping[str, Any]) -> str:

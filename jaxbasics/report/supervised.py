@@ -3,13 +3,15 @@
 import contextlib
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import special
 
 from jaxbasics import plots
 from jaxbasics.data.checks import FitWarning, warn
+from jaxbasics.data.tables import Column
 from jaxbasics.data.tables.table import count
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.splines import SplineFeatures
@@ -17,9 +19,12 @@ from jaxbasics.linear.model import Linear
 from jaxbasics.report.page import Listing, Picture
 from jaxbasics.report.summary import number
 from jaxbasics.results.fitted import Fitted, decide
-from jaxbasics.results.outputs import probabilities
-from jaxbasics.results.sweep import SweepResult
-from jaxbasics.verbs.learning_curve import LearningCurve
+from jaxbasics.results.prediction.offsets import quantity
+from jaxbasics.results.prediction.outputs import probabilities
+from jaxbasics.results.sweeps.comparison import Comparison
+from jaxbasics.results.sweeps.scores import predicted
+from jaxbasics.results.sweeps.sweep import SweepResult
+from jaxbasics.search.arguments.grid import as_key
 
 MOST_FEATURES = 2000  # that the page lists
 
@@ -30,6 +35,28 @@ class HeldOut(NamedTuple):
     what: str
     actual: np.ndarray
     outputs: np.ndarray
+    weight: np.ndarray
+    offset: np.ndarray | None
+
+
+class LearningCurve(Protocol):
+    @property
+    def rows(self) -> np.ndarray: ...
+
+    def plot(self) -> Figure: ...
+
+
+def held_out_of(comparison: Comparison) -> HeldOut:
+    """The test rows, or without any the winner's out-of-fold predictions."""
+    if comparison._test is not None:
+        rows = comparison._test.rows
+        outputs = predicted(comparison.fitted, rows).outputs
+        return HeldOut("the test rows", rows.y, outputs, rows.weight, rows.offset)
+    folded = comparison.out_of_fold()
+    offset = comparison._winning._search.dataset.offset
+    offset = None if offset is None else offset[folded.rows]
+    what = "the out-of-fold predictions"
+    return HeldOut(what, folded.actual, folded.logits, folded.weight, offset)
 
 
 def sweep_pictures(results: dict[str, SweepResult]) -> Iterator[Picture]:
@@ -50,14 +77,19 @@ def learning_picture(measure: Callable[[], LearningCurve]) -> Iterator[Picture]:
 
 
 def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Iterator[Picture]:
-    what, actual, outputs = held_out
+    what, actual, outputs = held_out.what, held_out.actual, held_out.outputs
     if fitted.classes is None:
         caption = f"Of {what}. A curve or a funnel is something that the model misses."
+        if fitted.model._traits.log_link:
+            caption = (
+                f"Of {what}. A curve is something that the model misses. A funnel is not, since "
+                "this model expects larger errors at larger predictions."
+            )
         yield Picture("Residuals", caption, plots.residuals(actual, outputs, name=target))
         return
     classes = fitted.classes.tolist()
-    predicted = fitted.classes[decide(outputs, fitted.threshold)]
-    figure = plots.confusion_matrix(actual, predicted, classes=classes)
+    decided = fitted.classes[decide(outputs, fitted.threshold)]
+    figure = plots.confusion_matrix(actual, decided, classes=classes)
     yield Picture("Confusion matrix", f"Of {what}.", figure)
     if len(classes) == 2 == len(np.unique(actual)):
         marked: Any = fitted.threshold if fitted.model._traits.has_probabilities else None
@@ -66,9 +98,10 @@ def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Itera
     if fitted.model._traits.has_probabilities:
         chances = probabilities(outputs)
         if len(classes) == 2:
-            figure, event = plots.calibration(actual == classes[1], chances[:, 1]), repr(classes[1])
+            figure = plots.calibration(actual == classes[1], chances[:, 1])
+            event = repr(classes[1])
         else:
-            figure = plots.calibration(actual == predicted, chances.max(1))
+            figure = plots.calibration(actual == decided, chances.max(1))
             event = "the predicted class"
         caption = (
             f"Of {what}. On the diagonal, the probability of {event} can be taken at its word."
@@ -77,8 +110,9 @@ def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Itera
 
 
 def path_picture(result: SweepResult) -> Iterator[Picture]:
-    penalties = {(candidate.get("l1"), candidate.get("l2")) for candidate in result.candidates}
-    # A curve's bends mean nothing one by one: its effect shows them together.
+    names = ("l1", "l2", "l1_scale", "l2_scale")
+    penalties = {as_key({name: each.get(name) for name in names}) for each in result.candidates}
+    # A spline's coefficients mean nothing one by one: its effect shows them together.
     if _is_linear(result.fitted) and not _has_curves(result.fitted) and len(penalties) > 1:
         with optional("coefficient path"):
             caption = "Of the scaled features, so that their sizes compare."
@@ -90,10 +124,13 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
         return
     with optional("coefficients"):
         table = fitted.coefficients()
-        outputs = fitted.classes.tolist() if "class" in table.columns else ["coefficient"]  # type: ignore[union-attr]
+        outputs = ["coefficient"]
+        if fitted.classes is not None and "class" in table.columns:
+            outputs = fitted.classes.tolist()
         values = table["coefficient"].to_numpy().reshape(len(outputs), -1).T
-        texts = [c for c in (fitted.schema.columns if fitted.schema else ()) if c.kind == "text"]
-        words = {name for column in texts for name in column.feature_names[: len(column.levels)]}
+        words: set[str] = set()  # which have a listing of their own
+        for column in text_columns(fitted):
+            words.update(column.feature_names[: len(column.levels)])
         listed = [
             pair for pair in zip(table["feature"], values, strict=False) if pair[0] not in words
         ]
@@ -110,9 +147,17 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
         yield Listing("Coefficients", caption, [["feature", *map(str, outputs)], *rows])
 
 
+def text_columns(fitted: Fitted) -> list[Column]:
+    """The columns that the model reads as words."""
+    if fitted.schema is None:
+        return []
+    return [column for column in fitted.schema.columns if column.kind == "text"]
+
+
 def _quantity(fitted: Fitted, target: str) -> str:
     if fitted.classes is None:
-        return "the logarithm of " * fitted.model._traits.log_link + f"the predicted {target}"
+        logarithm = "the logarithm of " if fitted.model._traits.log_link else ""
+        return f"{logarithm}the predicted {quantity(target, fitted)}"
     if len(fitted.classes) > 2:
         return "each class's score"
     scale = "log odds of" if fitted.model._traits.has_probabilities else "margin towards"

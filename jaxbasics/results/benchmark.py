@@ -47,7 +47,8 @@ def measurements(
             rival = min(r.run.seconds / r.calls for r in peers or [results[EAGER]])
             outlay = built.trace + built.compile + ((transfer or 0) if peers else 0)
             launches = calls if name == LOOP else 1
-            share, work = launches / calls, built.work
+            share = launches / calls
+            work = built.work
             row = row._replace(
                 trace=built.trace,
                 compile=built.compile,
@@ -72,11 +73,17 @@ def repaid_at(cost: float, saved: float) -> float:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BenchmarkResult:
-    """A measurement for each size and runner."""
+    """What `jb.benchmark` returns: the time of one call, for each size and way of running it.
+
+    Attributes:
+        rows: a `Measurement` for each size and runner, such as "eager" or "jit".
+        device: the kind of device that JAX ran on.
+        notes: caveats about how to read the rows.
+    """
 
     rows: list[Measurement]
     device: str
-    notes: list[str]  # on how to read the rows
+    notes: list[str]
 
     @property
     def repaid_at(self) -> dict[int, float | None]:
@@ -118,7 +125,12 @@ class BenchmarkResult:
 def _as_text(row: Measurement) -> list[str]:
     spread = f"{row.spread / row.run:.0%}" if row.spread >= 0 and row.run else ""
     times = map(_duration, (row.transfer, row.trace, row.compile))
-    repaid = {None: "", math.inf: "never"}.get(row.repaid_at, f"{row.repaid_at or 0:,.0f}")
+    if row.repaid_at is None:
+        repaid = ""
+    elif row.repaid_at == math.inf:
+        repaid = "never"
+    else:
+        repaid = f"{row.repaid_at:,.0f}"
     counts = ("" if count is None else f"{count:.2g}" for count in (row.flops, row.bytes))
     first = [f"{row.size:,}", row.runner, _duration(row.run), spread]
     return [*first, *times, repaid, *counts, row.limit or ""]
@@ -133,5 +145,8 @@ def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     rounded = float(f"{seconds:.3g}")
-    scale, unit = (1, "s") if rounded >= 1 else (1e3, "ms") if rounded >= 1e-3 else (1e6, "µs")
-    return f"{rounded * scale:g} {unit}"
+    if rounded >= 1:
+        return f"{rounded:g} s"
+    if rounded >= 1e-3:
+        return f"{rounded * 1e3:g} ms"
+    return f"{rounded * 1e6:g} µs"

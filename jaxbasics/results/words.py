@@ -13,12 +13,27 @@ from jaxtyping import Float
 from jaxbasics.results.fitted import Fitted
 from jaxbasics.storage.atomic import write_atomically
 
+SUGGESTED_FROM = 20_000  # only the most frequent words are searched for a likely misspelling
+
 Neighbours = list[tuple[str, float]]  # words and their cosine similarities, nearest first
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WordVectors(Fitted):
-    """What `jb.fit(Word2Vec(), text)` returns. `vectors` and `counts` line up with `words`."""
+    """A vector for each word, as `jb.fit(jb.Word2Vec(), text)` returns it.
+
+    Attributes:
+        vectors: an array with a row for each of `words`.
+        counts: how often each of `words` occurs in the text.
+
+    >>> import jaxbasics as jb
+    >>> model = jb.Word2Vec(dimensions=2, epochs=1, min_count=1, subsample=0)
+    >>> fitted = jb.fit(model, [["the", "cat", "sat"], ["the", "dog", "sat"], ["the", "end"]])
+    >>> fitted.words[:2], fitted.transform("cat").shape
+    (['the', 'sat'], (2,))
+    >>> len(fitted.nearest("cat", count=3))
+    3
+    """
 
     @cached_property
     def words(self) -> list[str]:
@@ -31,11 +46,15 @@ class WordVectors(Fitted):
         return self.vectors[self._number(X) if isinstance(X, str) else list(map(self._number, X))]
 
     def nearest(self, word: str, *, count: int = 10) -> Neighbours:
-        """The other words whose vectors point most nearly the same way."""
+        """The `count` words nearest to `word`, as (word, cosine similarity), the nearest first."""
         return self._around({word: 1}, count)
 
     def analogy(self, a: str, b: str, c: str, *, count: int = 10) -> Neighbours:
-        """a is to b as c is to what? These are the other words nearest to b - a + c."""
+        """Answer "a is to b as c is to what?".
+
+        Returns:
+            The `count` other words nearest to b - a + c, as (word, cosine similarity).
+        """
         signs = dict.fromkeys((a, b, c), 0)
         for word, sign in ((a, -1), (b, 1), (c, 1)):
             signs[word] += sign
@@ -56,6 +75,7 @@ class WordVectors(Fitted):
         write_atomically(path, text.getvalue().encode())
 
     def _around(self, signs: dict[str, int], count: int) -> Neighbours:
+        """The words nearest to a signed sum of some words' unit vectors, apart from those words."""
         self._require_finite()
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"count is {count!r}. Give a whole number, at least 1.")
@@ -68,7 +88,7 @@ class WordVectors(Fitted):
     def _number(self, word: str) -> int:
         if word in self._numbers:
             return self._numbers[word]
-        close = difflib.get_close_matches(str(word).lower(), self.words[:20_000], 1)
+        close = difflib.get_close_matches(str(word).lower(), self.words[:SUGGESTED_FROM], 1)
         raise ValueError(
             f"{word!r} is not in the vocabulary, which has only words that occur at least "
             "min_count times, in lower case if they came from a file."

@@ -50,8 +50,8 @@ def _pairs(ours: Any, theirs: Any, where: str) -> Iterator[tuple[str, Any, Any]]
     elif isinstance(ours, tuple | list):
         if not isinstance(theirs, tuple | list) or len(ours) != len(theirs):
             raise ValueError(f"f's {where} is a tuple of {len(ours)}. Return as many parts.")
-        for index, parts in enumerate(zip(ours, theirs, strict=True)):
-            yield from _pairs(*parts, f"{where}[{index}]")  # type: ignore[call-arg]
+        for index, (mine, other) in enumerate(zip(ours, theirs, strict=True)):
+            yield from _pairs(mine, other, f"{where}[{index}]")
     elif jax.tree_util.all_leaves([ours]):
         yield where, ours, theirs
     else:
@@ -71,10 +71,10 @@ def _compare_arrays(
         a, b = (x.astype(complex if np.iscomplexobj(x) else float) for x in (a, b))
         # An entry near zero inherits the rounding errors of the large ones.
         largest = np.abs(a[np.isfinite(a)]).max(initial=0)
-        rtol, atol = (
-            eps**0.5 if rtol is None else rtol,
-            eps**0.6 * largest if atol is None else atol,
-        )
+        if rtol is None:
+            rtol = eps**0.5  # half of the digits must agree
+        if atol is None:
+            atol = eps**0.6 * largest
     close = np.isclose(b, a, rtol or 0, atol or 0, equal_nan=True) if rtol or atol else _equal(a, b)
     if not close.all():
         first = tuple(np.argwhere(~close)[0].tolist())

@@ -15,7 +15,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxbasics.data.memory import TooLargeError
 
 # A CPU program holds hundreds of memory maps, and Linux kills a process that passes 65,530.
-MOST_PROGRAMS, MOST_MAPS = 64, 50_000
+MOST_PROGRAMS = 64
+MOST_MAPS = 50_000
 MAPS = Path("/proc/self/maps")
 # On a CPU, jaxlib 0.10.2 gets some fused sums wrong: past 128 kB, the result repeats its start.
 # Those fusions are turned off, and plain products still go to the same library.
@@ -56,7 +57,11 @@ def compiled(
     """
     leaves, tree = jax.tree.flatten(arguments)
     shapes = tuple((leaf.shape, leaf.dtype, _spread(leaf)) for leaf in leaves)
-    wanted = (OLDER_GENERATOR if quickly or serial else ()) + (SERIAL if serial else ())
+    wanted: tuple = ()  # of XLA's options
+    if quickly or serial:
+        wanted += OLDER_GENERATOR
+    if serial:
+        wanted += SERIAL
     if serial and not jax.config.read("jax_disable_most_optimizations"):
         wanted += LIGHTLY_OPTIMISED
     key = (function, tree, shapes, static, wanted, trace_context())
@@ -113,5 +118,6 @@ def _with_options(lowered: jax.stages.Lowered, wanted: tuple) -> jax.stages.Comp
 
 
 def _spread(leaf: Any) -> NamedSharding | None:
+    """An array's sharding, if it is laid out over a mesh of devices."""
     sharding = getattr(leaf, "sharding", None)
     return sharding if isinstance(sharding, NamedSharding) else None

@@ -67,9 +67,8 @@ class Placement:
         """
         if (mesh := self.mesh) is None:
             return tree
-        sharding = NamedSharding(
-            mesh, PartitionSpec(*([] if divide is None else [None] * divide + [AXIS]))
-        )
+        axes = [] if divide is None else [None] * divide + [AXIS]
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
 
         def put(array: np.ndarray) -> jax.Array:
             if local:

@@ -67,19 +67,22 @@ def search_features(
     dtype: Any,
     pool: Callable,
     y: Float[np.ndarray, "rows ..."] | None = None,
+    may_centre: bool = True,
 ) -> Float[np.ndarray, "rows ..."]:
     """x as a sweep sees it: in float32 where that is safe, and centred first if the models allow.
 
     `pool` stacks a summary from every host that has rows, so that all of them decide alike.
+    Params that were learned on centred rows would not suit X, so a sweep that keeps them may not.
     """
     narrow = all(model._traits.search_dtype == np.float32 for model in models)
     chosen = resolve_dtype(dtype, np.float32 if narrow else np.float64)
     if chosen == np.float64:
         return x.astype(chosen, copy=False)
 
-    centred = all(model._traits.ignores_origin for model in models)
-    # These pass over NaN.
-    low, high = (end.reduce(pool(end.reduce(x).astype(float))) for end in (np.fmin, np.fmax))
+    centred = may_centre and all(model._traits.ignores_origin for model in models)
+    # fmin and fmax pass over NaN.
+    low = np.fmin.reduce(pool(np.fmin.reduce(x).astype(float)))
+    high = np.fmax.reduce(pool(np.fmax.reduce(x).astype(float)))
     unsafe = needs_float64(y) or _rounds_tokens(models, x)
     if dtype is None and (_too_extreme(low, high, centred) or pool(unsafe).any()):
         chosen = np.dtype(np.float64)
@@ -88,7 +91,10 @@ def search_features(
 
 
 def needs_float64(values: Any) -> bool:
-    """Judged on a sample's middle, so that a stray zero cannot hide the others' offset."""
+    """Whether float32 would lose the differences within some column.
+
+    It is judged on a sample's middle, so that a stray zero cannot hide the others' offset.
+    """
     if not isinstance(values, np.ndarray) or values.dtype == np.float32:
         return False
     sample = np.sort(values[:: max(len(values) // SAMPLED_ROWS, 1)], axis=0)
@@ -107,7 +113,9 @@ def _rounds_tokens(models: list[Estimator], x: Any) -> bool:
 def _too_extreme(low: np.ndarray, high: np.ndarray, centred: bool) -> bool:
     spread = np.where(high > low, high - low, np.nan)
     unsafe = (spread < FLOAT32_SPREAD[0]) | (spread > FLOAT32_SPREAD[1])
-    return bool((unsafe if centred else unsafe | (np.abs(low) > FLOAT32_DISTANCE * spread)).any())
+    if not centred:
+        unsafe = unsafe | (np.abs(low) > FLOAT32_DISTANCE * spread)
+    return bool(unsafe.any())
 
 
 def typical_row(x: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "..."]:

@@ -10,7 +10,11 @@ import numpy as np
 from jaxbasics.runtime import agreement, roofline
 from jaxbasics.runtime.stopwatch import Job, Timing, take_turns
 
-EAGER, JIT, LOOP, VMAP = RUNNERS = "eager", "jit", "jit loop", "vmap"
+EAGER = "eager"
+JIT = "jit"
+LOOP = "jit loop"
+VMAP = "vmap"
+RUNNERS = (EAGER, JIT, LOOP, VMAP)
 
 
 class Call(NamedTuple):
@@ -38,7 +42,7 @@ class Batch(NamedTuple):
     axes: list[int | None]  # 0 for those that are stacked, None for those that all calls share
     size: int
 
-    def lane(self, arrays: Sequence[Any], index: int) -> list[Any]:
+    def arrays_of(self, arrays: Sequence[Any], index: int) -> list[Any]:
         """One call's arrays, with the shared ones taken from `arrays`."""
         parts = zip(self.arrays, arrays, self.axes, strict=True)
         return [shared if axis is None else stacked[index] for stacked, shared, axis in parts]
@@ -71,6 +75,7 @@ class Race:
     doubts: list[str] = dataclasses.field(default_factory=list)
 
     def enter_one(self, peers: Mapping[str, Callable]) -> None:
+        """Enter one call of f, eager and under `jit`, and of each peer."""
         placed = jax.device_put(self.call.arrays)
         try:
             built = roofline.build(self._apply, placed)
@@ -93,18 +98,20 @@ class Race:
         self.entries[JIT] = Entry(Job(_waiting(built.run), lambda: (placed,)), 1, transfer, built)
 
     def enter_batch(self, batch: Batch, peers: Mapping[str, Callable]) -> None:
+        """Enter a batch of calls: as a loop over the jitted f, under `vmap`, and for each peer."""
         one = self.entries[JIT].built
         assert one is not None
         placed = jax.device_put(batch.arrays)
-        lanes = [jax.device_put(batch.lane(placed, index)) for index in range(batch.size)]
-        loop = _waiting(lambda: [one.run(lane) for lane in lanes])
+        calls = [jax.device_put(batch.arrays_of(placed, index)) for index in range(batch.size)]
+        loop = _waiting(lambda: [one.run(arrays) for arrays in calls])
         answer = jax.tree.map(lambda *parts: np.stack(parts), *jax.device_get(loop()))
 
         built = roofline.build(jax.vmap(self._apply, in_axes=(batch.axes,)), placed)
         self._check("vmap(f)", answer, jax.device_get(built.run(placed)))
         for name, peer in peers.items():
             self._enter_peer(name, peer, batch.arrays, answer, batch.size)
-        transfer, job = _transfer(batch.arrays, built.run(placed)), _waiting(built.run)
+        transfer = _transfer(batch.arrays, built.run(placed))
+        job = _waiting(built.run)
         self.entries[LOOP] = Entry(Job(loop), batch.size, transfer, one)
         self.entries[VMAP] = Entry(Job(job, lambda: (placed,)), batch.size, transfer, built)
 
@@ -143,7 +150,7 @@ def is_array(value: Any) -> bool:
 
 
 def _waiting(function: Callable) -> Callable:
-    """JAX returns before its work is done."""
+    """The function, made to wait for its result, since JAX returns before its work is done."""
     return lambda *arguments: jax.block_until_ready(function(*arguments))
 
 

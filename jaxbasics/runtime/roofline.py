@@ -13,6 +13,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxbasics.runtime import stopwatch
 
 TRANSCENDENTAL = 20  # an exp or a tanh takes about as long as this many plain operations
+DISK_CACHE = "jax_enable_compilation_cache"
 
 
 class Work(NamedTuple):
@@ -46,11 +47,16 @@ def build(function: Callable, arguments: Any) -> Built:
     tracing, lowered = stopwatch.timed(unseen.lower, arguments)
     with _no_disk_cache():
         compiling, run = stopwatch.timed(lowered.compile)
-    cost, text = run.cost_analysis() or {}, lowered.as_text()
-    counts = (max(cost.get(k, 0.0), 0.0) for k in ("flops", "transcendentals", "bytes accessed"))
-    flops, transcendentals, moved = counts
-    loops, opaque = "stablehlo.while" in text, "stablehlo.custom_call" in text
-    return Built(run, tracing, compiling, Work(flops, transcendentals, moved, loops, opaque))
+    cost = run.cost_analysis() or {}
+    text = lowered.as_text()
+    work = Work(
+        flops=max(cost.get("flops", 0.0), 0.0),
+        transcendentals=max(cost.get("transcendentals", 0.0), 0.0),
+        bytes=max(cost.get("bytes accessed", 0.0), 0.0),
+        loops="stablehlo.while" in text,
+        opaque="stablehlo.custom_call" in text,
+    )
+    return Built(run, tracing, compiling, work)
 
 
 def limit(work: Work, seconds: float, roof: Roof) -> str:
@@ -79,7 +85,8 @@ def measure_roof(device: Any, dtype: type) -> Roof:
 
     def best(function: Callable, *shape: int) -> float:
         run = jax.jit(function, donate_argnums=0)  # in place, so that no allocation is timed
-        x, least = jax.device_put(np.full(shape, 1 / side, dtype), device), np.inf
+        x = jax.device_put(np.full(shape, 1 / side, dtype), device)
+        least = np.inf
         for _ in range(6 if shape else 200):
             seconds, x = stopwatch.timed(lambda x: jax.block_until_ready(run(x)), x)
             least = min(least, seconds)
@@ -97,10 +104,10 @@ def _no_disk_cache() -> Iterator[None]:
     """A program read from the persistent cache would seem to compile in no time."""
 
     def switch(on: bool) -> None:
-        jax.config.update("jax_enable_compilation_cache", on)
+        jax.config.update(DISK_CACHE, on)
         compilation_cache.reset_cache()  # JAX reads the setting only once
 
-    before = jax.config.jax_enable_compilation_cache  # type: ignore[attr-defined]
+    before = getattr(jax.config, DISK_CACHE)
     switch(False)
     try:
         yield

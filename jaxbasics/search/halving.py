@@ -1,4 +1,8 @@
-"""Successive halving: train every network a little, drop the worse half, and so on."""
+"""Successive halving: train every network a little, drop the worse half, and so on.
+
+The method is Jamieson and Talwalkar's (2016). Each round doubles the epochs trained so far, and the
+survivors go on from where they were, so a finalist ends as it would have without halving.
+"""
 
 import contextlib
 import math
@@ -6,11 +10,11 @@ from collections.abc import Generator
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status, is_overridden
-from jaxbasics.data.checks import check_rows
+from jaxbasics.data.checks import check_rows, check_targets
 from jaxbasics.data.memory import require_host_memory
 from jaxbasics.features.batching import is_plain_pipeline
 from jaxbasics.features.pipeline import Pipeline, steps_of
@@ -19,47 +23,67 @@ from jaxbasics.models.networks.base import Neural
 from jaxbasics.runtime.compiler import Program, compiled
 from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.progress import progress_bar
-from jaxbasics.search.chunks import Chunks, Job, Work
-from jaxbasics.search.grid import Batch, Candidate, into_batches
-from jaxbasics.search.rounds import Round, outline, train_round
-from jaxbasics.search.scoring import summarise
-from jaxbasics.search.search import Search
+from jaxbasics.search.arguments.grid import Batch, Candidate
+from jaxbasics.search.arguments.repeats import Repeats
+from jaxbasics.search.arguments.scoring import summarise
+from jaxbasics.search.compiled.chunks import Chunks, Job, Work
+from jaxbasics.search.compiled.keeping import Keep, Records
+from jaxbasics.search.compiled.rounds import Outcome, Round, outline, train_round
+from jaxbasics.search.search import Results, Search
 
 FINALISTS = 4  # at least, where there are twice as many candidates
 
 
 def score_by_halving(
-    search: Search, candidates: list[Candidate], folds: Folds, metrics: tuple[Metric, ...]
-) -> tuple[Float[np.ndarray, "candidates folds metrics"], Int[np.ndarray, "candidates folds"]]:
-    """As `Search.score`. A finalist has the scores of the full search, and the others have none."""
+    search: Search,
+    candidates: list[Candidate],
+    folds: Folds,
+    metrics: tuple[Metric, ...],
+    keep: Keep,
+    repeats: Repeats,
+) -> Results:
+    """As `Search.record`. A finalist has the scores of the full search, and the others have none.
+
+    The candidates are crossed with the repeats, and all the repeats of one stay or go together.
+    """
     _check(search)
-    batches = into_batches(search.model, candidates)
+    search.check_metrics(metrics)
+    batches = search.batches(candidates)
     counted = np.logical_and(folds.train, search.dataset.training_weight())
     for batch in batches:
         check_rows(batch.model, counted.sum(1).min(), "the smallest training fold")
-    work = search.work([batch.model for batch in batches], folds, metrics)
+        check_targets(batch.model, search.dataset.y)
+    store, working = search.with_store(keep, batches, folds)
+    work = working.work([batch.model for batch in batches], folds, metrics, keep)
 
-    cuts = count_cuts(len(candidates), max(_epochs(batch.model) for batch in batches))
-    entrants = [math.ceil(len(candidates) / 2**done) for done in range(cuts + 1)]
+    rivals = len(candidates) // repeats.size
+    cuts = count_cuts(rivals, max(_epochs(batch.model) for batch in batches))
+    entrants = [math.ceil(rivals / 2**done) for done in range(cuts + 1)]
     scores = np.full((len(candidates), len(counted), len(metrics)), np.nan)
     status = np.full(scores.shape[:2], Status.FINISHED, np.int8)
-    alive, done = np.ones(len(candidates), bool), 0
+    alive = np.ones(len(candidates), bool)
+    done = 0
     with (
         precision_scope(work.sources[0].table.x.dtype),
-        progress_bar(sum(entrants) * len(counted), search.progress) as show,
+        progress_bar(sum(entrants) * repeats.size * len(counted), search.progress) as show,
     ):
         groups = [Group(work, batch, cuts) for batch in batches]
         for number, count in enumerate(entrants):
             if number:
-                alive &= _best(scores[..., 0], metrics[0], count)
+                alive &= _best(repeats.mean(scores[..., 0]), metrics[0], count).repeat(repeats.size)
+            share = 2.0 ** (number - cuts)  # of the epochs; it doubles, and ends at 1
             for group in groups:
-                with contextlib.closing(group.train(alive, 2.0 ** (number - cuts))) as chunks:
-                    for cells, *results in chunks:
-                        scores[cells], status[cells] = results
-                        show(done := done + results[1].size)
+                with contextlib.closing(group.train(alive, share)) as chunks:
+                    for members, some_folds, outcome in chunks:
+                        cells = members[None], some_folds[:, None]
+                        scores[cells], status[cells] = outcome.scores, outcome.status
+                        records = Records(outcome.params, outcome.state.curves)
+                        store.put(members, some_folds, records)
+                        done += outcome.status.size
+                        show(done)
             scores[~alive] = scores[status == Status.NOT_FINITE] = np.nan
     status[~alive & (status != Status.NOT_FINITE).all(1)] = Status.DROPPED
-    return scores, status
+    return scores, status, store.records
 
 
 def count_cuts(candidates: int, epochs: int) -> int:
@@ -72,41 +96,46 @@ class Group:
     """Candidates that share a program, and how far each has got on each fold."""
 
     def __init__(self, work: Work, batch: Batch, cuts: int) -> None:
-        self.chunks, self.epoch = Chunks(work, batch), 0
+        self.chunks = Chunks(work, batch)
+        self.epoch = 0
         self.folds = np.arange(len(work.sources[0].picks.rows))
-        one = outline(self.chunks.chunk(Job(np.zeros(self.chunks.devices, int), self.folds[:1])))
+        smallest = Job(np.zeros(self.chunks.devices, int), self.folds[:1])
+        one = outline(self.chunks.chunk(smallest), work.keep)
         shape = (len(self.folds), len(batch.members))
         each = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(one))
         needed = each // self.chunks.devices * math.prod(shape)
         require_host_memory(needed, "Halving", "Use fewer candidates or folds, or leave it out.")
-        self.progress = jax.tree.map(lambda a: np.zeros(shape + a.shape[2:], a.dtype), one)
+        self.state = jax.tree.map(lambda a: np.zeros(shape + a.shape[2:], a.dtype), one)
 
         def program_for(job: Job) -> Program:
-            return compiled(train_round, self._round(job, 0), work.metrics)
+            return compiled(train_round, self._round(job, 0), work.metrics, work.keep)
 
         # The last round fills one chunk, and earlier ones run the same program more often.
         self.plan = self.chunks.plan(program_for, math.ceil(len(batch.members) / 2**cuts))
 
-    def train(self, alive: Bool[np.ndarray, " candidates"], share: float) -> Generator[tuple]:
-        """Go on to this share of the epochs. Yields each chunk's cells, scores and statuses."""
+    def train(
+        self, alive: Bool[np.ndarray, " candidates"], share: float
+    ) -> Generator[tuple[np.ndarray, np.ndarray, Outcome]]:
+        """Go on to this share of the epochs. Yields each chunk's members, folds and outcome."""
         members = self.chunks.batch.members
         stop = math.ceil(share * _epochs(self.chunks.batch.model))
         jobs = self.plan.jobs(np.flatnonzero(alive[members]), lambda _: self.folds)
         with contextlib.closing(
             self.chunks.run(self.plan, jobs, lambda job: self._round(job, stop))
         ) as results:
-            for (chosen, folds), (progress, scores, status) in results:
-                for kept, new in zip(*map(jax.tree.leaves, (self.progress, progress)), strict=True):
+            for (chosen, folds), outcome in results:
+                leaves = map(jax.tree.leaves, (self.state, outcome.state))
+                for kept, new in zip(*leaves, strict=True):
                     kept[np.ix_(folds, chosen)] = new
-                yield (members[chosen][None], folds[:, None]), scores, status
+                yield members[chosen], folds, outcome
         self.epoch = stop
 
     def _round(self, job: Job, stop: int) -> Round:
-        progress = jax.tree.map(lambda kept: kept[np.ix_(job.folds, job.chosen)], self.progress)
+        state = jax.tree.map(lambda kept: kept[np.ix_(job.folds, job.chosen)], self.state)
         put = self.chunks.work.placement.put
         return Round(
             self.chunks.chunk(job),
-            put(progress, 1 if self.chunks.mesh else None),
+            put(state, 1 if self.chunks.mesh else None),
             *put((np.int32(self.epoch), np.int32(stop))),
         )
 
@@ -114,7 +143,10 @@ class Group:
 def _best(
     scores: Float[np.ndarray, "candidates folds"], metric: Metric, count: int
 ) -> Bool[np.ndarray, " candidates"]:
-    """One that has been dropped, or has failed on any fold, has no mean and is never among them."""
+    """Which candidates are the `count` best, together with any that tie with them.
+
+    One that has been dropped, or has failed on any fold, has no mean and is never among them.
+    """
     mean = summarise(scores).mean
     if not np.isfinite(mean).any():
         raise ValueError(
@@ -127,7 +159,8 @@ def _best(
 
 
 def _check(search: Search) -> None:
-    model, last = search.model, steps_of(search.model)[-1]
+    model = search.model
+    last = steps_of(model)[-1]
     plain = is_plain_pipeline(model) or not isinstance(model, Pipeline)
     if not (plain and isinstance(last, Neural)) or is_overridden(last, "_training"):
         raise ValueError(

@@ -16,11 +16,11 @@ from jaxbasics.metrics import Metric, is_mean_of_rows, mse, r2, rmse
 from jaxbasics.numerics.arrays import matmul
 from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
-from jaxbasics.search.grid import Candidate
+from jaxbasics.search.arguments.grid import Candidate
 from jaxbasics.search.search import Search
 
-FEWEST_ROWS = 10
-JACKKNIFE_BLOCKS = 20
+FEWEST_ROWS = 10  # a fold that holds out fewer is too small for a score of its own
+JACKKNIFE_BLOCKS = 20  # the most blocks of folds that are left out in turn
 MOST_OUTPUTS = 2**24  # held at once
 
 Scores = Float[np.ndarray, "candidates folds"]
@@ -91,12 +91,16 @@ def pool_scores(
     if data.y is None or search.placement.rows_elsewhere or all(map(is_mean_of_rows, metrics)):
         return scores, []
     held = held_out(data, folds)
-    reasons = {i: why for i, m in enumerate(metrics) if (why := why_pool(m, held, scores[..., i]))}
+    reasons = {}
+    for index, metric in enumerate(metrics):
+        if reason := why_pool(metric, held, scores[..., index]):
+            reasons[index] = reason
     if not reasons:
         return scores, []
 
-    mended = scores.copy()
-    step = max(MOST_OUTPUTS // (len(held.sizes) * held.sizes.max() * held.targets[0].size), 1)
+    combined = scores.copy()
+    outputs_per_candidate = len(held.sizes) * held.sizes.max() * held.targets[0].size
+    step = max(MOST_OUTPUTS // outputs_per_candidate, 1)
     for start in range(0, len(scores), step):
         part = slice(start, start + step)
         if winners is None:
@@ -106,30 +110,34 @@ def pool_scores(
             outputs = _outputs(search, [candidates[i] for i in distinct], folds, held)
             outputs = outputs[which[held.fold], np.arange(len(held.fold))][None]
         for index in reasons:
-            mended[part, :, index] = pooled(metrics[index], outputs, held)
+            combined[part, :, index] = pooled(metrics[index], outputs, held)
 
     messages = []
     for index, reason in reasons.items():
-        if _is_own_mean_of_rows(metrics[index], scores[..., index], mended[..., index], held):
-            mended[..., index] = scores[..., index]
-        elif not np.isnan(mended[..., index]).all():
+        if _is_own_mean_of_rows(metrics[index], scores[..., index], combined[..., index], held):
+            combined[..., index] = scores[..., index]
+        elif not np.isnan(combined[..., index]).all():
             messages.append(_message(metrics[index], reason))
-    return mended, messages
+    return combined, messages
 
 
 def pooled(metric: Metric, outputs: Outputs, held: HeldOut) -> Scores:
-    """Jackknife pseudo-values, one a fold: their mean is the pooled score, and their standard
-    error is its own. So they can stand wherever the folds' own scores would.
+    """The pooled score as one value for each fold, by the delete-a-block jackknife.
+
+    The mean of these pseudo-values is the pooled score, and their standard error is the jackknife's
+    estimate for it. So they can be used wherever the folds' own scores would be.
     """
     folds = len(held.sizes)
     blocks = min(folds, JACKKNIFE_BLOCKS)
     block = np.arange(folds) % blocks
+    # The first row of weights leaves out nothing, and each later one leaves out one block.
     weights = held.weight * (block[held.fold] != np.arange(-1, blocks)[:, None])
     dtype = resolve_dtype(None, np.float64)
     arguments = tuple(np.asarray(part, dtype) for part in (outputs, held.targets, weights))
     with precision_scope(dtype):
         scores = fetch(compiled(_score_each, arguments, metric).run(arguments)).astype(float)
-    whole, without = scores[:, :1], scores[:, 1:][:, block]
+    whole = scores[:, :1]
+    without = scores[:, 1:][:, block]  # for each fold, the score without its block
     with np.errstate(invalid="ignore"):
         influence = np.nan_to_num(whole - without, posinf=0, neginf=0)
     influence -= influence.mean(1, keepdims=True)
@@ -137,8 +145,10 @@ def pooled(metric: Metric, outputs: Outputs, held: HeldOut) -> Scores:
 
 
 def in_shares(metric: Metric, dataset: Dataset, folds: Folds) -> tuple[Metric, Callable, list[str]]:
-    """For a gradient, which is taken fold by fold: a metric to average over the folds, the
-    function from that mean to the pooled score, and any warning.
+    """Write a pooled RMSE or R² as a function of a mean over the folds.
+
+    `tune` needs this because it takes gradients fold by fold. The result is the metric to average,
+    the function from that mean to the pooled score, and any warning.
     """
     if metric not in (rmse, r2):
         return metric, np.asarray, []
@@ -159,7 +169,8 @@ def in_shares(metric: Metric, dataset: Dataset, folds: Folds) -> tuple[Metric, C
         return (squares * scale.astype(squares.dtype)).mean()
 
     share = Metric(squared_error, higher_is_better=False, task="regression")
-    return share, np.sqrt if metric is rmse else lambda mean: 1 - mean, [_message(metric, reason)]
+    to_pooled_score = np.sqrt if metric is rmse else lambda mean: 1 - mean
+    return share, to_pooled_score, [_message(metric, reason)]
 
 
 def _score_each(arguments: Any, metric: Metric) -> Float[Array, "candidates weights"]:
@@ -173,9 +184,9 @@ def _outputs(search: Search, candidates: list[Candidate], folds: Folds, held: He
     return search.score(candidates, folds, None)[0][:, held.fold, place]
 
 
-def _is_own_mean_of_rows(metric: Metric, plain: Scores, mended: Scores, held: HeldOut) -> bool:
+def _is_own_mean_of_rows(metric: Metric, plain: Scores, combined: Scores, held: HeldOut) -> bool:
     """Whether pooling a user's metric only reweighted the folds, and so was not needed."""
     if metric.__module__ == mse.__module__ and metric.task is not None:
         return False
     mean = np.average(plain, axis=1, weights=np.bincount(held.fold, held.weight))
-    return np.allclose(mean, mended.mean(1), rtol=1e-3, atol=0, equal_nan=True)
+    return np.allclose(mean, combined.mean(1), rtol=1e-3, atol=0, equal_nan=True)

@@ -7,10 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from jaxbasics.additive.pairs import directly_before_linear
 from jaxbasics.core.estimator import Estimator, Info, Params, checked_status
 from jaxbasics.data.checks import check_rows, check_seed, check_targets, trouble, warn
 from jaxbasics.data.inputs import check_sparse
 from jaxbasics.data.memory import require_memory
+from jaxbasics.data.names import for_dataset
 from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.models.kmeans import Start
 from jaxbasics.numerics.arrays import Rows
@@ -18,22 +20,27 @@ from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import fit_dtype, precision_scope
-from jaxbasics.search.column_facts import with_column_facts
-from jaxbasics.search.linear import LinearWork
-from jaxbasics.search.linear_fits import fit_one
-from jaxbasics.search.restarts import race_restarts
+from jaxbasics.search.compiled.restarts import race_restarts
+from jaxbasics.search.linear.column_facts import with_column_facts
+from jaxbasics.search.linear.fits import fit_one
+from jaxbasics.search.linear.terms import with_overlap
+from jaxbasics.search.linear.work import LinearWork
 from jaxbasics.storage.learned import Learned
 
 
 def fit_dataset(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
     """Fit on one device, or on all if the placement divides the rows among them."""
-    dataset, placement = work.data, work.placement
+    dataset = work.data
+    placement = work.placement
+    model = for_dataset(model, dataset)
     check_sparse(model, dataset.x)
     check_targets(model, dataset.y)
     check_seed(work.seed)
     fitted = fit_quietly(model, work, key)
     for message in trouble(model, np.asarray(fitted.info.status)):
         warn(message)
+    if directly_before_linear(model):
+        return with_overlap(fitted, dataset)
     if placement.divides_rows:
         return fitted
     return with_column_facts(
@@ -42,8 +49,9 @@ def fit_dataset(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
 
 
 def fit_quietly(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
-    """With no warning, and no facts about the user's columns."""
-    dataset, placement = work.data, work.placement
+    """As `fit_dataset`, with no warnings and no facts about the user's columns."""
+    dataset = work.data
+    placement = work.placement
     is_linear = on_engine(model, placement.rows_elsewhere)
     # The engine solves in float64 even beside a TPU, and narrowing would only lose digits.
     asked = np.float64 if is_linear and work.dtype is None else work.dtype
@@ -65,18 +73,25 @@ def fit_quietly(model: Estimator, work: LinearWork, key: Any = None) -> Learned:
         dtype=dtype,
         classes=dataset.classes,
         schema=dataset.schema,
+        offset_kinds=dataset.offset_kinds,
     )
 
 
 def _compiled_fit(
     model: Estimator, rows: Rows, seed: int, placement: Placement, with_facts: bool
 ) -> Any:
+    """Compile and run the model's own `solve`, for its params, info and facts."""
     dtype = rows.x.dtype
     with precision_scope(dtype):
-        rows = _divide(rows, placement) if placement.divides_rows else rows
-        small = (jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model), check_seed(seed))
-        raced = None if placement.divides_rows else race_restarts(*small, rows)
-        arguments = (*(placement.put(small) if placement.divides_rows else small), rows, raced)
+        typed_model = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model)
+        checked_seed = check_seed(seed)
+        arguments: tuple
+        if placement.divides_rows:
+            rows = _divide(rows, placement)
+            arguments = (*placement.put((typed_model, checked_seed)), rows, None)
+        else:
+            raced = race_restarts(typed_model, checked_seed, rows)  # None, but for a large k-means
+            arguments = (typed_model, checked_seed, rows, raced)
         program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
         remedy = "Use fewer rows or features, or a smaller model."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
@@ -88,7 +103,7 @@ def _solve(
 ) -> tuple[Params, Info, dict[str, Array]]:
     model, seed, rows, raced = arguments
     if raced is None:
-        params, info = model.solve(rows.x, rows.y, weight=rows.weight, key=jax.random.key(seed))
+        params, info = model.solve(rows.x, rows.y, key=jax.random.key(seed), **rows.keywords)
     else:
         params, info = model._finish(raced, model.k, rows)
     facts = model._facts(params, rows) if with_facts else {}
@@ -96,5 +111,10 @@ def _solve(
 
 
 def _divide(rows: Rows, placement: Placement) -> Rows:
-    parts = map(placement.in_shards, map(np.asarray, rows), (None, None, 0))  # no weight on padding
-    return Rows(*placement.put(list(map(np.concatenate, parts)), 0, local=True))
+    """Spread the rows over the devices, padded with rows of zero weight."""
+
+    def padded(part: Any, fill: Any = None) -> np.ndarray:
+        return np.concatenate(placement.in_shards(np.asarray(part), fill))
+
+    whole = jax.tree.map(padded, rows)._replace(weight=padded(rows.weight, fill=0))
+    return placement.put(whole, 0, local=True)

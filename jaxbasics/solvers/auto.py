@@ -4,9 +4,14 @@ from jaxbasics.core.settings import Settings, static
 
 
 class AutoSolver(Settings):
-    """Find the optimum by the fastest method that suits the objective.
+    """Find a linear model's optimum by the fastest method that suits its objective.
 
-    `max_steps` limits the iterative methods; None gives each its own generous limit.
+    Args:
+        max_steps: the limit of the iterative methods. None gives each its own generous limit.
+
+    >>> import jaxbasics as jb
+    >>> jb.LogisticRegression(solver=jb.AutoSolver(max_steps=50)).solver
+    AutoSolver(max_steps=50)
     """
 
     max_steps: int | None = static(None, at_least=1)

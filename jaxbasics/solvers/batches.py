@@ -1,6 +1,6 @@
 """From weighted rows to an epoch's minibatches, which never hold a row of zero weight."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +18,12 @@ class Batches(NamedTuple):
 def shuffle(counted: Bool[Array, " rows"], key: PRNGKeyArray) -> Int[Array, " rows"]:
     """The counted rows in a random order, then the others.
 
-    A row draws its lot by its rank among the counted ones, so removing the others changes nothing.
+    A row's random number depends on its rank among the counted ones, so the others change nothing.
     """
     ranks = jnp.cumsum(counted, dtype=jnp.uint32)
-    lots = jax.vmap(lambda rank: jax.random.key_data(jax.random.fold_in(key, rank))[0])(ranks)
-    return jnp.argsort(jnp.where(counted, lots >> 1, jnp.uint32(2**31)))
+    draws = jax.vmap(lambda rank: jax.random.key_data(jax.random.fold_in(key, rank))[0])(ranks)
+    # Halved, every draw is below 2³¹, which therefore sorts last.
+    return jnp.argsort(jnp.where(counted, draws >> 1, jnp.uint32(2**31)))
 
 
 def deal(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -> Batches:
@@ -32,8 +33,8 @@ def deal(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -
     """
     size = min(size, len(order))
     rows = (weight > 0).sum(dtype=jnp.int32)
-    count = -(-rows // size)
-    batch = count_to(-(-len(order) // size))[:, None]
+    count = _batches_for(rows, size)
+    batch = count_to(_batches_for(len(order), size))[:, None]
     place = batch + count * count_to(size)[None]
     index = order[place % rows]
     share = jnp.where((batch < count) & (place < rows), weight[index] / weight.sum(), 0)
@@ -48,8 +49,9 @@ def fill(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -
     """
     size = min(size, len(order))
     rows = (weight > 0).sum(dtype=jnp.int32)
-    count = -(-rows // size)
-    batch, place = count_to(-(-len(order) // size))[:, None], count_to(size)[None]
+    count = _batches_for(rows, size)
+    batch = count_to(_batches_for(len(order), size))[:, None]
+    place = count_to(size)[None]
     index = order[(batch * size + place) % rows]
     repeats = (count * jnp.minimum(size, rows)).astype(weight.dtype) / rows.astype(weight.dtype)
     share = jnp.where((batch < count) & (place < rows), weight[index] / weight.sum() / repeats, 0)
@@ -57,8 +59,14 @@ def fill(order: Int[Array, " rows"], weight: Float[Array, " rows"], size: int) -
 
 
 def take(rows: Array, index: Int[Array, " size"]) -> Array:
+    """`rows[index]`, without the checks of bounds that would slow every step."""
     return rows.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def count_to(stop: int) -> Int[Array, " stop"]:
     return jnp.arange(stop, dtype=jnp.int32)
+
+
+def _batches_for(rows: Any, size: int) -> Any:
+    """rows / size, rounded up. `rows` may be traced."""
+    return -(-rows // size)

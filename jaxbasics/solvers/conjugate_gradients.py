@@ -17,7 +17,7 @@ class _State(NamedTuple):
 
 
 def conjugate_gradients(
-    driver: Driver, matrix: Operator, precondition: Operator, target: Vectors, tolerance: float
+    driver: Driver, matrix: Operator, precondition: Operator, target: Vectors, tolerance: Any
 ) -> tuple[Vectors, Mask]:
     """The x with `matrix(x) = target`, and whether the matrix curved upward all along the way.
 

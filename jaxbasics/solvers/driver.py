@@ -50,6 +50,8 @@ class Driver(NamedTuple):
     factorise: Callable[[Any, Any], Operator]
     # `add_diagonal(matrices, vectors)` returns the sum, and may overwrite the matrices to make it.
     add_diagonal: Callable[[Any, Any], Any]
+    # `segment_sum(values, segments, count)` adds up the values that have the same segment.
+    segment_sum: Callable[[Any, Any, int], Any]
 
     def repeat(
         self,
@@ -157,6 +159,10 @@ def _host_add_diagonal(matrices: Matrices, extra: Vectors) -> Matrices:
     return matrices
 
 
+def _host_segment_sum(values: np.ndarray, segments: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(segments, values, count)
+
+
 TRACED = Driver(
     xp=jnp,
     while_loop=jax.lax.while_loop,
@@ -164,6 +170,7 @@ TRACED = Driver(
     select=_traced_select,
     factorise=_traced_factorise,
     add_diagonal=_traced_add_diagonal,
+    segment_sum=jax.ops.segment_sum,
 )
 HOST = Driver(
     xp=np,
@@ -172,4 +179,5 @@ HOST = Driver(
     select=_host_select,
     factorise=_host_factorise,
     add_diagonal=_host_add_diagonal,
+    segment_sum=_host_segment_sum,
 )

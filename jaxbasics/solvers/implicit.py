@@ -18,6 +18,10 @@ from jaxtyping import Array, ArrayLike, Bool
 from jaxbasics.solvers.conjugate_gradients import conjugate_gradients
 from jaxbasics.solvers.driver import TRACED
 
+# Conjugate gradients shrink the squared residual by these powers of the dtype's epsilon.
+AIMED_POWER = 1.2  # they stop here
+ACCEPTED_POWER = 0.7  # and have failed if the true residual is larger than this
+
 Operator = Callable[[Array], Array]
 Condition = Callable[[Array, Any], Array]
 Preconditioner = Callable[[Array, Any], Operator]
@@ -41,9 +45,13 @@ def at_optimum(
 
 
 @at_optimum.defjvp
-def _(gradient: Condition, preconditioner: Preconditioner, primals: Any, tangents: Any) -> Any:
-    params, (_, inputs, converged) = at_optimum(gradient, preconditioner, *primals), primals
-    _, pull = jax.jvp(partial(gradient, params), (inputs,), (tangents[1],))
+def _at_optimum_jvp(
+    gradient: Condition, preconditioner: Preconditioner, primals: Any, tangents: Any
+) -> Any:
+    _, inputs, converged = primals
+    _, input_change, _ = tangents
+    params = at_optimum(gradient, preconditioner, *primals)
+    _, gradient_change = jax.jvp(partial(gradient, params), (inputs,), (input_change,))
     _, hessian = jax.linearize(lambda params: gradient(params, inputs), params)
     precondition = preconditioner(*jax.lax.stop_gradient((params, inputs)))
 
@@ -52,7 +60,7 @@ def _(gradient: Condition, preconditioner: Preconditioner, primals: Any, tangent
         return jnp.where(solved & converged, change, jnp.nan)
 
     # Declaring the solve linear lets JAX transpose it, which gives reverse mode the same check.
-    return params, jax.lax.custom_linear_solve(hessian, -pull, solve, symmetric=True)
+    return params, jax.lax.custom_linear_solve(hessian, -gradient_change, solve, symmetric=True)
 
 
 def checked_solve(
@@ -65,11 +73,11 @@ def checked_solve(
         return lambda vector: function(vector.reshape(target.shape)).reshape(1, -1)
 
     operators = as_one_fit(matrix), as_one_fit(precondition)
-    x, _ = conjugate_gradients(TRACED, *operators, target.reshape(1, -1), eps**1.2)
+    x, _ = conjugate_gradients(TRACED, *operators, target.reshape(1, -1), eps**AIMED_POWER)
     x = x.reshape(target.shape)
 
     def error(residual: Array) -> Array:
         return (residual * precondition(residual)).sum()
 
     # The loop's own residual drifts from the true one, so the verdict comes from a fresh one.
-    return x, error(target - matrix(x)) <= eps**0.7 * error(target)
+    return x, error(target - matrix(x)) <= eps**ACCEPTED_POWER * error(target)

@@ -1,15 +1,21 @@
 """Losses with a kink, minimised exactly by Mehrotra's primal-dual interior-point method.
 
-Each row's logit is split as kink + surplus - shortfall, both positive. The row pulls on the
-solution with a share of its weight, between 0 and 1. At the optimum pull · surplus and
-(1 - pull) · shortfall are zero. Newton's method drives all those products to zero together, in a
-few dozen steps whatever the scale of the features or of the penalty.
+Each row's logit is split as kink + surplus - shortfall, with both parts positive. Each part has a
+dual variable, its Lagrange multiplier, and a row's two duals add up to 1. At the optimum,
+
+    surplus · surplus_dual = 0  and  shortfall · shortfall_dual = 0   (complementary slackness),
+
+and the gradient of the Lagrangian in the coefficients is zero. Newton's method drives all those
+products to zero together, in a few dozen steps whatever the scale of the features or the penalty.
 
 Their weighted sum is the duality gap, which bounds the distance from the least objective. A fit
-stops when the gap is a small share of the objective, and the forces on the coefficients balance.
+stops when the gap is a small share of the objective, and that gradient is near zero too.
 
 The rows alone may leave many optima, among which a weak L2 penalty chooses. So a fit takes a few
 more steps, while they succeed, until the gap is a small share of that penalty too.
+
+Those extra steps are called *polishing*. Every array has a leading axis of fits, and `driver.xp` is
+NumPy or `jax.numpy`; see `driver.py`. `linear/kinked.py` poses the models' losses as a `Kinked`.
 """
 
 from typing import Any, NamedTuple
@@ -24,16 +30,21 @@ MAX_STEPS = 300
 POLISHING_STEPS = 6
 # Added to the Hessian's diagonal, in units of its rounding, so that dependent columns factorise.
 # That could outweigh a weak L2 penalty, so a fit that has one uses less, until a step fails.
-PADDING, LIGHT_PADDING = 64, 1
+PADDING = 64
+LIGHT_PADDING = 1
 TO_THE_BOUNDARY = 0.99  # share of the way to where something would turn negative
 HEAVIEST_L1_BARRIER = 0.003  # of one coefficient, as a share of all the rows' barriers
 
 
 class Kinked(NamedTuple):
-    """Σ weight · (lean · surplus + (1 - lean) · shortfall)  +  ½ Σ l2 · theta².
+    """Σ weight · (right_slope · surplus + (1 - right_slope) · shortfall)  +  ½ Σ l2 · theta².
 
-    The hinge has a lean of 0 or 1, by the class, and the pinball loss one less its quantile.
+    A row's loss has the slope `right_slope` above its kink, and one less than that below it. For
+    the hinge that is 0 or 1, by the class, and for the pinball loss it is 1 - quantile.
     The table x is known by four functions.
+
+    With a `rounding`, a logit is kink + surplus - shortfall + rounding · slope, where the row's
+    slope is right_slope - surplus_dual, and its loss gains ½ rounding · slope².
     """
 
     matvec: Operator  # x · theta
@@ -41,7 +52,7 @@ class Kinked(NamedTuple):
     gram: Operator  # xᵀ · diag(values) · x
     gram_diagonal: Operator
     kink: PerRow
-    lean: PerRow
+    right_slope: PerRow
     weight: PerRow
     l2: Vectors
     rounding: PerRow  # the width of a parabola that replaces the kink; zero but for Huber's loss
@@ -66,7 +77,7 @@ class Start(NamedTuple):
     """A guess at the minimum."""
 
     theta: Vectors
-    doubt: Scalars  # about how far its logits are from the minimum's; it must be positive
+    distance: Scalars  # about how far its logits are from the minimum's; it must be positive
 
 
 class _Point(NamedTuple):
@@ -75,8 +86,8 @@ class _Point(NamedTuple):
     theta: Vectors
     surplus: PerRow
     shortfall: PerRow
-    pull: PerRow
-    push: PerRow  # 1 - pull, kept apart so that each has its digits near zero
+    surplus_dual: PerRow
+    shortfall_dual: PerRow  # 1 - surplus_dual, kept apart so that each has its digits near zero
 
 
 class _State(NamedTuple):
@@ -96,14 +107,16 @@ def minimise_kinked(
     start: Start | None = None,
 ) -> Minimum:
     """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
-    xp, (fits, rows) = driver.xp, problem.kink.shape
-    mass, spread = problem.weight.sum(-1), problem.spread(xp)
-    # The most force that the rows could exert on each coefficient.
-    full_force = xp.sqrt(problem.gram_diagonal(problem.weight) * mass[:, None])
+    xp = driver.xp
+    fits, rows = problem.kink.shape
+    mass = problem.weight.sum(-1)
+    spread = problem.spread(xp)
+    # A bound on the loss's slope in each coefficient, by the Cauchy-Schwarz inequality.
+    largest_slope = xp.sqrt(problem.gram_diagonal(problem.weight) * mass[:, None])
     # A perfect fit has an objective of zero, which no gap can be small beside.
     least_cost = float(xp.finfo(problem.l2.dtype).eps) ** 0.5 * spread * mass
     if l1 is not None:
-        problem = _with_l1_as_rows(driver, problem, l1, full_force / mass[:, None])
+        problem = _with_l1_as_rows(driver, problem, l1, largest_slope / mass[:, None])
 
     def step(state: _State, running: Mask) -> _State:
         moved = _predict_and_correct(driver, problem, state.point, state.padding, running)
@@ -112,11 +125,12 @@ def minimise_kinked(
         gap = _gap(xp, problem, point)
         closed = gap <= tolerance * (_cost(xp, problem, point) + least_cost)
 
-        def balanced() -> Mask:
-            force = _force(problem, point, point.pull)
-            return (abs(force) <= tolerance**0.75 * full_force).all(-1)
+        def is_stationary() -> Mask:
+            residual = _dual_residual(problem, point, point.surplus_dual)
+            return (abs(residual) <= tolerance**0.75 * largest_slope).all(-1)
 
-        converged = driver.when(closed & running, balanced, closed)
+        converged = driver.when(closed & running, is_stationary, closed)
+        # A polishing step that loses convergence is undone, and ends the polishing.
         spoiled = state.converged & ~converged
         penalty = xp.vecdot(problem.l2, point.theta**2)
         is_polished = converged & ((gap <= tolerance * penalty) | (penalty == 0))
@@ -145,40 +159,41 @@ def minimise_kinked(
     if l1 is not None:
         # The iterates only approach the penalty's kink. Any that the gap cannot tell from it is 0.
         unseen = tolerance**0.75 * (_cost(xp, problem, end.point) + least_cost)
-        theta = xp.where((l1 > 0) & (abs(theta) * full_force <= unseen[:, None]), 0, theta)
-    slopes = problem.lean - end.point.pull
+        theta = xp.where((l1 > 0) & (abs(theta) * largest_slope <= unseen[:, None]), 0, theta)
+    slopes = problem.right_slope - end.point.surplus_dual
     return Minimum(theta, end.converged, end.steps, slopes[:, :rows])
 
 
 def _cold_point(xp: Any, problem: Kinked, spread: Scalars) -> _Point:
+    """The start without a guess: theta is zero, and every dual is a half."""
     half = xp.full_like(problem.kink, 0.5)
     margin = spread[:, None] * problem.barrier
     return _Point(
         theta=xp.zeros_like(problem.l2),
         surplus=margin + xp.maximum(-problem.kink, 0),
         shortfall=margin + xp.maximum(problem.kink, 0),
-        pull=half,
-        push=half,
+        surplus_dual=half,
+        shortfall_dual=half,
     )
 
 
 def _near(xp: Any, problem: Kinked, start: Start) -> _Point:
-    """The point at this theta where every product is the doubt's share, so that none blocks a step.
+    """A warm start at this theta, on the central path, so that no product blocks a step.
 
-    A row that lies far from its kink then pulls as it will at the minimum.
+    A row that lies far from its kink then has the duals that it will have at the minimum.
     """
-    doubt = start.doubt[:, None] * problem.barrier
+    product = start.distance[:, None] * problem.barrier
     residual = xp.where(problem.weight > 0, problem.matvec(start.theta) - problem.kink, 0)
-    smaller = doubt + 2 * doubt**2 / (abs(residual) + xp.hypot(residual, 2 * doubt))
-    pull = doubt / (smaller + xp.maximum(residual, 0))
-    push = doubt / (smaller + xp.maximum(-residual, 0))
-    straight = residual + problem.rounding * (pull - problem.lean)
+    smaller = product + 2 * product**2 / (abs(residual) + xp.hypot(residual, 2 * product))
+    surplus_dual = product / (smaller + xp.maximum(residual, 0))
+    shortfall_dual = product / (smaller + xp.maximum(-residual, 0))
+    straight = residual + problem.rounding * (surplus_dual - problem.right_slope)
     return _Point(
         theta=start.theta,
         surplus=smaller + xp.maximum(straight, 0),
         shortfall=smaller + xp.maximum(-straight, 0),
-        pull=pull,
-        push=push,
+        surplus_dual=surplus_dual,
+        shortfall_dual=shortfall_dual,
     )
 
 
@@ -186,12 +201,15 @@ def _predict_and_correct(
     driver: Driver, problem: Kinked, here: _Point, padding: Scalars, running: Mask
 ) -> _Point:
     """Aim every product at zero, see how far that gets, then aim as far as proved realistic."""
-    xp, weight = driver.xp, problem.weight
+    xp = driver.xp
+    weight = problem.weight
     counted = weight > 0
-    # How hard a row's pull answers a move of its logit.
-    stiffness = 1 / (here.surplus / here.pull + here.shortfall / here.push + problem.rounding)
-    stiffness = xp.where(counted, stiffness, 0)
-    hessian = driver.add_diagonal(problem.gram(weight * stiffness), problem.l2)
+    # How fast a row's slope changes with its logit, under the barrier.
+    curvature = 1 / (
+        here.surplus / here.surplus_dual + here.shortfall / here.shortfall_dual + problem.rounding
+    )
+    curvature = xp.where(counted, curvature, 0)
+    hessian = driver.add_diagonal(problem.gram(weight * curvature), problem.l2)
     diagonal = xp.diagonal(hessian, axis1=1, axis2=2)
     rounding = float(xp.finfo(diagonal.dtype).eps) * diagonal
     extra = xp.where(diagonal == 0, 1, padding[:, None] * rounding)
@@ -199,46 +217,57 @@ def _predict_and_correct(
     solve = driver.factorise(driver.add_diagonal(hessian, extra), every_entry)
 
     def newton_move(above: PerRow, below: PerRow) -> _Point:
-        """Change pull · surplus by `above` and push · shortfall by `below`, and balance theta."""
-        drift = above / here.pull - below / here.push
-        theta = solve(_force(problem, here, here.pull + stiffness * drift))
-        pull = xp.where(counted, stiffness * (drift - problem.matvec(theta)), 0)
-        surplus = xp.where(counted, (above - here.surplus * pull) / here.pull, 0)
-        shortfall = xp.where(counted, (below + here.shortfall * pull) / here.push, 0)
-        return _Point(theta, surplus, shortfall, pull, -pull)
+        """The move that changes the two products by these amounts, and zeroes the gradient."""
+        drift = above / here.surplus_dual - below / here.shortfall_dual
+        theta = solve(_dual_residual(problem, here, here.surplus_dual + curvature * drift))
+        surplus_dual = xp.where(counted, curvature * (drift - problem.matvec(theta)), 0)
+        surplus = xp.where(counted, (above - here.surplus * surplus_dual) / here.surplus_dual, 0)
+        shortfall = xp.where(
+            counted, (below + here.shortfall * surplus_dual) / here.shortfall_dual, 0
+        )
+        return _Point(theta, surplus, shortfall, surplus_dual, -surplus_dual)
 
-    above, below = here.surplus * here.pull, here.shortfall * here.push
+    # The two products that complementary slackness drives to zero.
+    above = here.surplus * here.surplus_dual
+    below = here.shortfall * here.shortfall_dual
+    # The predictor, or affine-scaling move, aims every product at zero.
     affine = newton_move(-above, -below)
     gap = _gap(xp, problem, here)
     progress = _gap(xp, problem, _advance(xp, here, affine, 1.0)) / gap
+    # The corrector aims at Mehrotra's target, and allows for the predictor's second-order term.
     target = (progress**3 * gap / (2 * (weight * problem.barrier).sum(-1)))[:, None]
     target = target * problem.barrier
     corrected = newton_move(
-        target - above - affine.surplus * affine.pull,
-        target - below - affine.shortfall * affine.push,
+        target - above - affine.surplus * affine.surplus_dual,
+        target - below - affine.shortfall * affine.shortfall_dual,
     )
     return _advance(xp, here, corrected, TO_THE_BOUNDARY)
 
 
 def _advance(xp: Any, here: _Point, move: _Point, share: float) -> _Point:
     """Take the move, or this share of the way to where something would turn negative."""
-    falls = [(change / value).min(-1) for value, change in zip(here[1:], move[1:], strict=True)]
+    positive_parts = zip(here[1:], move[1:], strict=True)  # all but theta
+    falls = [(change / value).min(-1) for value, change in positive_parts]
     length = share / xp.maximum(-xp.stack(falls).min(0), share)
     return _Point(*(a + length[:, None] * b for a, b in zip(here, move, strict=True)))
 
 
-def _force(problem: Kinked, here: _Point, pull: PerRow) -> Vectors:
-    """On the coefficients, from rows that pull so hard, and from the penalty."""
-    return problem.rmatvec(problem.weight * (pull - problem.lean)) - problem.l2 * here.theta
+def _dual_residual(problem: Kinked, here: _Point, dual: PerRow) -> Vectors:
+    """Minus the Lagrangian's gradient in theta, at these duals. It is zero at the optimum."""
+    return problem.rmatvec(problem.weight * (dual - problem.right_slope)) - problem.l2 * here.theta
 
 
 def _gap(xp: Any, problem: Kinked, here: _Point) -> Scalars:
-    return xp.vecdot(here.surplus * here.pull + here.shortfall * here.push, problem.weight)
+    """The duality gap: the weighted sum of the complementarity products."""
+    return xp.vecdot(
+        here.surplus * here.surplus_dual + here.shortfall * here.shortfall_dual, problem.weight
+    )
 
 
 def _cost(xp: Any, problem: Kinked, here: _Point) -> Scalars:
-    straight = problem.lean * here.surplus + (1 - problem.lean) * here.shortfall
-    parabola = problem.rounding * (here.pull - problem.lean) ** 2 / 2
+    """The primal objective."""
+    straight = problem.right_slope * here.surplus + (1 - problem.right_slope) * here.shortfall
+    parabola = problem.rounding * (here.surplus_dual - problem.right_slope) ** 2 / 2
     return xp.vecdot(straight + parabola, problem.weight) + xp.vecdot(problem.l2, here.theta**2) / 2
 
 
@@ -247,7 +276,8 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
 
     That row holds `unit` in the coefficient's column, so that its logit is like the others in size.
     """
-    xp, rows = driver.xp, problem.kink.shape[-1]
+    xp = driver.xp
+    rows = problem.kink.shape[-1]
     unit = xp.where(unit > 0, unit, 1)
     weight = 2 * l1 / unit
     barrier = problem.barrier + xp.zeros_like(problem.weight)
@@ -271,7 +301,7 @@ def _with_l1_as_rows(driver: Driver, problem: Kinked, l1: Vectors, unit: Vectors
         gram=gram,
         gram_diagonal=gram_diagonal,
         kink=joined(problem.kink, xp.zeros_like(l1)),
-        lean=joined(problem.lean, xp.full_like(l1, 0.5)),
+        right_slope=joined(problem.right_slope, xp.full_like(l1, 0.5)),
         weight=joined(problem.weight, weight),
         l2=problem.l2,
         rounding=joined(problem.rounding, xp.zeros_like(l1)),

@@ -73,7 +73,14 @@ def lbfgs(
     plain_decrement = np.zeros(len(slope))
     running = np.arange(len(slope))
     ones = np.ones_like(slope[:, :1])
-    state = State(np.zeros_like(slope), slope, -slope, ones, ones > 0, history=())
+    state = State(
+        point=np.zeros_like(slope),
+        slope=slope,
+        step=-slope,
+        scale=ones,
+        accepted=ones > 0,
+        history=(),
+    )
 
     for steps in range(max_steps + 1):
         goes_on = (state.decrement[:, 0] > tolerance[running]) | ~state.accepted[:, 0]
@@ -106,10 +113,10 @@ def _advance(state: State, trial: Points, trial_slope: Points) -> State:
     trial_slope[refused] = state.slope[refused]
     slope_change[refused] = 0
 
-    telling = accepted & (rise > 0)
-    newest = Pair(state.step, slope_change, np.where(telling, 1 / rise, 0))
+    shows_curvature = accepted & (rise > 0)
+    newest = Pair(state.step, slope_change, np.where(shows_curvature, 1 / rise, 0))
     history = (newest, *state.history[: MEMORY - 1])
-    scale = np.where(telling, rise / _dot(slope_change, slope_change), state.scale)
+    scale = np.where(shows_curvature, rise / _dot(slope_change, slope_change), state.scale)
 
     step = _two_loop_recursion(history, scale, trial_slope)
     # The secant points to the minimum along a refused step. `fmax` also replaces a NaN.
@@ -120,7 +127,8 @@ def _advance(state: State, trial: Points, trial_slope: Points) -> State:
 
 def _two_loop_recursion(history: tuple[Pair, ...], scale: Column, slope: Points) -> Points:
     """-H⁻¹ · slope, for the inverse Hessian that agrees with the pairs."""
-    step, shares = -slope, []
+    step = -slope
+    shares = []
     for pair in history:
         shares.append(pair.inverse_rise * _dot(pair.step, step))
         step -= shares[-1] * pair.slope_change

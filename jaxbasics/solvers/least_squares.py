@@ -14,6 +14,15 @@ Coef = Float[Any, "features targets"]
 Triangle = Float[Any, "_ columns"]  # the features, then the targets
 
 
+class UnitSvd(NamedTuple):
+    """a · diag(column_scale) = u · diag(1 / inverse_singular) · vᵀ."""
+
+    u: Any
+    inverse_singular: Any  # zero where the singular value is only rounding error
+    v: Any
+    column_scale: Any
+
+
 class _Refined(NamedTuple):
     coef: Coef
     passes: Scalar
@@ -40,32 +49,34 @@ def rank_noise(eps: float, rows: int, features: int) -> float:
     return eps * (features + rows**0.5)
 
 
-def unit_svd(xp: Any, a: Float[Any, "rows columns"], noise: float) -> tuple:
-    """The SVD of a with unit columns, whose rank does not depend on the features' units.
-
-    Returns u, the inverse singular values (zero where they are noise), v, and each column's factor.
-    """
+def unit_svd(xp: Any, a: Float[Any, "rows columns"], noise: float) -> UnitSvd:
+    """The SVD of a with unit columns, whose rank does not depend on the features' units."""
     norms = xp.linalg.norm(a, axis=0)
-    shrink = 1 / xp.where(norms == 0, 1, norms)
-    u, s, vt = xp.linalg.svd(a * shrink[None], full_matrices=False)
-    gain = xp.where(s <= noise * s[0], 0, 1 / xp.where(s == 0, 1, s))
-    return u, gain, vt.T, shrink
+    column_scale = 1 / xp.where(norms == 0, 1, norms)
+    u, s, vt = xp.linalg.svd(a * column_scale[None], full_matrices=False)
+    inverse_singular = xp.where(s <= noise * s[0], 0, 1 / xp.where(s == 0, 1, s))
+    return UnitSvd(u, inverse_singular, vt.T, column_scale)
 
 
 def step_to_solution(
     driver: Driver, triangle: Triangle, l2: Float[Any, " features"], start: Coef, noise: float
 ) -> Coef:
-    xp, features = driver.xp, len(l2)
+    """What to add to `start` to reach the solution, from the triangle of its residuals."""
+    xp = driver.xp
+    features = len(l2)
     # The penalty is one more row for each feature, with a target of zero.
     a = xp.concatenate([triangle[:, :features], xp.diag(xp.sqrt(l2))])
     residual = xp.concatenate([triangle[:, features:], -xp.sqrt(l2)[:, None] * start])
-    u, gain, v, shrink = unit_svd(xp, a, noise)
-    directions, null = shrink[:, None] * v, gain == 0
-    coef = directions @ (gain[:, None] * (u.T @ residual))
+    u, inverse_singular, v, column_scale = unit_svd(xp, a, noise)
+    directions = column_scale[:, None] * v
+    null = inverse_singular == 0
+    coef = directions @ (inverse_singular[:, None] * (u.T @ residual))
+    # The null directions come last in the SVD, and `_without` wants them first.
     shortest = driver.cond(
         null.any(), lambda: _without(xp, directions[:, ::-1], null[::-1], coef), lambda: coef
     )
-    return (a != 0).any(0)[:, None] * shortest
+    is_used = (a != 0).any(0)  # an empty, unpenalised column gets an exact zero
+    return is_used[:, None] * shortest
 
 
 def _without(

@@ -36,7 +36,7 @@ class LowRank(NamedTuple):
         solvers = {}
         for fit in np.flatnonzero(chosen.any(-1)):
             own = chosen[fit]
-            solvers[fit] = _solver(
+            solvers[fit] = woodbury(
                 self.factor[fit, own], self.ridge[fit, own], self.diagonal[fit, own]
             )
 
@@ -49,11 +49,12 @@ class LowRank(NamedTuple):
         return solve
 
 
-def _solver(factor: Float[np.ndarray, "size rank"], ridge: Vector, diagonal: Vector) -> Solve:
-    """With u = Bᵀ · x, each penalised entry is (target - B · u) / ridge.
+def woodbury(factor: Float[np.ndarray, "size rank"], ridge: Vector, diagonal: Vector) -> Solve:
+    """A function that solves (B · Bᵀ + diag(ridge)) · x = target, where B is the `factor`.
 
-    Putting that back leaves a system in u, whose matrix is the kernel I + Bᵀ · ridge⁻¹ · B over the
-    penalised entries, and its Schur complement in the free ones.
+    With u = Bᵀ · x, each penalised entry is (target - B · u) / ridge. Putting that back leaves a
+    system in u, whose matrix is the kernel I + Bᵀ · ridge⁻¹ · B over the penalised entries, and its
+    Schur complement in the free ones.
     """
     is_free = ridge < LEAST_RIDGE * diagonal
     if len(factor) <= factor.shape[1] or is_free.all():
@@ -61,7 +62,7 @@ def _solver(factor: Float[np.ndarray, "size rank"], ridge: Vector, diagonal: Vec
 
     inverse_ridge = np.where(is_free, 0, 1 / ridge)
     scaled = factor * np.sqrt(inverse_ridge)[:, None]
-    by_kernel = _cholesky(scaled.T @ scaled, 1)
+    by_kernel = _cholesky(scaled.T @ scaled, 1.0)
     free_factor = factor[is_free]
     coupling = by_kernel(free_factor.T)
     by_complement = _cholesky(free_factor @ coupling, ridge[is_free])

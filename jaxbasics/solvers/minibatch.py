@@ -1,5 +1,6 @@
 """Stochastic descent: epochs of shuffled minibatches, all inside `lax.scan`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, matmul
 from jaxbasics.solvers.batches import count_to, deal, fill, shuffle, take
 from jaxbasics.solvers.optimiser import Descent, Optimizer, evaluation_params
+from jaxbasics.solvers.schedules import Length
 
 
 class Variables(NamedTuple):
@@ -67,10 +69,15 @@ class Minibatches(Descent):
     validation_fraction: float = static(0.1, above=0, at_most=0.5)
     patience: int = static(10, at_least=1)
 
-    def _keywords(self) -> dict[str, Any]:
+    def _keywords(self, total_steps: int) -> dict[str, Any]:
         # Adam's usual epsilon, moved under the root, where it also keeps derivatives moderate.
         moved = {"eps": 0, "eps_root": 1e-16} if self.optimizer is optax.adam else {}
-        return super()._keywords() | moved
+        return super()._keywords(total_steps) | moved
+
+    def _most_batches(self, rows: int) -> int:
+        """In an epoch, if all these rows have weight."""
+        aside = max(round(self.validation_fraction * rows), 1) if self.early_stopping else 0
+        return math.ceil(max(rows - aside, 1) / self.batch_size)
 
 
 class Training:
@@ -86,13 +93,19 @@ class Training:
         key: PRNGKeyArray,
         full_batches: bool = False,
     ) -> None:
-        self.settings, self.loss, self.penalty, self.start = settings, loss, penalty, start
-        self.rows, self.divide = rows, fill if full_batches else deal
+        self.settings = settings
+        self.loss = loss
+        self.penalty = penalty
+        self.start = start
+        self.rows = rows
+        self.divide = fill if full_batches else deal
         split_key, self.order_key = jax.random.split(key)
         self.noise_key = jax.random.fold_in(key, 2)
         aside = self._set_aside(split_key)
         self.train = jnp.where(aside, 0, rows.weight)
         self.validation = jnp.where(aside, rows.weight, 0)
+        self.most_batches = settings._most_batches(len(rows.weight))
+        self.total_steps = settings.epochs * self.most_batches
 
     def run(self) -> tuple[Variables, Info]:
         """The history has each epoch's mean cost, and is flat after an early stop."""
@@ -110,18 +123,21 @@ class Training:
     def begin(self) -> Progress:
         zero = jnp.zeros((), self.train.dtype)
         best = Best(self.start, zero, jnp.int32(0)) if self.settings.early_stopping else None
-        return Progress(self.start, self.settings._optimiser().init(self.start.weights), zero, best)
+        memory = self.settings._optimiser(self.total_steps).init(self.start.weights)
+        return Progress(self.start, memory, zero, best)
 
     def advance(self, progress: Progress, epoch: Int[Array, ""]) -> Progress:
         """One epoch, unless patience has run out."""
-        if (best := progress.best) is None:
+        best = progress.best
+        if best is None:
             return self._epoch(progress, epoch)
 
         def validated(progress: Progress) -> Progress:
             progress = self._epoch(progress, epoch)
             variables = progress.latest
             loss = self._mean_loss(variables, self.validation, None)
-            latest, better = Best(variables, loss, epoch), loss < best.loss
+            latest = Best(variables, loss, epoch)
+            better = loss < best.loss
             return progress._replace(best=optax.tree.where((epoch == 0) | better, latest, best))
 
         return only_if(epoch <= best.epoch + self.settings.patience, validated, progress)
@@ -131,27 +147,30 @@ class Training:
 
         The loss alone cannot tell: it rises rightly when a penalty shrinks pretrained weights.
         """
-
-        def objective(variables: Variables) -> Array:
-            loss = self._mean_loss(variables, self.train, self.noise_key)
-            return loss + self.penalty(variables.weights) / self.train.sum()
-
         ends = jax.tree.map(lambda *pair: jnp.stack(pair), self.start, progress.kept)
-        before, after = jax.lax.map(objective, ends)
+        before, after = jax.lax.map(lambda end: self.objective(end, self.noise_key), ends)
         sound = after - before <= jnp.abs(before)  # false for NaN too
         if progress.best is not None:
             sound &= ~jnp.isnan(progress.best.loss)  # as from NaN in a row that was set aside
         return jnp.where(sound, jnp.int32(Status.FINISHED), jnp.int32(Status.NOT_FINITE))
 
+    def objective(self, variables: Variables, key: PRNGKeyArray | None = None) -> Float[Array, ""]:
+        """Over all the training rows. With a key it has the noise of a training pass."""
+        loss = self._mean_loss(variables, self.train, key)
+        return loss + self.penalty(variables.weights) / self.train.sum()
+
     def _epoch(self, progress: Progress, epoch: Array) -> Progress:
-        settings, dtype = self.settings, self.train.dtype
+        settings = self.settings
+        dtype = self.train.dtype
         order = shuffle(self.train > 0, jax.random.fold_in(self.order_key, epoch))
         index, share, count = self.divide(order, self.train, settings.batch_size)
         epoch_key = jax.random.fold_in(self.noise_key, epoch)
         batches = count.astype(dtype)
+        length = Length(self.total_steps, speed=self.most_batches / batches)
 
         def step(progress: Progress, batch: Array) -> Progress:
-            (weights, state), key = progress.variables, jax.random.fold_in(epoch_key, batch)
+            weights, state = progress.variables
+            key = jax.random.fold_in(epoch_key, batch)
 
             def cost(weights: Params) -> tuple[Array, Any]:
                 variables = Variables(weights, state)
@@ -160,7 +179,7 @@ class Training:
 
             done = (epoch.astype(dtype) + batch.astype(dtype) / batches) / settings.epochs
             weights, memory, (value, following) = settings._step(
-                cost, weights, progress.memory, 1 - done if settings.decay else None
+                cost, weights, progress.memory, length, 1 - done if settings.decay else None
             )
             mean = progress.cost + value / batches
             return Progress(Variables(weights, following), memory, mean, progress.best)
@@ -182,11 +201,15 @@ class Training:
 
     def _mean_loss(self, variables: Variables, weight: Array, key: PRNGKeyArray | None) -> Array:
         index, share, _ = deal(jnp.argsort(weight == 0), weight, self.settings.batch_size)
-        return jax.lax.map(
-            lambda b: self._loss(variables, b[0], b[1], key)[0], (index, share)
-        ).sum()
+
+        def of_batch(batch: tuple[Array, Array]) -> Array:
+            loss, _ = self._loss(variables, *batch, key)
+            return loss
+
+        return jax.lax.map(of_batch, (index, share)).sum()
 
     def _set_aside(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
+        """The random rows that early stopping validates on."""
         counted = self.rows.weight > 0
         if not self.settings.early_stopping:
             return jnp.zeros_like(counted)
@@ -196,7 +219,11 @@ class Training:
 
 
 def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:
-    """An accelerator batches the folds, and a batched `cond` would copy the rows for each fit."""
+    """`change(tree)` if the condition holds, or else the tree as it is.
+
+    An accelerator batches the folds, and a batched `cond` would copy the rows for each fit. So
+    there the change is always computed, and then kept or dropped.
+    """
     if jax.default_backend() == "cpu":
         return jax.lax.cond(condition, change, lambda tree: tree, tree)
     return optax.tree.where(condition, change(tree), tree)

@@ -17,7 +17,7 @@ MAX_ROUNDS = 100
 STEPS_A_ROUND = 50
 NARROWING = 3  # of the band, after each round that converged
 NARROWEST = 1e-3  # band, as a share of the logits' spread
-TETHER = 1e-3  # as a share of the curvature that all rows together would give
+PROXIMAL_SHARE = 1e-3  # of the curvature that all rows together would give
 
 
 class _State(NamedTuple):
@@ -35,7 +35,9 @@ class _Smoothed(NamedTuple):
     rows: Kinked
     l1: Vectors | None
     state: _State
-    tether: Vectors  # to the last round's theta, for directions that no row in a band holds
+    # The weight of the term ½ (theta - the last round's theta)². It gives curvature to the
+    # directions in which no row lies inside its band.
+    proximal: Vectors
     tolerance: float  # for the move of a logit, as a share of the band
 
     def residual(self, point: Vectors) -> PerRow:
@@ -43,33 +45,42 @@ class _Smoothed(NamedTuple):
 
     def row_slopes(self, residual: PerRow) -> PerRow:
         inside_band = self.state.multiplier + residual / self.state.band[:, None]
-        return self.xp.clip(inside_band, self.rows.lean - 1, self.rows.lean)
+        return self.xp.clip(inside_band, self.rows.right_slope - 1, self.rows.right_slope)
 
     def penalty(self, point: Vectors) -> Scalars:
         ridge = self.xp.vecdot(self.rows.l2, point**2) / 2
         return ridge if self.l1 is None else ridge + self.xp.vecdot(self.l1, abs(point))
 
     def evaluate(self, point: Vectors, step: Vectors, wanted: Mask) -> Evaluation:
-        xp, rows, state = self.xp, self.rows, self.state
+        xp = self.xp
+        rows = self.rows
+        state = self.state
         residual = self.residual(point)
         slopes = self.row_slopes(residual)
         losses = slopes * residual - state.band[:, None] * (slopes - state.multiplier) ** 2 / 2
-        stray = point - state.theta
+        since_last_round = point - state.theta
         value = xp.vecdot(rows.weight, losses) + self.penalty(point)
-        value = value + xp.vecdot(self.tether, stray**2) / 2
-        slope = rows.rmatvec(rows.weight * slopes) + rows.l2 * point + self.tether * stray
+        value = value + xp.vecdot(self.proximal, since_last_round**2) / 2
+        slope = (
+            rows.rmatvec(rows.weight * slopes) + rows.l2 * point + self.proximal * since_last_round
+        )
         movement = xp.where(rows.weight > 0, abs(rows.matvec(step)), 0).max(-1)
         return Evaluation(point, value, slope, movement <= self.tolerance * state.band)
 
     def working_set(self, here: Evaluation, wanted: Mask) -> None:
         return None
 
+    def missed_no_entry(self, end: Evaluation, entries: Any, rounding: Scalars) -> Mask:
+        return self.xp.ones(len(rounding), bool)
+
     def expand(self, here: Evaluation, damping: Scalars, entries: Any, wanted: Mask) -> Quadratic:
         rows = self.rows
         slopes = self.row_slopes(self.residual(here.point))
-        in_band = ((slopes > rows.lean - 1) & (slopes < rows.lean)).astype(slopes.dtype)
+        in_band = ((slopes > rows.right_slope - 1) & (slopes < rows.right_slope)).astype(
+            slopes.dtype
+        )
         curvature = rows.weight * (in_band + damping[:, None]) / self.state.band[:, None]
-        ridge = rows.l2 + self.tether
+        ridge = rows.l2 + self.proximal
 
         def hessian(move: Any) -> Any:
             return rows.rmatvec(curvature * rows.matvec(move)) + ridge * move
@@ -82,27 +93,29 @@ def minimise_by_multipliers(
     driver: Driver, problem: Kinked, l1: Vectors | None, tolerance: float, max_steps: int | None
 ) -> Minimum:
     """Minimise the problem plus Σ l1 · |theta|, to a duality gap of `tolerance` times its value."""
-    xp, fits = driver.xp, len(problem.l2)
-    eps, spread = float(xp.finfo(problem.l2.dtype).eps), problem.spread(xp)
+    xp = driver.xp
+    fits = len(problem.l2)
+    eps = float(xp.finfo(problem.l2.dtype).eps)
+    spread = problem.spread(xp)
     # A perfect fit has an objective of zero, which no gap can be small beside.
     least_cost = eps**0.5 * spread * problem.weight.sum(-1)
     squares = problem.gram_diagonal(problem.weight)
-    first_tether = xp.where(squares == 0, 1, TETHER * squares) / spread[:, None]
-    first_tether = xp.where(problem.l2 == 0, first_tether, 0)
+    first_proximal = xp.where(squares == 0, 1, PROXIMAL_SHARE * squares) / spread[:, None]
+    first_proximal = xp.where(problem.l2 == 0, first_proximal, 0)  # L2 gives curvature itself
     step_tolerance = max(tolerance**0.33, eps**0.37)
 
     def one_round(state: _State, _: Mask) -> _State:
-        tether = first_tether * (state.band / spread)[:, None]
-        smoothed = _Smoothed(xp, problem, l1, state, tether, step_tolerance)
+        proximal = first_proximal * (state.band / spread)[:, None]
+        smoothed = _Smoothed(xp, problem, l1, state, proximal, step_tolerance)
         descent = newton(driver, smoothed, state.theta, STEPS_A_ROUND)
 
         theta = descent.here.point
         residual = smoothed.residual(theta)
         multiplier = smoothed.row_slopes(residual)
-        losses = residual * xp.where(residual < 0, problem.lean - 1, problem.lean)
+        losses = residual * xp.where(residual < 0, problem.right_slope - 1, problem.right_slope)
         cost = xp.vecdot(problem.weight, losses) + smoothed.penalty(theta) + least_cost
         gap = xp.vecdot(problem.weight, losses - multiplier * residual)
-        gap = gap + xp.vecdot(tether, abs((theta - state.theta) * theta))
+        gap = gap + xp.vecdot(proximal, abs((theta - state.theta) * theta))
 
         narrower = xp.maximum(state.band / NARROWING, NARROWEST * spread)
         return _State(

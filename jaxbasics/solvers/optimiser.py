@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxbasics.core.estimator import Params
 from jaxbasics.core.settings import Settings, continuous
+from jaxbasics.solvers.schedules import Length, sped_up, wants_total_steps
 
 Optimizer = Callable[..., optax.GradientTransformation]  # of the learning rate, and keywords
 NUMBERS = ("momentum", "b1", "b2", "weight_decay")
@@ -22,7 +23,8 @@ class Descent(Settings):
     """`optimizer` is a function from the learning rate to an optax optimiser.
 
     Each of `momentum`, `b1`, `b2` and `weight_decay` that is not None is passed to it by keyword.
-    They are leaves, as the rate is, so they can be batched and differentiated.
+    They are leaves, as the rate is, so they can be batched and differentiated. If it requires
+    an argument named `total_steps`, it is given the length of the descent.
     """
 
     learning_rate: float = continuous(0.01, above=0)
@@ -41,8 +43,12 @@ class Descent(Settings):
                 "write optax.adam, not optax.adam(0.1)."
             )
 
-    def _keywords(self) -> dict[str, Any]:
-        keywords = {name: value for name in NUMBERS if (value := getattr(self, name)) is not None}
+    def _keywords(self, total_steps: int) -> dict[str, Any]:
+        """What `optimizer` is called with, beside the learning rate."""
+        given = {name: getattr(self, name) for name in NUMBERS}
+        keywords = {name: value for name, value in given.items() if value is not None}
+        if wants_total_steps(self.optimizer):
+            keywords["total_steps"] = total_steps
         signature = inspect.signature(self.optimizer)
         try:
             signature.bind(self.learning_rate, **keywords)
@@ -58,10 +64,11 @@ class Descent(Settings):
             keywords["eps_root"] = 1e-30
         return keywords
 
-    def _optimiser(self) -> optax.GradientTransformation:
+    def _optimiser(self, total_steps: int) -> optax.GradientTransformation:
+        """The optax optimiser. If it tests the traced rate in Python, try a `Positive` one."""
         for rate in (self.learning_rate, Positive(self.learning_rate)):
             try:
-                return self.optimizer(rate, **self._keywords())
+                return self.optimizer(rate, **self._keywords(total_steps))
             except jax.errors.ConcretizationTypeError as error:
                 cause = error
         raise ValueError(
@@ -74,11 +81,17 @@ class Descent(Settings):
         cost: Callable[[Params], tuple[Float[Array, ""], Any]],
         params: Params,
         memory: optax.OptState,
+        length: Length,
         pace: Float[Array, ""] | None = None,
     ) -> tuple[Params, optax.OptState, tuple[Float[Array, ""], Any]]:
-        """The next params and memory, and the pair that `cost` gave before the step."""
+        """The next params and optimiser's state, and the pair that `cost` gave before the step.
+
+        `pace` is a factor on the update, by which the learning rate decays.
+        """
         (value, extra), gradient = jax.value_and_grad(cost, has_aux=True)(params)
-        optimiser = optax.with_extra_args_support(self._optimiser())
+        optimiser = optax.with_extra_args_support(self._optimiser(length.total_steps))
+        if length.speed is not None and wants_total_steps(self.optimizer):
+            optimiser = sped_up(optimiser, length.speed)
         # optax mixes its integer counts with floats, which strict promotion would refuse.
         with jax.numpy_dtype_promotion("standard"):
             # The keywords are for optimisers that watch the cost or search a line.

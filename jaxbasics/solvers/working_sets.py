@@ -1,11 +1,11 @@
-"""A kinked loss's minimum, from a small problem that has only the rows and columns in doubt.
+"""A kinked loss's minimum, from a small problem that has only the undecided rows and columns.
 
-With r = x · theta - kink, a row's loss has the slope `lean` where r > 0, and `lean` - 1 where
-r < 0. Huber's loss joins the two by a parabola, over a width called `rounding`. A fit has at most
-two different leans, and one rounding.
+With r = x · theta - kink, a row's loss has the slope `right_slope` where r > 0, and one less than
+that where r < 0. Huber's loss joins the two by a parabola, over a width called `rounding`. A fit
+has at most two different values of `right_slope`, and one rounding.
 
 **Rows.** A row that is sure to end on one side of its kink has a straight loss there. So all such
-rows are replaced by their weighted mean, one *pseudo-row* for each side and lean. This is the
+rows are replaced by their weighted mean, one *pseudo-row* for each side and slope. This is the
 preprocessing of Portnoy and Koenker (1997). The loss is convex, so the small problem's objective is
 nowhere above the whole one's, and the two are equal wherever every row is on its expected side.
 
@@ -16,6 +16,9 @@ A round solves the small problem by the interior-point method, and checks both c
 over all the rows. The whole problem's duality gap is at most the small one's, plus what the
 pseudo-rows hide, and each of those must be within the tolerance. Otherwise the rows and columns at
 fault join the working set. Its size keeps changing, which only the host's loop allows.
+
+That loop is in `engine/kinked.py`. It takes a first working set from `around_a_sample`,
+`around_zero` or `between`, and then calls `solve_round`. `interior_point.py` defines `Kinked`.
 """
 
 from collections.abc import Callable
@@ -50,6 +53,8 @@ class Whole(NamedTuple):
 
 
 class WorkingSet(NamedTuple):
+    """The rows and columns that the small problem keeps, and the theta that it starts from."""
+
     guess: Vectors
     residual: PerRow  # at the guess; its sign is the side on which a row is expected
     rows: RowMask
@@ -59,16 +64,16 @@ class WorkingSet(NamedTuple):
 class Round(NamedTuple):
     theta: Vectors
     steps: Int[np.ndarray, " fits"]
-    solved: Mask  # the small problem
-    certified: Mask  # as the whole problem's minimum
-    grown: WorkingSet  # for the next round of the fits that are not
+    solved: Mask  # whether the small problem converged
+    certified: Mask  # whether theta is also the whole problem's minimum
+    grown: WorkingSet  # for the next round of the fits that are not certified
 
 
 class _PseudoRows(NamedTuple):
     members: Bool[np.ndarray, "groups fits rows"]
     x: Float[np.ndarray, "groups fits size"]
     kink: Float[np.ndarray, "groups fits"]
-    lean: Float[np.ndarray, "groups fits"]
+    right_slope: Float[np.ndarray, "groups fits"]
     weight: Float[np.ndarray, "groups fits"]
 
 
@@ -76,9 +81,10 @@ class _PseudoRows(NamedTuple):
 
 
 def sample_size(rows: int, columns: int) -> int:
-    """A sample of m rows leaves about 3 · rows · √(columns / m) in doubt.
+    """How many rows to sample for a first guess.
 
-    This is the m at which the sample and the rows in doubt are equally many.
+    A sample of m rows leaves the side of about 3 · rows · √(columns / m) undecided. This is the m
+    at which the sample and the undecided rows are equally many.
     """
     return int(2 * (rows**2 * columns) ** (1 / 3))
 
@@ -86,8 +92,8 @@ def sample_size(rows: int, columns: int) -> int:
 def around_a_sample(whole: Whole, size: int) -> WorkingSet:
     """The guess is the minimum on this many rows, and as many that lie nearest to it are kept."""
     problem = whole.problem
-    lots = np.random.default_rng(0).random(problem.weight.shape[1])
-    sampled = _lowest(np.where(problem.weight > 0, lots, np.inf), np.full(len(problem.l2), size))
+    draws = np.random.default_rng(0).random(problem.weight.shape[1])
+    sampled = _lowest(np.where(problem.weight > 0, draws, np.inf), np.full(len(problem.l2), size))
     scale = problem.weight.sum(-1) / (problem.weight * sampled).sum(-1)
     sample = problem._replace(weight=problem.weight * sampled * scale[:, None])
 
@@ -100,10 +106,12 @@ def around_a_sample(whole: Whole, size: int) -> WorkingSet:
     return WorkingSet(guess, residual, rows, columns)
 
 
-def around_zero(whole: Whole) -> WorkingSet:
-    """All the rows, and only the columns that have no L1 penalty."""
-    problem, guess = whole.problem, np.zeros_like(whole.problem.l2)
-    return WorkingSet(guess, -problem.kink, problem.weight > 0, np.asarray(whole.l1 == 0))
+def around_zero(whole: Whole, all_columns: bool) -> WorkingSet:
+    """All the rows; and all the columns, or only those that have no L1 penalty."""
+    problem = whole.problem
+    guess = np.zeros_like(problem.l2)
+    columns = np.ones(guess.shape, bool) if all_columns else np.asarray(whole.l1 == 0)
+    return WorkingSet(guess, -problem.kink, problem.weight > 0, columns)
 
 
 def between(whole: Whole, first: Vectors, second: Vectors, all_columns: bool) -> WorkingSet:
@@ -133,7 +141,7 @@ def _line_search(
     """
     problem = whole.problem
     weighted_change = problem.weight * change
-    slope_if_all_above = np.vecdot(weighted_change, problem.lean)
+    slope_if_all_above = np.vecdot(weighted_change, problem.right_slope)
     share = np.full((len(theta), 1), 0.5)
     for halving in range(2, HALVINGS + 2):
         point = theta + share * move
@@ -179,7 +187,8 @@ def solve_round(whole: Whole, working: WorkingSet, tolerance: float) -> Round:
 
 def _solve_small(whole: Whole, working: WorkingSet, tolerance: float) -> Minimum:
     """The small problem's minimum, in all the columns and with a slope for every row."""
-    problem, rows, columns = whole.problem, working.rows, working.columns
+    problem = whole.problem
+    rows, columns = working.rows, working.columns
     pseudo = _pseudo_rows(problem, working)
     small = _small_problem(whole, rows, columns, pseudo)
     l1 = None if whole.l1 is None else _packed(whole.l1, columns)
@@ -198,12 +207,17 @@ def _solve_small(whole: Whole, working: WorkingSet, tolerance: float) -> Minimum
 
 
 def _pseudo_rows(problem: Kinked, working: WorkingSet) -> _PseudoRows:
-    """The hinge has a lean for each class, and so four groups. Other losses have two."""
+    """The weighted mean of the rows that are left out, for each side and right slope.
+
+    The hinge has a right slope for each class, and so up to four groups. Other losses have two.
+    """
     is_left_out = (problem.weight > 0) & ~working.rows
     is_above = working.residual > 0
-    leans_most = problem.lean == problem.lean.max(-1, keepdims=True)
+    has_higher_slope = problem.right_slope == problem.right_slope.max(-1, keepdims=True)
     sides = is_left_out & is_above, is_left_out & ~is_above
-    members = np.array([side & own for side in sides for own in (leans_most, ~leans_most)])
+    members = np.array(
+        [side & own for side in sides for own in (has_higher_slope, ~has_higher_slope)]
+    )
     members = members[members.any((1, 2))]
 
     weights = members * problem.weight
@@ -214,7 +228,7 @@ def _pseudo_rows(problem: Kinked, working: WorkingSet) -> _PseudoRows:
         members=members,
         x=sums / divisor[..., None],
         kink=np.vecdot(weights, problem.kink) / divisor,
-        lean=np.take_along_axis(problem.lean, members.argmax(-1).T, axis=-1).T,
+        right_slope=np.take_along_axis(problem.right_slope, members.argmax(-1).T, axis=-1).T,
         weight=mass,
     )
 
@@ -223,7 +237,8 @@ def _small_problem(
     whole: Whole, rows: RowMask, columns: Chosen, pseudo: _PseudoRows | None
 ) -> Kinked:
     """Any pseudo-rows come first. Fits that have fewer rows or columns are padded with zeros."""
-    problem, groups = whole.problem, 0 if pseudo is None else len(pseudo.weight)
+    problem = whole.problem
+    groups = 0 if pseudo is None else len(pseudo.weight)
     shape = len(rows), columns.sum(-1).max(), groups + rows.sum(-1).max()
     transposed = np.zeros(shape)  # with the rows last, so that they fill the processor's vectors
     for fit in range(len(rows)):
@@ -247,7 +262,7 @@ def _small_problem(
         gram=lambda values: (transposed * values[:, None]) @ transposed.mT,
         gram_diagonal=lambda values: (transposed**2 @ values[..., None])[..., 0],
         kink=per_row(problem.kink, none if pseudo is None else pseudo.kink),
-        lean=per_row(problem.lean, none if pseudo is None else pseudo.lean),
+        right_slope=per_row(problem.right_slope, none if pseudo is None else pseudo.right_slope),
         weight=weight,
         l2=_packed(problem.l2, columns),
         rounding=problem.rounding[:, :1] + np.zeros_like(weight),
@@ -268,18 +283,18 @@ def _first_to_cross(
     arrival = np.where(is_nearing, distance / (approach + np.finfo(float).tiny), np.inf)
     size = working.rows.sum(-1)
     count = np.minimum(ROWS_A_FAULT * faults + working.columns.sum(-1), size)
-    return _lowest(arrival, count * (faults > 0))
+    return _lowest(arrival, np.where(faults > 0, count, 0))
 
 
 def _columns_at_fault(whole: Whole, columns: Chosen, slopes: PerRow) -> Chosen:
     """The worst of those whose slope exceeds their l1, and with them any that nearly do."""
     if whole.l1 is None or columns.all():
         return np.zeros_like(columns)
-    force = whole.problem.rmatvec(whole.problem.weight * slopes)
-    urgency = np.where(columns, 0, abs(force) / np.where(columns, 1, whole.l1))
+    gradient = whole.problem.rmatvec(whole.problem.weight * slopes)
+    share_of_l1 = np.where(columns, 0, abs(gradient) / np.where(columns, 1, whole.l1))
     room = COLUMN_ALLOWANCE + columns.sum(-1) // 2
-    count = np.minimum((urgency > NEARLY_AT_FAULT).sum(-1), room)
-    return _lowest(-urgency, count * (urgency > 1).any(-1))
+    count = np.minimum((share_of_l1 > NEARLY_AT_FAULT).sum(-1), room)
+    return _lowest(-share_of_l1, np.where((share_of_l1 > 1).any(-1), count, 0))
 
 
 # Shared steps
@@ -312,6 +327,7 @@ def _packed(values: Vectors, chosen: Chosen) -> Vectors:
 
 
 def _unpacked(packed: Vectors, chosen: Chosen) -> Vectors:
+    """The inverse of `_packed`: each value in its place, and zeros elsewhere."""
     values = np.zeros(chosen.shape)
     values[chosen] = packed[np.arange(packed.shape[1]) < chosen.sum(-1)[:, None]]
     return values

@@ -100,6 +100,7 @@ def _are_decimal_years(texts: list[str]) -> bool:
 
 
 def _is_out_of_order(distinct: np.ndarray, layout: Layout) -> bool:
+    """Whether the numbers are dates in this layout, and sort differently as dates."""
     parts = _unpack(distinct, layout)
     if parts is None:
         return False
@@ -119,7 +120,8 @@ def _unpack(distinct: np.ndarray, layout: Layout) -> dict[Field, Digits] | None:
     rounding = np.finfo(distinct.dtype).eps if distinct.dtype.kind == "f" else 0
     if not np.allclose(scaled, scaled.round(), rtol=2 * rounding, atol=0):
         return None
-    rest, parts = scaled.round().astype(np.int64), {}
+    rest = scaled.round().astype(np.int64)
+    parts = {}
     for field in reversed(layout.fields):
         rest, parts[field] = np.divmod(rest, 10**field.digits)
         if parts[field].min() < field.lowest or parts[field].max() > field.highest:

@@ -19,7 +19,7 @@ Tensors = dict[str, np.ndarray]
 
 
 def write_container(path: FilePath, content: dict[str, Any], tensors: Tensors) -> None:
-    content = json.loads(json.dumps(content))  # sum what a reader will see
+    content = json.loads(json.dumps(content))  # the checksum must be of what a reader will see
     tensors = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     header = {
         "format_version": FORMAT_VERSION,

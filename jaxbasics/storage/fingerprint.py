@@ -2,8 +2,13 @@
 
 Installed code counts by its name, so that a checkpoint outlives an upgrade. The user's own counts
 by its instructions and by every value that they can reach, since it is what gets edited.
+
+`digest` walks down through a value. `_parts` breaks each object into simpler ones, until only
+numbers, text and arrays are left. Checkpoints on disk hold these hashes, so any change to what is
+hashed, or to its order, makes them unreadable.
 """
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -25,7 +30,19 @@ from jaxbasics.features.pipeline import steps_of
 from jaxbasics.features.scalers import MinMaxScaler, StandardScaler
 from jaxbasics.metrics import Metric
 
-BLOCK_BYTES = 2**24
+BLOCK_BYTES = 2**24  # of an array that are hashed at a time, which bounds the size of any copy
+LARGEST_SETTING = 2**16  # an array of more numbers is data that a function holds, not a setting
+# Settings that our classes have gained since version 2 of the checkpoint. Add each new one here.
+LATER_SETTINGS = {
+    "l1_scale",
+    "l2_scale",
+    "penalty",
+    "lower",
+    "upper",
+    "multilabel",
+    "hyper",
+    "inputs",
+}
 # A hash names only the classes that have a setting. These had none when each version of the
 # checkpoint was released, so they stay unnamed in it, whatever settings they gain.
 WITHOUT_SETTINGS = {
@@ -55,10 +72,11 @@ def digest(value: Any, floats: list[float] | None = None, version: int = 2) -> s
             text = ",".join(hash_of(item, (*inside, id(value))) for item in value)
         elif isinstance(value, Settings):
             return hash_of(_settings(value, floats is None, version), (*inside, id(value)))
-        elif isinstance(parts := _parts(value), str):
-            text = parts
         else:
-            return hash_of(parts, (*inside, id(value)))
+            parts = _parts(value)
+            if not isinstance(parts, str):
+                return hash_of(parts, (*inside, id(value)))
+            text = parts
         return hashlib.sha256(text.encode()).hexdigest()
 
     return hash_of(value, ())
@@ -86,9 +104,9 @@ def _hash_array(array: np.ndarray) -> str:
 
 
 def _is_real(value: Any) -> bool:
-    """A large array is data that a function holds, rather than a setting."""
+    """Whether this is a float, or an array of floats that is small enough to be a setting."""
     if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.kind == "f" and value.size <= 2**16
+        return value.dtype.kind == "f" and value.size <= LARGEST_SETTING
     return isinstance(value, float)
 
 
@@ -122,11 +140,12 @@ def _parts(value: Any) -> Any:
             return [value.fget]
     if hasattr(value, "indptr"):  # a sparse table
         return value.shape, value.data, value.indices, value.indptr
-    if inspect.isfunction(wrapped := getattr(value, "__wrapped__", None)):  # as by jax.jit
+    wrapped = getattr(value, "__wrapped__", None)
+    if inspect.isfunction(wrapped):  # as by jax.jit
         return wrapped
     if state := getattr(value, "__dict__", None):
         return type(value), state
-    return re.sub(r"0x[0-9a-f]+", "", repr(value))
+    return re.sub(r"0x[0-9a-f]+", "", repr(value))  # an address differs in every process
 
 
 def _settings(model: Settings, exact: bool, version: int) -> tuple:
@@ -160,6 +179,7 @@ def _classes(model: Settings) -> Iterator[type]:
 
 
 def _function(function: types.FunctionType) -> Any:
+    """An installed function's name; or the user's own code, with every value that it can reach."""
     code = function.__code__
     enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
     if not _is_own(function):
@@ -177,15 +197,45 @@ def _function(function: types.FunctionType) -> Any:
 
 
 def _names(code: types.CodeType) -> set[str]:
+    """The global names and attributes that this code uses, or that functions inside it use."""
     return set(code.co_names).union(*map(_names, filter(inspect.iscode, code.co_consts)))
 
 
 def _members(kind: type) -> dict[str, Any]:
+    """A class's own attributes. Of the special methods, only `__call__` and `__init__` count."""
     hidden = re.compile(r"__(?!call__|init__).*|_abc_impl")
-    return {name: member for name, member in vars(kind).items() if not hidden.fullmatch(name)}
+    members = {name: member for name, member in vars(kind).items() if not hidden.fullmatch(name)}
+    if issubclass(kind, Settings) and _is_generated(members.get("__init__")):
+        members["__init__"] = _released_init(kind)
+    return members
+
+
+def _is_generated(function: Any) -> bool:
+    """Whether `dataclasses` wrote this function, so that it has no source file."""
+    return inspect.isfunction(function) and function.__code__.co_filename == "<string>"
+
+
+def _released_init(kind: Any) -> Any:
+    """The `__init__` that `dataclasses` wrote for the user's class before ours gained settings."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("jaxbasics.")]
+    inherited = {
+        field
+        for base in ours
+        if dataclasses.is_dataclass(base)
+        for field in dataclasses.fields(base)
+    }
+    fields = [
+        (field.name, field.type, copy.copy(field))
+        for field in dataclasses.fields(kind)
+        if not (field in inherited and field.name in LATER_SETTINGS)
+    ]
+    namespace = {"__module__": kind.__module__, "__post_init__": kind.__post_init__}
+    released = dataclasses.make_dataclass(kind.__name__, fields, namespace=namespace, frozen=True)
+    return vars(released)["__init__"]
 
 
 def _is_own(thing: Any) -> bool:
+    """Whether this module, class or function is the user's own code, and not installed code."""
     name = (thing.__name__ if inspect.ismodule(thing) else thing.__module__) or ""
     if name == "__main__":  # even under a launcher, whose own file is an installed one
         return True

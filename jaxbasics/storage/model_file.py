@@ -20,10 +20,15 @@ from jaxbasics.storage.learned import Learned
 from jaxbasics.storage.recipe import AbsentOptimizer, complete, from_recipe, to_recipe
 
 TRACED_ROWS = 256  # any count will do: it sets the sizes of the leaves at most, not the tree
+# The key of a recipe that wraps another. A release that knows no offsets refuses such a recipe,
+# where it would ignore a new key of the content, and then predict wrongly.
+WITH_OFFSETS = "with_offsets"
 
 
 def save(fitted: Learned, path: FilePath) -> None:
     recipe, needs = to_recipe(fitted.model)
+    if fitted.offset_kinds != _implied_offsets(fitted.schema):
+        recipe = {WITH_OFFSETS: fitted.offset_kinds, "model": recipe}
     content = {
         "model": recipe,
         "needs": needs,
@@ -40,11 +45,18 @@ def save(fitted: Learned, path: FilePath) -> None:
 
 
 def read(path: FilePath, functions: dict[str, Any]) -> Learned:
-    """`functions` are the user's own, by the keywords that the file asks for."""
+    """Load a model file. `functions` are the user's own, by the keywords that the file asks for."""
     content, tensors = read_container(path)
-    model = from_recipe(content["model"], complete(functions, content["needs"], path))
+    recipe = content["model"]
+    schema = content["schema"] and Schema.from_json(content["schema"])
+    offset_kinds = _implied_offsets(schema)
+    if WITH_OFFSETS in recipe:
+        offset_kinds = tuple(recipe[WITH_OFFSETS])
+        recipe = recipe["model"]
+    model = from_recipe(recipe, complete(functions, content["needs"], path))
     check_model(model)
-    dtype, classes = np.dtype(content["dtype"]), content["classes"]
+    dtype = np.dtype(content["dtype"])
+    classes = content["classes"]
     outline = _outline(model, content["input_shape"], content["target_shape"], dtype)
     return Learned(
         model=model,
@@ -54,10 +66,16 @@ def read(path: FilePath, functions: dict[str, Any]) -> Learned:
         input_shape=tuple(content["input_shape"]),
         dtype=dtype,
         classes=classes and np.array(classes["values"], classes["dtype"]),
-        schema=content["schema"] and Schema.from_json(content["schema"]),
+        schema=schema,
+        offset_kinds=offset_kinds,
         threshold=content["threshold"],
         metadata=content["metadata"],
     )
+
+
+def _implied_offsets(schema: Schema | None) -> tuple[str, ...]:
+    """The kinds of offset that the schema itself records, so that the recipe need not."""
+    return ("exposure",) if schema is not None and schema.exposure is not None else ()
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -70,6 +88,7 @@ def _by_name(tree: Any) -> dict[str, Any]:
 
 
 def _under(group: str, tensors: Tensors) -> dict[str, Any]:
+    """The arrays whose paths begin with this group, by the rest of their paths."""
     prefix = f"{group}."
     return {name.removeprefix(prefix): a for name, a in tensors.items() if name.startswith(prefix)}
 
@@ -93,9 +112,11 @@ def _outline(model: Estimator, inputs: list[int], targets: list[int] | None, dty
 
 
 def _fill(outline: Params, tensors: Tensors, path: FilePath) -> Params:
+    """The outline's tree, with the file's arrays as its leaves."""
     wanted = _by_name({"params": outline})
     saved = {name for name in tensors if name.partition(".")[0] == "params"}
-    if different := sorted(saved ^ wanted.keys()):
+    different = sorted(saved ^ wanted.keys())
+    if different:
         raise ValueError(
             f"The parameters in {path} are not those of the model: only one of the two has "
             f"{different[:5]}. Give jb.load the functions and classes that made the file."
@@ -107,11 +128,11 @@ def _target_shape(fitted: Learned) -> tuple[int, ...] | None:
     """One row of y, as the core takes it."""
     if fitted.model.task == "classification" and fitted.classes is not None:
         return () if len(fitted.classes) == 2 else fitted.classes.shape
-    if fitted.model.task != "regression":
+    if fitted.model.task not in ("regression", "multilabel"):
         return None
     with precision_scope(fitted.dtype):
         x = jax.ShapeDtypeStruct((TRACED_ROWS, *fitted.input_shape), fitted.dtype)
-        return jax.eval_shape(lambda p, x: fitted.model.apply(p, x), fitted.params, x).shape[1:]
+        return jax.eval_shape(lambda p, x: fitted.model._output(p, x), fitted.params, x).shape[1:]
 
 
 def _labels_to_json(classes: np.ndarray) -> dict[str, Any]:

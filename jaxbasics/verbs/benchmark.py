@@ -42,28 +42,44 @@ def benchmark(
 ) -> BenchmarkResult:
     """Time `f(*make_args(size))`, eager and under `jit`, beside the functions in `against`.
 
-    `make_args` returns a tuple of NumPy arrays, or pytrees of them; whatever else is in it stays a
-    constant. All functions get the same values and dtypes, and must give the same answer, to
-    within rounding or else `rtol` and `atol`.
+    Every function gets the same values and dtypes, and must give the same answer. They take turns
+    until each one's median time is known to 1%.
 
-    `vmap=n` also times a batch of n calls, under `vmap` and in a loop. Each call gets its own
-    result of `make_args`, except for the arguments that are None in `in_axes`, which they share.
-    The functions in `against_batch` take the whole batch, as `vmap(f, in_axes)` does.
+    Args:
+        f: the JAX function to time.
+        make_args: a function from a size to a tuple of arguments. NumPy arrays, or pytrees of
+            them, are traced. Anything else in the tuple stays a constant.
+        sizes: one size, or several.
+        against: other functions by name, such as `{"numpy": g}`.
+        vmap: also time a batch of this many calls (16 for True), under `vmap` and in a loop. Each
+            call gets its own result of `make_args`.
+        in_axes: for each argument, 0 if it varies over the batch, or None if the calls share it.
+        against_batch: other functions by name that take the whole batch, as `vmap(f, in_axes)`
+            does.
+        rtol: the relative difference allowed between answers. By default it allows for rounding.
+        atol: the absolute difference allowed between answers, likewise.
+        repeats: the fewest turns that each function takes within its budget.
+        budget: the seconds that a function may use at one size before it stops taking turns.
 
-    The runners take turns until each median is known to 1%, from `repeats` turns or more. One that
-    has used `budget` seconds at a size stops sooner.
+    Returns:
+        A `BenchmarkResult`, which prints as a table of times, and has `table()` and `plot()`.
+
+    >>> import jaxbasics as jb, numpy as np
+    >>> def make_args(size):
+    ...     return (np.ones(size, np.float32),)
+    >>> result = jb.benchmark(lambda x: 2 * x, make_args, sizes=[100], budget=0.01)
+    >>> result.table()["runner"].to_list()
+    ['eager', 'jit']
     """
     given = sizes if isinstance(sizes, Iterable) else [sizes]
     counts = list(dict.fromkeys(_count(size, "A size") for size in given))
-    lanes = DEFAULT_BATCH if vmap is True else _count(vmap, "vmap") if vmap else 0
+    batch_size = _read_batch_size(vmap)
     repeats = _count(repeats, "repeats")
-    peers, batch_peers = (
-        _peers(against, RUNNERS),
-        _peers(against_batch, [*RUNNERS, *(against or ())]),
-    )
+    peers = _peers(against, RUNNERS)
+    batch_peers = _peers(against_batch, [*RUNNERS, *(against or ())])
     if not counts:
         raise ValueError("sizes is empty. Give one or more, as in sizes=[100, 10_000].")
-    if not lanes and (in_axes is not None or batch_peers):
+    if not batch_size and (in_axes is not None or batch_peers):
         raise ValueError("in_axes and against_batch describe a batch. Give its size as vmap=.")
     for name, value in {"budget": budget, "rtol": rtol or 0, "atol": atol or 0}.items():
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < np.inf:
@@ -81,16 +97,29 @@ def benchmark(
             roof = roofline.measure_roof(device, np.float64 if double else np.float32)
             race = Race(f, call, Tolerance(rtol, atol))
             race.enter_one(peers)
-            if lanes:
-                race.enter_batch(_batch(make_args, size, arguments, lanes, in_axes), batch_peers)
+            if batch_size:
+                batch = _batch(make_args, size, arguments, batch_size, in_axes)
+                race.enter_batch(batch, batch_peers)
             results = race.run(repeats, budget)
         rows += measurements(size, results, roof)
-        doubts += race.doubts + [NO_ARRAYS] * (not call.arrays)
+        doubts += race.doubts
+        if not call.arrays:
+            doubts.append(NO_ARRAYS)
         for work in (result.built.work for result in results.values() if result.built):
-            notes += [LOOPS] * work.loops + [OPAQUE] * work.opaque
+            if work.loops:
+                notes.append(LOOPS)
+            if work.opaque:
+                notes.append(OPAQUE)
     for doubt in dict.fromkeys(doubts):
         warn(doubt)
     return BenchmarkResult(rows, device.device_kind, list(dict.fromkeys(doubts + notes)))
+
+
+def _read_batch_size(vmap: bool | int) -> int:
+    """How many calls make a batch, or 0 if none is to be timed."""
+    if vmap is True:
+        return DEFAULT_BATCH
+    return _count(vmap, "vmap") if vmap else 0
 
 
 def _count(value: Any, name: str) -> int:
@@ -100,6 +129,7 @@ def _count(value: Any, name: str) -> int:
 
 
 def _peers(given: Any, taken: Sequence[str]) -> Mapping[str, Callable]:
+    """The user's other functions by name, checked against the names that are `taken`."""
     peers = {} if given is None else given
     if not isinstance(peers, Mapping) or not all(
         isinstance(name, str) and callable(peer) for name, peer in peers.items()
@@ -111,6 +141,7 @@ def _peers(given: Any, taken: Sequence[str]) -> Mapping[str, Callable]:
 
 
 def _draw(make_args: Callable, size: int) -> tuple:
+    """One call's arguments, with their arrays on the host."""
     arguments = make_args(size)
     if not isinstance(arguments, tuple | list):
         raise ValueError(
@@ -131,7 +162,8 @@ def _needs_x64(call: Call) -> bool:
     return jax.enable_x64.value or any(array.dtype in wide for array in call.arrays)
 
 
-def _batch(make_args: Callable, size: int, first: tuple, lanes: int, in_axes: Any) -> Batch:
+def _batch(make_args: Callable, size: int, first: tuple, batch_size: int, in_axes: Any) -> Batch:
+    """The arguments of a batch of calls: `first` and further draws, stacked where they vary."""
     in_axes = (0,) * len(first) if in_axes in (None, 0) else in_axes
     if not isinstance(in_axes, tuple | list) or len(in_axes) != len(first):
         raise ValueError(f"in_axes is {in_axes!r}. Give one entry for each of f's arguments.")
@@ -143,14 +175,16 @@ def _batch(make_args: Callable, size: int, first: tuple, lanes: int, in_axes: An
         )
     arrays = Call.of(first).arrays
     varying = [index for index, axis in enumerate(axes) if axis == 0]
-    needed = 3 * lanes * sum(arrays[index].nbytes for index in varying)
-    require_host_memory(needed, f"A batch of {lanes} at size {size:,}", "Give a smaller vmap=.")
+    needed = 3 * batch_size * sum(arrays[index].nbytes for index in varying)
+    require_host_memory(
+        needed, f"A batch of {batch_size} at size {size:,}", "Give a smaller vmap=."
+    )
     columns = {index: [arrays[index]] for index in varying}
-    for _ in range(lanes - 1):
+    for _ in range(batch_size - 1):
         drawn = Call.of(_draw(make_args, size)).arrays
         if [(a.shape, a.dtype) for a in drawn] != [(a.shape, a.dtype) for a in arrays]:
             raise ValueError("For vmap, make_args must give the same shapes and dtypes each time.")
         for index, column in columns.items():
             column.append(drawn[index])
     stacked = [np.stack(columns[i]) if i in columns else array for i, array in enumerate(arrays)]
-    return Batch(stacked, axes, lanes)
+    return Batch(stacked, axes, batch_size)

@@ -1,24 +1,27 @@
-"""Warnings for what a model declares, where a verb would otherwise set it aside in silence."""
+"""Warnings for settings of a model that a grid replaces, or that do not do what they seem to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxbasics.additive.pairs import Pairs, directly_before_linear
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.core.settings import Setting
 from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.names import for_dataset
 from jaxbasics.data.spans import spans
 from jaxbasics.data.tables import Schema
 from jaxbasics.data.tables.table import listing
+from jaxbasics.features.batching import PENALTIES
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.interactions import Interactions
-from jaxbasics.features.pipeline import steps_of
+from jaxbasics.features.pipeline import Pipeline, steps_of
 from jaxbasics.features.polynomial import PolynomialFeatures
 from jaxbasics.features.scalers import Scaler
 from jaxbasics.features.splines import SplineFeatures
-from jaxbasics.search.grid import Candidate, as_key
-from jaxbasics.verbs.default_grid import PENALTIES
+from jaxbasics.linear.model import Linear
+from jaxbasics.search.arguments.grid import Candidate, as_key
 
 # Their first outputs are their inputs, in order, so a later step's positions are those of X.
 KEEP_POSITIONS = (Imputer, Scaler, SplineFeatures, Interactions, PolynomialFeatures)
@@ -30,6 +33,7 @@ def overridden(
 ) -> list[str]:
     """A message for each penalty pattern that the grid replaces, and each stray position."""
     messages = list(_replaced_patterns(model, candidates))
+    messages += _undone_pairs(model, candidates)
     for variant in _with_each_choice_of_columns(model, candidates):
         messages += _stray_positions(variant, dataset)
     return list(dict.fromkeys(messages))
@@ -37,8 +41,19 @@ def overridden(
 
 def is_pattern(setting: Setting) -> bool:
     """Whether this is a penalty that differs from feature to feature."""
-    is_vector = setting.field.name in PENALTIES and np.ndim(setting.value) == 1
-    return is_vector and len(np.unique(setting.value)) > 1
+    if setting.field.name not in PENALTIES:
+        return False
+    is_uneven = np.ndim(setting.value) == 1 and len(np.unique(setting.value)) > 1
+    return is_uneven or isinstance(setting.value, Mapping)
+
+
+def how_to_scale(setting: Setting) -> str:
+    """The advice for someone who wants to vary a penalty that differs by feature."""
+    name = setting.field.name
+    advice = f"To scale the pattern, vary {name}_scale in its place"
+    if isinstance(setting.value, Mapping):
+        return f"{advice}."
+    return f"{advice}, which is like the grid [scale * model.{name} for scale in scales]."
 
 
 def _replaced_patterns(model: Estimator, candidates: Sequence[Candidate]) -> Iterator[str]:
@@ -51,9 +66,26 @@ def _replaced_patterns(model: Estimator, candidates: Sequence[Candidate]) -> Ite
             name = setting.field.name
             yield (
                 f"The model has an {name} for each feature, but a number in the grid (or in the "
-                "default grid) replaces it, so that all features are penalised alike. To scale the "
-                f"pattern, give the grid {{{key!r}: [scale * model.{name} for scale in scales]}}."
+                "default grid) replaces it, so that all features are penalised alike. "
+                + how_to_scale(setting)
             )
+
+
+def _undone_pairs(model: Estimator, candidates: Sequence[Candidate]) -> Iterator[str]:
+    """The penalties that `Pairs` chooses lie in its features' scales, and act only through l2."""
+    *steps, last = steps_of(model)
+    if not (isinstance(last, Linear) and any(isinstance(step, Pairs) for step in steps)):
+        return
+    if not directly_before_linear(model):
+        yield (
+            f"{steps[-1]!r} comes after Pairs, and so changes the penalties that Pairs chose. "
+            "Put Pairs directly before the model. It makes its own curves, and needs no scaler."
+        )
+    elif not last._is_penalised and not any(key.endswith(PENALTIES) for key in candidates[0]):
+        yield (
+            "Pairs makes many features, and relies on the model's penalty to keep its curves "
+            "smooth, but l2 is 0. Set l2=1, or sweep it."
+        )
 
 
 def _with_each_choice_of_columns(
@@ -67,16 +99,18 @@ def _with_each_choice_of_columns(
 
 
 def _stray_positions(model: Estimator, dataset: Dataset) -> Iterator[str]:
+    """Warnings for positions in a step's `columns` that probably name the wrong feature."""
     x, schema = dataset.x, dataset.schema
     if not isinstance(x, np.ndarray) or x.ndim != 2:
         return
-    for step in steps_of(model):
+    for count, step in enumerate(steps_of(model), 1):
         if isinstance(step, SplineFeatures):
-            positions = _positions(step.columns, x.shape[1])
-            unbent = [j for j in positions if len(np.unique(x[:, j])) <= step.knots]
-            if unbent:
+            so_far = for_dataset(Pipeline(*steps_of(model)[:count]), dataset)
+            positions = _positions(steps_of(so_far)[-1]._children()["columns"], x.shape[1])
+            straight = [j for j in positions if len(np.unique(x[:, j])) <= step.knots]
+            if straight:
                 yield (
-                    f"SplineFeatures cannot bend {_features_at(unbent, schema)}: a dummy, or any "
+                    f"SplineFeatures cannot bend {_features_at(straight, schema)}: a dummy, or any "
                     f"feature with no more than {step.knots} values, is passed through. "
                     + (_how_to_count(schema) or "Leave it out of columns, or use fewer knots.")
                 )
@@ -120,5 +154,5 @@ def _how_to_count(schema: Schema | None) -> str:
         return ""
     numbers = [column.name for column in schema.columns if column.kind == "number"]
     places = ", ".join(f"{name!r} is at {schema.spans[name][0]}" for name in numbers[:NAMED])
-    rule = "Positions count the encoded features, as fitted.schema.feature_names does"
+    rule = "Give the columns by name, since positions count the encoded features"
     return f"{rule}: {places}." if places else f"{rule}."

@@ -2,26 +2,30 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
+from jaxbasics.additive.pairs import STRENGTHS, directly_before_linear
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import check_targets
 from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.names import for_dataset
+from jaxbasics.features.batching import PENALTIES
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.model import Linear
+from jaxbasics.linear.shortcuts import linear_step
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import precision_scope, resolve_dtype
-from jaxbasics.search.linear import LinearWork
-from jaxbasics.search.linear_fits import zeroing_l1
+from jaxbasics.search.linear.fits import zeroing_l1
+from jaxbasics.search.linear.work import LinearWork
 from jaxbasics.search.search import Search
 
-Result = TypeVar("Result")
+MARGIN = 1e-6  # added to the largest l1, so that rounding leaves no coefficient just above zero
 
-PENALTIES = ("l1", "l2")  # they pull against a weighted sum of losses, so weights are their unit
+Result = TypeVar("Result")
 
 
 def weight_unit(dataset: Dataset, placement: Placement | None = None) -> float:
@@ -36,13 +40,18 @@ def default_grid(model: Estimator, dataset: Dataset, unit: float | None = None) 
     """The model's own grid, which gives the same fits whatever the `unit` of the weights.
 
     A model suggests its grid for weights of about 1. So it sees them in that unit, and the
-    penalties that it suggests are converted back.
+    penalties that it suggests, which are added to a weighted sum of losses, are converted back.
     """
+    if directly_before_linear(model) and linear_step(model)._l1 is None:
+        return {"l2": list(STRENGTHS)}  # `Pairs` has already put its features in the right unit
     unit = weight_unit(dataset) if unit is None else unit
-    grid = _suggested_grid(model, dataclasses.replace(dataset, weight=dataset.weight / unit))
     last = steps_of(model)[-1]
-    if isinstance(last, Linear) and last._l1 is not None:
-        return _lasso_grid(model, dataset, grid)
+    model = for_dataset(model, dataset)
+    grid = _suggested_grid(model, dataclasses.replace(dataset, weight=dataset.weight / unit))
+    if isinstance(last, Linear):
+        grid = {f"{key}_scale" if _is_scaled(last, key) else key: grid[key] for key in grid}
+        if last._l1 is not None:
+            return _lasso_grid(model, dataset, grid)
     for key, values in grid.items():
         if model._find(key).field.name in PENALTIES:
             grid[key] = [unit * value for value in values]
@@ -69,13 +78,20 @@ def sweep_default_grid(search: Search, run: Callable[[dict[str, Any]], Result]) 
             raise refusal from None
 
 
+def _is_scaled(model: Linear, key: str) -> bool:
+    """Whether this penalty is a pattern to be kept: it names columns, or the model scales it."""
+    name = key.rpartition(".")[2]
+    has_scale = getattr(model, f"{name}_scale", None) is not None
+    return has_scale or isinstance(getattr(model, name, None), Mapping)
+
+
 def _suggested_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
     dtype = resolve_dtype(None, model._traits.fit_dtype)
     with precision_scope(dtype):
         if model._traits.grid_needs_x:
             rows = dataset.training_rows(dtype)
         else:
-            rows = Rows._make((dataset.x, dataset.y, dataset.weight))
+            rows = Rows._make((dataset.x, dataset.y, dataset.weight, dataset.offset))
         grid = model._default_grid(rows)
     return {key: np.asarray(v).tolist() if hasattr(v, "shape") else v for key, v in grid.items()}
 
@@ -83,8 +99,10 @@ def _suggested_grid(model: Estimator, dataset: Dataset) -> dict[str, Any]:
 def _lasso_grid(model: Estimator, dataset: Dataset, shares: dict[str, Any]) -> dict[str, Any]:
     """Shares of the l1 that leaves every coefficient zero, which follows the weights by itself."""
     check_targets(model, dataset.y)
-    top, features = zeroing_l1(LinearWork(dataset), model)
-    top = top * (1 + 1e-6) if np.any(top) else 1.0
+    top, features = zeroing_l1(LinearWork(dataset, is_for_sweep=True), model)
+    if any(key.endswith("_scale") for key in shares) and np.any(top):
+        top = float(np.max(top) / (np.max(model._find("l1").value) or 1))
+    top = top * (1 + MARGIN) if np.any(top) else 1.0
     # A wide table is fitted exactly long before the penalty vanishes, so its path is half as long.
     wide = features >= np.count_nonzero(dataset.training_weight())
     power = 0.5 if wide else 1

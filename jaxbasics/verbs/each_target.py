@@ -1,7 +1,6 @@
 """`sweep` with `select="each_target"`: a penalty of its own for each column of y."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -11,14 +10,14 @@ from jaxbasics.data.checks import trouble
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import on_engine
 from jaxbasics.metrics import Metric, is_mean_of_rows
-from jaxbasics.results.coefficient_path import CoefficientPath
-from jaxbasics.results.sweep import SweepResult
-from jaxbasics.search.folds import SweepFolds
-from jaxbasics.search.grid import Candidate
-from jaxbasics.search.leaks import leaks
-from jaxbasics.search.leave_one_out import LeaveOneOut
+from jaxbasics.results.sweeps.coefficient_path import CoefficientPath
+from jaxbasics.results.sweeps.sweep import SweepResult
+from jaxbasics.search.arguments.folds import SweepFolds
+from jaxbasics.search.arguments.grid import Candidate
+from jaxbasics.search.arguments.leaks import leaks
+from jaxbasics.search.arguments.scoring import DEFAULT_METRICS, TIE, choose, summarise
+from jaxbasics.search.leave_one_out.scores import LeaveOneOut
 from jaxbasics.search.pooling import held_out, why_pool
-from jaxbasics.search.scoring import TIE, choose, summarise
 from jaxbasics.search.search import Search
 from jaxbasics.verbs.declared import overridden
 from jaxbasics.verbs.leave_one_out import check_some_score, leave_one_out_warnings
@@ -63,10 +62,11 @@ def sweep_each_target(
     candidates: list[Candidate],
     folds: SweepFolds,
     metrics: tuple[Metric, ...],
-    _: Any,
     halving: bool,
 ) -> SweepResult:
-    model, data = search.model, search.dataset
+    """Score every target apart in one sweep, and choose each one's best candidate."""
+    model = search.model
+    data = search.dataset
     _check(search, candidates, halving)
     _check_metrics(search, folds, metrics)
     apart = dataclasses.replace(search, copies=data.outputs[0])
@@ -79,14 +79,18 @@ def sweep_each_target(
 
     losses = scores[:, :, 0].mean(1) * (-1 if metrics[0].higher_is_better else 1)
     losses[~np.isfinite(losses)] = np.inf
-    if (hopeless := np.isinf(losses).all(0)).any():
+    hopeless = np.isinf(losses).all(0)
+    if hopeless.any():
         raise ValueError(
             f"No candidate has a finite {metrics[0].name} for the targets "
-            f"{np.flatnonzero(hopeless)[:10].tolist()}. Drop them if they are constant, or use mse."
+            f"{np.flatnonzero(hopeless)[:10].tolist()}. Drop them if they are constant, or use "
+            f"{DEFAULT_METRICS[model.task][0]}."
         )
     # Of equal scores, the strongest penalty wins.
     order = np.argsort([-sum(candidate.values()) for candidate in candidates], kind="stable")
-    winners = order[(losses[order] <= losses.min(0) + TIE * abs(losses.min(0))).argmax(0)]
+    lowest = losses.min(0)
+    is_tied = losses[order] <= lowest + TIE * abs(lowest)
+    winners = order[is_tied.argmax(0)]
     means = scores.mean(-1)
     if isinstance(folds, Folds):
         messages = leaks(data, folds)
@@ -116,7 +120,8 @@ def _check_metrics(search: Search, folds: SweepFolds, metrics: tuple[Metric, ...
             reason = None if is_mean_of_rows(metric) else "rest on folds of one row"
         if reason:
             raise ValueError(
-                f"Each target's {metric.name} would {reason}. Use mse, or fewer folds."
+                f"Each target's {metric.name} would {reason}. Use "
+                f"{DEFAULT_METRICS[search.model.task][0]}, or fewer folds."
             )
 
 
@@ -124,12 +129,18 @@ def _check(search: Search, candidates: list[Candidate], halving: bool) -> None:
     model, last = search.model, steps_of(search.model)[-1]
     if (
         halving
-        or model.task != "regression"
+        or model.task not in ("regression", "multilabel")
         or not on_engine(model, search.placement.rows_elsewhere)
     ):
         raise ValueError(
-            f'select="each_target" is for the linear regressions with their default solver, and no '
-            f"halving. Sweep {last!r} on each target in turn."
+            'select="each_target" is for the linear regressions and multilabel models, with their '
+            f"default solver and no halving. Sweep {last!r} on each target in turn."
+        )
+    penalty = getattr(last, "_chosen_penalty", None)
+    if penalty is not None or any("penalty" in candidate for candidate in candidates):
+        raise ValueError(
+            'A penalty joins the targets, so select="each_target" cannot treat them apart. '
+            "Choose one l1 for all, or sweep each target in turn."
         )
     if not search.dataset.outputs:
         raise ValueError('select="each_target" takes y of shape (rows, targets), with two or more.')

@@ -14,14 +14,16 @@ from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import trouble, warn
 from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
 from jaxbasics.data.tables._polars import pl
+from jaxbasics.metrics import Metric
 from jaxbasics.results.display import html_table
-from jaxbasics.results.overview import score_columns
-from jaxbasics.search.folds import DEFAULT_FOLDS, missing_classes
-from jaxbasics.search.leaks import leaks
+from jaxbasics.results.sweeps.overview import band, score_columns
+from jaxbasics.search.arguments.folds import DEFAULT_FOLDS, missing_classes
+from jaxbasics.search.arguments.leaks import leaks
+from jaxbasics.search.arguments.repeats import summarise_folds
+from jaxbasics.search.arguments.scoring import read_metrics
+from jaxbasics.search.arguments.timeline import read_timed_folds
 from jaxbasics.search.pooling import pool_scores
-from jaxbasics.search.scoring import read_metrics
 from jaxbasics.search.search import Search
-from jaxbasics.search.timeline import read_timed_folds
 from jaxbasics.verbs.declared import overridden
 
 if TYPE_CHECKING:
@@ -33,33 +35,45 @@ Order = Int[np.ndarray, " rows"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LearningCurve:
-    """A model's scores when each fold trains on only some of its rows."""
+    """What `jb.learning_curve` returns: a model's scores for each size of training set.
+
+    Attributes:
+        metric: the name of the first metric.
+        rows: how many rows each fit trained on.
+        all_scores: by metric, each fit's score on its fold's held-out rows.
+        train_scores: each fit's score on its own training rows, by the first metric.
+        warnings: the text of the warnings that were shown.
+    """
 
     metric: str
-    rows: Int[np.ndarray, "sizes folds"]  # how many each fit trained on
+    rows: Int[np.ndarray, "sizes folds"]
     all_scores: dict[str, Scores]
     train_scores: Scores
     warnings: list[str]
+    _folds: Folds
 
     @property
     def scores(self) -> Scores:
+        """The held-out scores by the first metric, for each size and fold."""
         return self.all_scores[self.metric]
 
     @property
     def sizes(self) -> Int[np.ndarray, " sizes"]:
-        """The mean number of training rows."""
+        """The number of training rows at each size, as a mean over the folds."""
         return self.rows.mean(1).round().astype(int)
 
     def table(self) -> pl.DataFrame:
-        columns = {"rows": self.sizes} | score_columns(f"train_{self.metric}", self.train_scores)
-        for name, scores in self.all_scores.items():
-            columns |= score_columns(name, scores)
+        """A row for each size, with the mean and standard error of each score."""
+        columns = {"rows": self.sizes}
+        for name, scores in ({f"train_{self.metric}": self.train_scores} | self.all_scores).items():
+            columns |= score_columns(name, summarise_folds(scores, self._folds))
         return pl.DataFrame(columns)
 
     def plot(self, *, ax: Any = None) -> Figure:
-        return plots.learning_curve(
-            self.sizes, self.scores, self.train_scores, metric=self.metric, ax=ax
-        )
+        """The training and held-out scores against the number of rows, drawn on `ax` if given."""
+        held_out = band(summarise_folds(self.scores, self._folds))
+        training = band(summarise_folds(self.train_scores, self._folds))
+        return plots.learning_curve(self.sizes, held_out, training, metric=self.metric, ax=ax)
 
     def __repr__(self) -> str:
         return f"LearningCurve({self.metric} at {self.sizes.tolist()} rows)"
@@ -80,6 +94,8 @@ def learning_curve(
     groups: Any = None,
     times: Any = None,
     weight: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
     class_weight: ClassWeight = None,
     positive: Any = None,
     seed: int = 0,
@@ -89,20 +105,47 @@ def learning_curve(
 ) -> LearningCurve:
     """Cross-validate one model on growing parts of each fold's training rows.
 
-    The held-out rows stay the same, and each part contains the smaller ones. The arguments are
-    as in `sweep`, but for:
+    It shows whether more rows would help. The held-out rows stay the same, and each part contains
+    the smaller ones.
 
     Args:
         sizes: shares of the training rows (floats up to 1), or numbers of rows (integers).
         times: each row's time. Folds then train on the past, and a part is its latest rows.
+
+    The other arguments are those of `sweep`.
+
+    Returns:
+        A `LearningCurve`, with `scores` and `train_scores` for each size, and a `plot()`.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("diabetes")
+    >>> jb.learning_curve(jb.LinearRegression(), X, y, sizes=[50, 200], folds=2)
+    LearningCurve(mse at [50, 200] rows)
     """
     model, dataset = read_dataset(
-        model, X, y, weight=weight, class_weight=class_weight, positive=positive
+        model,
+        X,
+        y,
+        weight=weight,
+        exposure=exposure,
+        offset=offset,
+        class_weight=class_weight,
+        positive=positive,
     )
     metrics = read_metrics(metric, model)
     built, moments = read_timed_folds(folds, dataset, model.task, groups, times, seed)
+    search = Search(model, dataset, seed, dtype, max_memory, progress)
+    return measure_curve(search, built, metrics, sizes, groups, moments)
+
+
+def measure_curve(
+    search: Search, built: Folds, metrics: tuple[Metric, ...], sizes: Any, groups: Any, moments: Any
+) -> LearningCurve:
+    """The curve for checked inputs. `moments` are the rows' ranks in time, if they have times."""
+    model = search.model
+    dataset = search.dataset
     train, test = map(np.asarray, built)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(search.seed)
     orders = [_order(share, dataset, groups, moments, rng) for share in train]
     fewest = max(model._traits.fewest_rows, 2 if dataset.classes is None else len(dataset.classes))
     counts = _counts(sizes, np.array([len(order) for order in orders]), fewest)
@@ -114,15 +157,15 @@ def learning_curve(
     parts = parts.reshape(counts.size, -1)
     # Each part is listed twice, to be scored on the held-out rows and on itself, in one sweep.
     held_out = Folds(parts, np.tile(test, (len(counts), 1)))
-    every = Folds(*map(np.concatenate, zip(held_out, (parts, parts), strict=True)))
-    search = Search(model, dataset, seed, dtype, max_memory, progress)
+    every = Folds(np.concatenate([parts, parts]), np.concatenate([held_out.test, parts]))
     scores, status = search.score([{}], every, metrics)
-    outside, inside = scores.reshape(2, *counts.shape, len(metrics))
+    test_scores, train_scores = scores.reshape(2, *counts.shape, len(metrics))
     pooling: list[str] = []
     for size, part in enumerate(parts.reshape(*counts.shape, -1)):
-        each = outside[size][None]
-        (outside[size],), said = pool_scores(search, [{}], Folds(part, test), metrics, each)
-        pooling = pooling or said
+        plain = test_scores[size][None]
+        pooled, notes = pool_scores(search, [{}], Folds(part, test), metrics, plain)
+        test_scores[size] = pooled[0]
+        pooling = pooling or notes
 
     messages = overridden(model, dataset)
     messages += missing_classes(held_out, dataset) + trouble(model, status[:, : counts.size])
@@ -132,9 +175,10 @@ def learning_curve(
     return LearningCurve(
         metric=metrics[0].name,
         rows=counts,
-        all_scores={metric.name: outside[..., index] for index, metric in enumerate(metrics)},
-        train_scores=inside[..., 0],
+        all_scores={metric.name: test_scores[..., index] for index, metric in enumerate(metrics)},
+        train_scores=train_scores[..., 0],
         warnings=messages,
+        _folds=built,
     )
 
 
@@ -149,7 +193,8 @@ def _order(
         group = splits.codes(groups)
         rank = rng.permutation(group.max() + 1)[group[rows]]
     elif dataset.codes is not None:  # one row of each class, then each at its own pace
-        codes, rank = dataset.codes[rows], np.empty(len(rows))
+        codes = dataset.codes[rows]
+        rank = np.empty(len(rows))
         for code in np.unique(codes):
             rank[codes == code] = np.linspace(0, 1, (codes == code).sum(), endpoint=False)
     else:
@@ -158,7 +203,7 @@ def _order(
 
 
 def _counts(sizes: Any, available: np.ndarray, fewest: int) -> Int[np.ndarray, "sizes folds"]:
-    """A share is raised to the fewest rows that the model can be fitted on."""
+    """How many rows each fit trains on. A share is raised to the `fewest` that a fit needs."""
     given = np.asarray(sizes)
     whole = given.dtype.kind in "iu"
     limit = available.min() if whole else 1

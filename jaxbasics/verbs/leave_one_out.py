@@ -6,9 +6,9 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.metrics import Metric, average_precision, roc_auc
-from jaxbasics.search.leaks import leaks
-from jaxbasics.search.leave_one_out import MOST_REFITS, Scored
-from jaxbasics.search.leave_one_out_checks import why_not
+from jaxbasics.search.arguments.leaks import leaks
+from jaxbasics.search.leave_one_out.checks import why_not
+from jaxbasics.search.leave_one_out.scores import MOST_REFITS, Scored
 
 SLOW_FOLDS = 500  # of one row each, from which a sweep takes many seconds
 DOUBTFUL_SHARE = 0.01  # of the rows

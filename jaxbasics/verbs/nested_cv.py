@@ -15,41 +15,54 @@ from jaxbasics.data.checks import trouble, warn
 from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.results.display import html_table
-from jaxbasics.results.overview import setting_columns
-from jaxbasics.search.folds import DEFAULT_FOLDS, missing_classes
-from jaxbasics.search.grid import Candidate, expand
-from jaxbasics.search.leaks import leaks
+from jaxbasics.results.sweeps.overview import setting_columns
+from jaxbasics.search.arguments.folds import DEFAULT_FOLDS, missing_classes, without_test_rows
+from jaxbasics.search.arguments.grid import Candidate, expand
+from jaxbasics.search.arguments.leaks import leaks
+from jaxbasics.search.arguments.repeats import summarise_folds
+from jaxbasics.search.arguments.scoring import choose, read_metrics, summarise
+from jaxbasics.search.arguments.timeline import grow, read_timed_folds
 from jaxbasics.search.pooling import pool_scores
-from jaxbasics.search.scoring import choose, read_metrics, summarise
 from jaxbasics.search.search import Search
-from jaxbasics.search.timeline import grow, read_timed_folds
 from jaxbasics.verbs.declared import overridden
 from jaxbasics.verbs.default_grid import default_grid
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NestedResult:
-    """For each outer fold, the candidate that its training rows chose, and how that scored."""
+    """What `jb.nested_cv` returns: the candidate that each outer fold chose, and how it scored.
+
+    Attributes:
+        metric: the name of the metric that chose.
+        best: the winning settings of each outer fold.
+        all_scores: by metric, each winner's score on rows that its choice never saw.
+        inner_scores: each winner's mean over its inner folds, which is optimistic.
+        folds: the outer folds.
+        warnings: the text of the warnings that were shown.
+    """
 
     metric: str
     best: list[Candidate]
-    all_scores: dict[str, Float[np.ndarray, " folds"]]  # on the rows that the choice never saw
-    inner_scores: Float[np.ndarray, " folds"]  # the mean that won, which flatters
+    all_scores: dict[str, Float[np.ndarray, " folds"]]
+    inner_scores: Float[np.ndarray, " folds"]
     folds: Folds
     warnings: list[str]
     _model: Estimator
 
     @property
     def scores(self) -> Float[np.ndarray, " folds"]:
+        """Each outer fold's score, by the metric that chose."""
         return self.all_scores[self.metric]
 
     @property
     def mean(self) -> float:
+        """The mean of `scores`, which estimates how the tuned model does on new rows."""
         return float(summarise(self.scores[None]).mean[0])
 
     @property
     def standard_error(self) -> float:
-        return float(summarise(self.scores[None]).standard_error[0])
+        """The standard error of `mean`."""
+        return float(summarise_folds(self.scores[None], self.folds).standard_error[0])
 
     def table(self) -> pl.DataFrame:
         """One row for each outer fold."""
@@ -81,6 +94,8 @@ def nested_cv(
     groups: Any = None,
     times: Any = None,
     weight: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
     class_weight: ClassWeight = None,
     positive: Any = None,
     seed: int = 0,
@@ -90,18 +105,38 @@ def nested_cv(
 ) -> NestedResult:
     """Score the whole procedure of sweeping and choosing, on rows that the choice never saw.
 
-    The arguments are as in `sweep`, but for:
+    A sweep's best score is optimistic, because the same rows chose the winner. Here each outer
+    fold sweeps the grid within its training rows, and scores its winner on its held-out rows.
 
     Args:
+        folds: the outer folds, as in `sweep`.
         inner_folds: a count or a scikit-learn splitter, for each outer fold's training rows.
             By default `folds` if that is one of these, and otherwise 5.
         times: each row's time. Outer and inner folds then train on the past only.
+
+    The other arguments are those of `sweep`.
+
+    Returns:
+        A `NestedResult`, with the `mean` score, its `standard_error`, and each fold's `best`.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("diabetes")
+    >>> jb.nested_cv(jb.LinearRegression(), {"l2": [0, 1e6]}, X, y, folds=2).best
+    [{'l2': 0}, {'l2': 0}]
     """
     if select not in ("best", "one_se"):
         raise ValueError(f'select is {select!r}. Choose "best" or "one_se".')
     model, dataset = read_dataset(
-        model, X, y, weight=weight, class_weight=class_weight, positive=positive
+        model,
+        X,
+        y,
+        weight=weight,
+        exposure=exposure,
+        offset=offset,
+        class_weight=class_weight,
+        positive=positive,
     )
+    dataset = without_test_rows(dataset, folds)
     candidates = expand(default_grid(model, dataset) if grid is None else grid)
     metrics = read_metrics(metric, model, candidates)
     folds = DEFAULT_FOLDS if folds is None else folds
@@ -128,11 +163,12 @@ def nested_cv(
     scores, status = search.score(candidates, every, metrics)
     bounds = np.cumsum([len(np.asarray(part.train)) for part in (outer, *inner[:-1])])
     outer_scores, *inner_scores = np.split(scores, bounds, axis=1)
-    mended = [
-        pool_scores(search, candidates, part, metrics[:1], each[..., :1])
-        for part, each in zip(inner, inner_scores, strict=True)
-    ]
-    summaries = [summarise(each[..., 0]) for each, _ in mended]
+    summaries = []
+    inner_pooling: list[str] = []
+    for part, part_scores in zip(inner, inner_scores, strict=True):
+        pooled, notes = pool_scores(search, candidates, part, metrics[:1], part_scores[..., :1])
+        summaries.append(summarise_folds(pooled[..., 0], part))
+        inner_pooling += notes
     name = metrics[0].name
     if not all(np.isfinite(summary.mean).any() for summary in summaries):
         raise ValueError(
@@ -141,20 +177,21 @@ def nested_cv(
         )
     winners = [choose(model, candidates, summary, metrics[0], select) for summary in summaries]
     chosen = outer_scores[winners, np.arange(len(winners))][None]
-    (honest,), pooling = pool_scores(search, candidates, outer, metrics, chosen, winners)
+    (winners_scores,), pooling = pool_scores(search, candidates, outer, metrics, chosen, winners)
 
     messages = overridden(model, dataset, candidates)
     messages += missing_classes(every, dataset) + trouble(model, status)
     messages += leaks(dataset, outer) + pooling
-    messages += [f"Within the outer folds: {text}" for _, said in mended for text in said][:1]
-    if undefined := np.isnan(honest[:, 0]).sum():
+    if inner_pooling:
+        messages.append(f"Within the outer folds: {inner_pooling[0]}")
+    if undefined := np.isnan(winners_scores[:, 0]).sum():
         messages.append(f"The mean leaves out {undefined} outer folds where {name} is undefined.")
     for message in messages:
         warn(message)
     return NestedResult(
         metric=name,
         best=[dict(candidates[winner]) for winner in winners],
-        all_scores={metric.name: honest[:, index] for index, metric in enumerate(metrics)},
+        all_scores={metric.name: winners_scores[:, index] for index, metric in enumerate(metrics)},
         inner_scores=np.array([s.mean[w] for s, w in zip(summaries, winners, strict=True)]),
         folds=outer,
         warnings=messages,
@@ -163,6 +200,7 @@ def nested_cv(
 
 
 def _divides_any_rows(folds: Any) -> bool:
+    """Whether this is a rule for making folds, and so can be applied to a part of the rows."""
     return isinstance(folds, numbers.Real) or hasattr(folds, "get_n_splits")
 
 

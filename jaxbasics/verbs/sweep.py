@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,18 +11,28 @@ from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator, Status
 from jaxbasics.data.checks import trouble, warn
 from jaxbasics.data.dataset import ClassWeight, read_dataset, watched
+from jaxbasics.data.sampling import ErrorKind
 from jaxbasics.metrics import Metric
-from jaxbasics.results.sweep import SweepResult
+from jaxbasics.report.setup import describe
+from jaxbasics.results.sweeps.sweep import SweepResult
 from jaxbasics.runtime.placement import Placement
-from jaxbasics.search.folds import SweepFolds, missing_classes, read_sweep_folds
-from jaxbasics.search.grid import Candidate, expand
+from jaxbasics.search.arguments.folds import (
+    SweepFolds,
+    missing_classes,
+    read_sweep_folds,
+    with_sampling,
+    without_test_rows,
+)
+from jaxbasics.search.arguments.grid import Candidate
+from jaxbasics.search.arguments.hosts import check_row_sharding
+from jaxbasics.search.arguments.leaks import leaks
+from jaxbasics.search.arguments.repeats import ONCE, Repeats, read_grid, summarise_repeats
+from jaxbasics.search.arguments.scoring import choose, edge_warnings, incomparable, read_metrics
+from jaxbasics.search.compiled.keeping import NO_RECORDS, SCORES_ONLY, Keep, read_keep
 from jaxbasics.search.halving import score_by_halving
-from jaxbasics.search.hosts import check_row_sharding
-from jaxbasics.search.leaks import leaks
-from jaxbasics.search.leave_one_out import LeaveOneOut
+from jaxbasics.search.leave_one_out.scores import LeaveOneOut
 from jaxbasics.search.pooling import pool_scores
-from jaxbasics.search.scoring import choose, edge_warnings, incomparable, read_metrics, summarise
-from jaxbasics.search.search import Search
+from jaxbasics.search.search import Results, Search
 from jaxbasics.verbs.declared import overridden
 from jaxbasics.verbs.default_grid import default_grid as default_grid
 from jaxbasics.verbs.default_grid import sweep_default_grid
@@ -32,6 +43,7 @@ from jaxbasics.verbs.leave_one_out import (
     quicker_way,
     ranking_warnings,
 )
+from jaxbasics.verbs.report import report_sweep
 
 
 def sweep(
@@ -42,13 +54,18 @@ def sweep(
     *,
     samples: int | None = None,
     halving: bool = False,
+    average: str | None = None,
+    keep: str | tuple[str, ...] = (),
     folds: Any = None,
     metric: Any = None,
     select: Literal["best", "one_se", "each_target"] = "best",
     groups: Any = None,
     weight: Any = None,
+    exposure: Any = None,
+    offset: Any = None,
     class_weight: ClassWeight = None,
     positive: Any = None,
+    errors: ErrorKind = None,
     seed: int = 0,
     dtype: Any = None,
     max_memory: int | None = None,
@@ -58,51 +75,95 @@ def sweep(
 ) -> SweepResult:
     """Cross-validate every candidate in a grid, and choose one.
 
+    A candidate is one combination of settings, such as {"l2": 1}. The fits of many candidates and
+    folds run together as a batch.
+
     Args:
-        grid: a dict of lists (their product), a list of dicts, or None for the model's own.
-            A key is a setting's name, or `step.setting` where two steps share it.
-        samples: draw this many candidates, by `seed`. A value may be a SciPy distribution.
+        model: an estimator or a `jb.Pipeline`. It supplies the settings that the grid leaves out.
+        grid: a dict of lists (their product), a list of dicts, or None for the model's default.
+            A key is a setting's name, or `step.setting` where two steps share that name.
+        X: the features, as in `fit`.
+        y: the targets, as in `fit`.
+        samples: draw this many candidates at random. A value may then be a SciPy distribution.
         halving: train networks in rounds, and drop the worse half of the candidates after each.
+        average: a key of the grid, such as "seed", to average over instead of choosing from. Every
+            candidate is fitted with each of its values, and gets their mean score.
+        keep: "params" for each fit's params, and "history" for its curves over the epochs.
         folds: a count (5 by default; shuffled by `seed`, and stratified for classes), each row's
-            fold, a `Folds`, a scikit-learn splitter, or its (train, test) pairs. "loo" leaves out
-            each row in turn, from one fit of a linear model with a smooth loss.
+            fold, folds or a split from `jb.splits`, a scikit-learn splitter, or its (train, test)
+            pairs. "loo" leaves out each row in turn, from one fit of a smooth linear model.
         metric: a name from `jb.metrics`, or a list whose first chooses the winner.
-        select: "one_se" takes the simplest candidate within one standard error of the best.
-            "each_target" gives each column of y its own best penalty, in one linear model.
-        groups: rows that share a value stay in one fold.
-        weight: a row counts as this many copies, in training and in scoring.
-        class_weight: "balanced" or a dict by label. It affects training only.
+        select: "best" takes the best mean score. "one_se" takes the simplest candidate within one
+            standard error of it. "each_target" gives each column of y its own best penalty, in one
+            linear model.
+        groups: each row's group. A group stays in one fold, and the refit's standard errors are
+            clustered by group.
+        weight: each row counts as this many copies, in training and in scoring.
+        exposure: as in `fit`. The predictions that are scored include it.
+        offset: as in `fit`. The predictions that are scored include it.
+        class_weight: "balanced", or a dict from each label to its weight. It affects training only.
+        positive: which of two classes counts as 1, as in `fit`.
+        errors: "classical" or "robust", for the standard errors of the refit, as in `fit`.
+        seed: the seed for the folds, for `samples`, and for whatever the model draws at random.
         dtype: by default the search uses float32 where that keeps each mean score within 0.1%.
-        max_memory: a bound, in bytes, on the working memory.
-        progress: a bar on standard error; by default only on a terminal.
-        checkpoint: a file that keeps each finished chunk, from which the same call goes on.
-        shard: what several devices divide. With "rows", each host passes only its own.
+        max_memory: a bound, in bytes, on the working memory together with what `keep` holds.
+        progress: whether to show a bar on standard error. By default only a terminal gets one.
+        checkpoint: a file that records the scores so far. The same call resumes from it.
+        shard: whether several devices divide the "candidates" or the "rows" among them. With
+            "rows", each host passes only its own rows.
+
+    Returns:
+        A `SweepResult`. Its `best` is the winner's settings, `fitted` is the winner refitted on
+        all the rows, and `table()` and `plot()` show every candidate's score.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("diabetes")
+    >>> result = jb.sweep(jb.LinearRegression(), {"l2": [0, 1e6]}, X, y)
+    >>> result.best
+    {'l2': 0}
+    >>> result.scores.shape  # candidates, folds
+    (2, 5)
     """
     placement = Placement(shard)
+    wanted = read_keep(keep)
+    setup = describe(y, folds, select, groups=groups, weight=weight)
     labels = check_row_sharding(model, X, y, class_weight, placement) if shard == "rows" else None
     model, dataset = read_dataset(
-        model, X, y, weight=weight, class_weight=class_weight, positive=positive, all_labels=labels
+        model,
+        X,
+        y,
+        weight=weight,
+        exposure=exposure,
+        offset=offset,
+        class_weight=class_weight,
+        positive=positive,
+        all_labels=labels,
     )
+    dataset = with_sampling(model, without_test_rows(dataset, folds), errors, groups)
     search = Search(model, dataset, seed, dtype, max_memory, progress, checkpoint, placement)
     folds = read_sweep_folds(folds, dataset, model.task, groups, seed)
     if isinstance(folds, Folds) and not placement.rows_elsewhere:
         for message in quicker_way(model, dataset, folds, 'folds="loo"'):
             warn(message)  # now, while the wait can still be saved
-    run = sweep_each_target if select == "each_target" else run_sweep
+    if any(wanted) or average is not None:
+        _check_has_each_fit(folds, select)
 
     def sweep_grid(grid: Any) -> SweepResult:
-        candidates = expand(grid, samples, seed)
+        candidates, repeats = read_grid(grid, average, samples, seed)
         metrics = read_metrics(metric, model, candidates)
-        return run(search, candidates, folds, metrics, select, halving)
+        if select == "each_target":
+            return sweep_each_target(search, candidates, folds, metrics, halving)
+        return run_sweep(search, candidates, folds, metrics, select, halving, wanted, repeats)
 
     result = sweep_default_grid(search, sweep_grid) if grid is None else sweep_grid(grid)
     for message in result.warnings:
         warn(message)
+    # The result refits only when asked, so it must notice if the user changes X before then.
     search = dataclasses.replace(search, dataset=watched(dataset))
-    watching = dataclasses.replace(result, _search=search)
+    watching = dataclasses.replace(result, _search=search, _reporter=partial(report_sweep, setup))
     # All hosts must refit together, and an X that was not copied may change: neither can wait.
     if placement.rows_elsewhere or search.dataset.checksum is not None:
-        vars(watching)["fitted"] = result.fitted
+        vars(watching)["_refit"] = result._refit
     return watching
 
 
@@ -113,45 +174,57 @@ def run_sweep(
     metrics: tuple[Metric, ...],
     select: str = "best",
     halving: bool = False,
+    keep: Keep = SCORES_ONLY,
+    repeats: Repeats = ONCE,
 ) -> SweepResult:
     """Sweep checked inputs. The warnings are left in the result, for the caller to show."""
     if select not in ("best", "one_se"):
         raise ValueError(f'select is {select!r}. Choose "best", "one_se" or "each_target".')
     model = search.model
     if isinstance(folds, Folds):
-        scores, status, messages = _score_folds(search, candidates, folds, metrics, halving)
+        results, messages = _score_folds(search, candidates, folds, metrics, halving, keep, repeats)
+        scores, status, records = results
     elif halving:
         raise ValueError('halving is for networks, and folds="loo" for linear models. Drop one.')
     else:
         scored = LeaveOneOut.of(search).score_rows(candidates, metrics)
-        scores, status = scored.scores, scored.status
+        scores = scored.scores
+        status = scored.status
+        records = NO_RECORDS
         _check_some_finite(model, status)
         check_some_score(scored)
         messages = []
     messages = overridden(model, search.dataset, candidates) + messages
     messages += _undefined_folds(model, scores[..., 0], metrics[0].name)
 
-    summary = summarise(scores[..., 0])
+    by_metric = {metric.name: scores[..., index] for index, metric in enumerate(metrics)}
+    repeat_scores = {name: repeats.apart(each) for name, each in by_metric.items()}
+    summary = summarise_repeats(repeat_scores[metrics[0].name], folds)
     if not np.isfinite(summary.mean).any():
         raise ValueError(
             f"No candidate has a finite {metrics[0].name}. Choose another metric or grid."
         )
-    # The edge matters for the best score: a simpler winner may well be the grid's last.
-    top, winner = (choose(model, candidates, summary, metrics[0], how) for how in ("best", select))
+    winner = choose(model, candidates, summary, metrics[0], select)
+    # The warning about the grid's edge is for the best score, since "one_se" may well choose the
+    # grid's last value.
+    top = choose(model, candidates, summary, metrics[0], "best")
     if not isinstance(folds, Folds):
         messages += leave_one_out_warnings(search.dataset, scored, np.array([winner]))
         messages += ranking_warnings(metrics[0])
     return SweepResult(
         candidates=candidates,
         folds=folds,
-        all_scores={metric.name: scores[..., index] for index, metric in enumerate(metrics)},
+        all_scores={name: repeats.mean(each) for name, each in by_metric.items()},
         best_index=winner,
         warnings=messages
         + trouble(model, status)
         + edge_warnings(model, candidates, candidates[top]),
-        _status=status,
+        _status=repeats.apart(status).max(2),
         _metrics=metrics,
         _search=search,
+        _repeats=repeats,
+        _repeat_scores=None if repeats == ONCE else repeat_scores,
+        _records=records,
     )
 
 
@@ -161,20 +234,37 @@ def _score_folds(
     folds: Folds,
     metrics: tuple[Metric, ...],
     halving: bool,
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Each fit's scores and status, and the warnings about these folds."""
+    keep: Keep,
+    repeats: Repeats,
+) -> tuple[Results, list[str]]:
+    """The results of each repeat of each candidate, and the warnings about these folds."""
+    crossed = repeats.crossed(candidates)
     if halving:
-        scores, status = score_by_halving(search, candidates, folds, metrics)
+        results = score_by_halving(search, crossed, folds, metrics, keep, repeats)
     else:
-        scores, status = search.score(candidates, folds, metrics, search.checkpoint)
-    _check_some_finite(search.model, status)
+        results = search.record(crossed, folds, metrics, search.checkpoint, keep)
+    scores, status, records = results
+    _check_some_finite(search.model, repeats.apart(status).max(2))
 
     messages = missing_classes(folds, search.dataset, search.placement)
     kept = np.flatnonzero((status != Status.DROPPED).all(1))
-    finalists = [candidates[index] for index in kept]
+    finalists = [crossed[index] for index in kept]
     scores[kept], pooling = pool_scores(search, finalists, folds, metrics, scores[kept])
     messages += incomparable(search.model, candidates) + leaks(search.dataset, folds) + pooling
-    return scores, status, messages
+    return (scores, status, records), messages
+
+
+def _check_has_each_fit(folds: SweepFolds, select: str) -> None:
+    if not isinstance(folds, Folds):
+        raise ValueError(
+            'keep and average need a fit for each fold, which folds="loo" does not make. '
+            "Give a number of folds."
+        )
+    if select == "each_target":
+        raise ValueError(
+            'select="each_target" takes neither keep nor average. A sweep without it makes the '
+            "same fits, and can keep their params."
+        )
 
 
 def _check_some_finite(model: Estimator, status: np.ndarray) -> None:

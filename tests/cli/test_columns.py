@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxbasics as jb
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
+from jaxbasics.cli.sweep import read_contest
 from jaxbasics.data.tables import from_frame, read_table
 
 
@@ -77,12 +78,14 @@ def test_many_categories_stay_sparse_and_give_the_dense_answer(cli, write):
 
 
 def test_only_auto_learns_from_dates_and_blanks(write):
-    days = np.datetime64("2023-01-01") + np.arange(400)
+    days = np.datetime64("2023-01-01") + np.arange(400).astype("m8[D]")
     frame = pl.DataFrame({"day": days, "price": [1.5, 2.5, 4, None] * 100, "y": np.arange(400) % 7})
     table = read_table(write(frame))
 
     def features(**flags):
-        return read_problem(table, Sweep(target="y", test_size=0, **flags)).schema.feature_names
+        problem = read_problem(table, options := Sweep(target="y", test_size=0, **flags))
+        first, *_ = read_contest(problem, options).entrants(problem.train)
+        return first.features.schema.feature_names
 
     assert features() == features(time="day") == ["price"]
     found = features(model=["auto"])

@@ -11,13 +11,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
-from jaxbasics.cli import auto
-from jaxbasics.cli.families import in_units_of, read_families
-from jaxbasics.cli.judging import choose_metrics
+from jaxbasics.cli.families import read_families
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
-from jaxbasics.cli.sample import Sample
-from jaxbasics.data.tables import Schema, read_table
+from jaxbasics.cli.sweep import read_contest
+from jaxbasics.data.dataset import Dataset
+from jaxbasics.data.tables import read_table
+from jaxbasics.verbs.contest.families import in_units_of
+from jaxbasics.verbs.contest.judging import choose_metrics
 from tests.cli.test_sweep import pairs
 
 RNG = np.random.default_rng(0)
@@ -29,15 +30,16 @@ PRICES = pl.DataFrame({"size": SIZE, "age": AGE, "price": MEAN * RNG.gamma(400, 
 def tried(file, **flags):
     options = Sweep(target="price", model=["auto"], **flags)
     problem = read_problem(read_table(file), options)
-    families = read_families(options, problem.train.task, "", problem.schema)
-    return [family.name for family in auto.with_variants(families, problem.train, problem.schema)]
+    return [each.family.name for each in read_contest(problem, options).entrants(problem.train)]
 
 
 def test_auto_finds_a_curve_under_a_log_link(cli, write, tmp_path):
     flags = ["--model", "auto", "--metric", "rmse", "--out", tmp_path / "out"]
     answer = cli.json("sweep", write(PRICES.drop("size")), "--target", "price", *flags)
     assert {entry["model"] for entry in answer["models"]} == {
-        link + steps for link in ("linear", "poisson") for steps in ("", "+curves")
+        "linear",
+        "linear+pairs",
+        "poisson+pairs",
     }
     assert "a smooth curve for each number" in answer["description"]
     assert answer["description"] in (tmp_path / "out/report.html").read_text("utf-8")
@@ -59,13 +61,12 @@ def test_auto_finds_a_curve_under_a_log_link(cli, write, tmp_path):
     ],
 )
 def test_the_log_link_is_for_skewed_amounts(write, price, flags, links):
-    expected = [link + steps for steps in ("", "+curves", "+curves+products") for link in links]
+    expected = [links[0], *(f"{link}+pairs" for link in links)]
     assert tried(write(PRICES.with_columns(price=price)), **flags) == expected
 
 
-def test_few_rows_or_few_values_get_no_curves(write):
-    for frame in (PRICES.head(12), PRICES.with_columns(pl.col("size", "age").sign())):
-        assert not any("curves" in name for name in tried(write(frame)))
+def test_leave_one_out_tries_only_the_links(write):
+    assert tried(write(PRICES), folds="loo") == ["linear", "poisson"]
 
 
 def test_a_family_alone_is_judged_by_its_own_deviance(cli, write):
@@ -89,14 +90,14 @@ def test_a_family_alone_is_judged_by_its_own_deviance(cli, write):
 )
 def test_families_share_one_metric(models, first):
     options = Sweep(model=[models])
-    families = read_families(options, "regression", "", Schema(()))
-    assert choose_metrics(options, families)[0].name == first
+    families = read_families(options, "regression", "")
+    assert choose_metrics([], [family.model for family in families])[0].name == first
 
 
 def delta_of(x, y, weight=None, grid=None):
-    (family,) = read_families(Sweep(model=["huber"], grid=grid), "regression", "", Schema(()))
+    (family,) = read_families(Sweep(model=["huber"], grid=grid), "regression", "")
     weight = np.ones(len(y)) if weight is None else weight
-    return in_units_of(family, Sample(x, y, "regression", weight)).model.delta
+    return in_units_of(family, Dataset(x, y, weight)).model.delta
 
 
 NOISE = np.random.default_rng(1).normal(size=200)
@@ -157,6 +158,6 @@ def test_a_close_log_link_replaces_a_line_that_predicts_below_zero(cli, write):
     rooms = rng.choice([0, 1, 2], 200, p=[0.05, 0.45, 0.5])
     frame = pl.DataFrame({"rooms": rooms, "price": rng.gamma(0.3, np.array([0.1, 5, 15])[rooms])})
     flags = ["--target", "price", "--model", "auto", "--grid", "l2=0.001", "--test-size", "0"]
-    first, second = cli.json("sweep", write(frame), *flags)["models"]
-    assert (first["model"], second["model"]) == ("poisson", "linear")
+    first, second, _ = cli.json("sweep", write(frame), *flags)["models"]
+    assert (first["model"], second["model"]) == ("poisson+pairs", "linear")
     assert 0 < first["cv_score"] - second["cv_score"] < second["cv_standard_error"]

@@ -7,8 +7,9 @@ import warnings
 
 import pytest
 
-from jaxbasics.cli import console, contest
+from jaxbasics.cli import console
 from jaxbasics.cli.cache import remember_compilations
+from jaxbasics.verbs.contest import contest
 
 posix = pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME and Unix modes")
 

@@ -9,10 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxbasics as jb
-from jaxbasics.cli import scores
 from jaxbasics.cli.options import Sweep
 from jaxbasics.cli.problem import read_problem
+from jaxbasics.cli.sweep import read_contest
 from jaxbasics.data.tables import read_table
+from jaxbasics.results.sweeps import scores
 
 
 def arrays(customers):
@@ -158,12 +159,14 @@ def test_the_default_neighbours_fit_the_earliest_fold(cli, customers, write):
 def test_groups_and_times_stay_on_one_side(customers, write, flag):
     key = np.random.default_rng(1).permutation(200) // 4
     table = read_table(write(customers.with_columns(key=key)))
-    problem = read_problem(table, Sweep(target="churn", **{flag: "key"}))
+    problem = read_problem(table, options := Sweep(target="churn", **{flag: "key"}))
+    contest = read_contest(problem, options)
+    (entrant,) = contest.entrants(problem.train)
     train, test = (getattr(part, flag + "s") for part in (problem.train, problem.test))
-    sides = [(train[a], train[b]) for a, b in pairs(problem.train.folds(5, 0))]
+    sides = [(train[a], train[b]) for a, b in pairs(contest._folds([entrant], problem.train))]
     for before, after in [(train, test), *sides]:
         assert before.max() < after.min() if flag == "time" else not set(before) & set(after)
-    assert "key" in problem.schema.dropped
+    assert "key" in entrant.features.schema.dropped
 
 
 @pytest.mark.parametrize(

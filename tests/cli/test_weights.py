@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.api as sm
 from scipy import optimize
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
@@ -53,14 +54,28 @@ def test_an_exposure_is_an_offset_of_its_logarithm(cli, write, tmp_path, model, 
     np.testing.assert_allclose(cli.csv("predict", out, write(frame))["prediction"], expected, 1e-4)
     np.testing.assert_allclose(fitted.predict(frame), expected, 1e-4)
     total = 200 * metrics.mean_tweedie_deviance(y, expected, power=power)
-    deviance = pytest.approx(total / (years ** (2 - power)).sum(), 1e-4)
+    deviance = pytest.approx(total / 200, 1e-4)
     assert cli.json("evaluate", out, write(frame))["score"] == deviance
     assert fitted.importance(frame, y).score == deviance
     dispersion = ((y - expected) ** 2 / expected**power).sum() / 198
     assert fitted.summary().dispersion == pytest.approx(dispersion, 1e-4)
     variance = np.linalg.inv(x.T * expected ** (2 - power) @ x)[1, 1] * (dispersion if model else 1)
-    spread = np.cov(x[:, 1], aweights=years ** (2 - power), ddof=0)
+    spread = x[:, 1].var()
     assert fitted.summary().standard_error[1] == pytest.approx(np.sqrt(variance * spread), 1e-4)
+
+
+def test_an_offset_column_is_added_to_the_logits(cli, write, tmp_path):
+    rng = np.random.default_rng(0)
+    age, score = rng.normal(size=(2, 200))
+    y = rng.logistic(size=200) < age + score
+    file = write(pl.DataFrame({"age": age, "score": score, "late": np.where(y, "yes", "no")}))
+    flags = ["--target", "late", "--offset", "score", "--grid", "l2=0", "--test-size", 0]
+    answer = cli.json("sweep", file, *flags, "--out", out := tmp_path / "out")
+    assert answer["dropped_columns"]["score"] == "the offset"
+
+    peer = sm.GLM(y, sm.add_constant(age), sm.families.Binomial(), offset=score).fit()
+    np.testing.assert_allclose(cli.csv("predict", out, file)["probability_yes"], peer.mu, 1e-4)
+    assert cli.json("evaluate", out, file)["score"] == pytest.approx(-peer.llf / 200, 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +85,8 @@ def test_an_exposure_is_an_offset_of_its_logarithm(cli, write, tmp_path, model, 
         (["--weight", "n"], None, "no value in line 5"),
         (["--exposure", "n"], 0, "needs its exposure, above zero"),
         (["--exposure", "n", "--model", "linear"], 1, "needs a log link"),
-        (["--exposure", "n", "--model", "poisson,gamma"], 1, "one power"),
+        (["--offset", "n"], None, "every row needs its offset"),
+        (["--offset", "n", "--model", "knn"], 1, "Only the linear models"),
         (["--exposure", "n", "--weight", "N"], 1, "already weights"),
     ],
 )

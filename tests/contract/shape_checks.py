@@ -3,7 +3,17 @@
 from beartype import beartype
 from jaxtyping import install_import_hook
 
-PURE = ("losses", "metrics", "numerics", "core", "features", "models", "linear", "solvers")
+PURE = (
+    "losses",
+    "metrics",
+    "numerics",
+    "core",
+    "features",
+    "models",
+    "linear",
+    "solvers",
+    "additive",
+)
 
 
 def arrays_only(function):

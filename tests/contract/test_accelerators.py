@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxbasics.core.crossval import map_folds
-from jaxbasics.search.grid import expand, into_batches
-from jaxbasics.search.program import Chunk, Picks, Table, score_chunk
-from jaxbasics.search.scoring import read_metrics
+from jaxbasics.search.arguments.grid import expand, into_batches
+from jaxbasics.search.arguments.scoring import read_metrics
+from jaxbasics.search.compiled.program import Chunk, Picks, Table, score_chunk
 from tests.contract.case import ROWS
 from tests.contract.test_contract import CASES
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 
 import jaxbasics as jb
 from jaxbasics.core.estimator import scored_output
-from jaxbasics.search.scoring import read_metrics
+from jaxbasics.search.arguments.scoring import read_metrics
 from tests.contract.case import ROWS
 
 CASES = [
@@ -132,7 +132,8 @@ def test_whole_weight_equals_repeats(case, x64):
 def test_batched_equals_looped(case):
     if not case.grid:
         pytest.skip("nothing to sweep")
-    folds = jb.splits.kfold(ROWS, 2)
+    # Four folds train on as many rows as the test of dropped rows, and so share its program.
+    folds = jb.splits.kfold(ROWS, 4)
     result = jb.sweep(case.model, case.grid, *case.data(), folds=folds, dtype=np.float64)
     metric = jax.jit(read_metrics(None, case.model)[0].__call__)
     x, y = case.core_data()
@@ -141,7 +142,7 @@ def test_batched_equals_looped(case):
         for candidate, scores in zip(result.candidates, result.scores, strict=True):
             model = case.model.replace(**candidate)
             for train, test, score in zip(folds.train > 0, folds.test > 0, scores, strict=True):
-                params, _ = solved(model, *take(train, x, y))
+                _, params, _ = compiled_fit(model, *take(train, x, y), np.ones(train.sum()), x)
                 looped = metric(scored(model, params, x[test]), (x if y is None else y)[test])
                 assert_allclose(score, looped, rtol=max(case.tolerance, 1e-4))
 

@@ -47,9 +47,12 @@ def test_loss(name):
     jax.eval_shape(jax.grad(lambda z, y: loss(z, y).sum()), np.ones(shape), np.ones(shape))
 
 
-@pytest.mark.parametrize("name", [name for name in jb.metrics.__all__ if name.islower()])
+METRICS = [each for each in vars(jb.metrics).values() if isinstance(each, jb.metrics.Metric)]
+MADE = [jb.metrics.top_k(2), jb.metrics.per_label(jb.metrics.f1)]
+
+
+@pytest.mark.parametrize("metric", METRICS + MADE, ids=repr)
 @pytest.mark.parametrize("shape", [(ROWS,), (ROWS, 3)])
-def test_metric(name, shape):
-    metric = getattr(jb.metrics, name)
+def test_metric(metric, shape):
     if len(shape) == 2 or metric.task in ("regression", "classification"):
         jax.eval_shape(metric.__call__, np.ones(shape), np.ones(shape), np.ones(ROWS))

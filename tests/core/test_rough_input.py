@@ -13,7 +13,8 @@ from jaxbasics.core.estimator import checked_rows
 RNG = np.random.default_rng(0)
 OUTPUTS = RNG.uniform(0.5, 2, (12, 3)).astype(np.float32)
 ONE_HOT = np.eye(3, dtype=np.float32)[np.arange(12) % 3]
-METRICS = [getattr(jb.metrics, name) for name in jb.metrics.__all__ if name.islower()]
+METRICS = [each for each in vars(jb.metrics).values() if isinstance(each, jb.metrics.Metric)]
+METRICS += [jb.metrics.top_k(2)]
 
 
 def test_half_precision_counts_classes_and_rows_rightly():
@@ -89,3 +90,11 @@ def test_a_verb_takes_no_class_from_padding_rows():
     assert_allclose(padded.coef, jb.fit(jb.LogisticRegression(), x, y, weight=weight).coef)
     counted = jb.fit(jb.LogisticRegression(), x, np.where(weight < 2, y, -1), weight=weight)
     assert counted.classes.tolist() == [-1, 0, 1]
+
+
+def test_an_array_that_was_used_under_x64_is_float32_again_afterwards():
+    x = np.arange(6.0).reshape(3, 2)
+    with jax.enable_x64(True):
+        scaled = jax.jit(lambda factor: jnp.asarray(x) * factor)
+        scaled(1.0)
+    assert jb.StandardScaler().solve(x)[0].scale.dtype == np.float32

@@ -16,6 +16,12 @@ def softmax_optimum(x, y, weight, l2, theta):
     basis = np.eye(2)[1:] if classes == 2 else np.linalg.svd(np.ones((1, classes)))[2][1:]
     own, ridge = np.eye(classes)[y], np.append(np.full(x.shape[1] - 1, l2), 0)[:, None]
 
+    # A row's curvature is half the sum, over pairs of classes, of p_a p_b (gap_ab gap_ab').
+    features, square = x.shape[1], (len(basis), len(basis))
+    gaps = basis[:, :, None] - basis[:, None]
+    gap_products = np.einsum("iab,jab->abij", gaps, gaps).reshape(classes**2, -1)
+    products = np.einsum("nf,ng->nfg", x, x).reshape(len(x), -1)
+
     def cost(theta):
         return weight @ log_losses(x @ theta @ basis, y) + (ridge * theta**2).sum() / 2
 
@@ -23,9 +29,9 @@ def softmax_optimum(x, y, weight, l2, theta):
         p = np.exp(log_softmax(x @ theta @ basis, axis=1))
         wrong = p * (1 - own)
         slope = x.T @ (weight[:, None] * (wrong - own * wrong.sum(1)[:, None])) @ basis.T
-        gaps = basis[:, :, None] - basis[:, None]
-        rows = np.einsum("n,na,nb,iab,jab->nij", weight / 2, p, p, gaps, gaps, optimize=True)
-        hessian = np.einsum("nf,nij,ng->figj", x, rows, x, optimize=True).reshape(theta.size, -1)
+        pairs = (weight[:, None, None] / 2 * p[:, :, None] * p[:, None]).reshape(len(x), -1)
+        hessian = (products.T @ (pairs @ gap_products)).reshape(features, features, *square)
+        hessian = hessian.transpose(0, 2, 1, 3).reshape(theta.size, -1)
         hessian += np.diag(np.repeat(ridge, len(basis)))
         unit = np.diag(hessian) ** -0.5
         step = np.linalg.solve(
@@ -34,7 +40,8 @@ def softmax_optimum(x, y, weight, l2, theta):
         step = -(step * unit).reshape(theta.shape)
         if abs(x @ step).max() < 1e-7 * (1 + abs(x @ theta).max() * 1e-4):
             return theta + step, basis
-        while cost(theta + step) > cost(theta) * (1 + 1e-12):
+        highest = cost(theta) * (1 + 1e-12)
+        while cost(theta + step) > highest:
             step /= 2
         theta = theta + step
     raise AssertionError("The reference did not converge.")

@@ -114,7 +114,7 @@ def test_later_results_start_from_the_sweeps_parameters(monkeypatch):
     result = swept("logistic")
     cold = jb.fit(result.fitted.model, X, SIGNAL > 0)
     assert result.fitted.info.steps < cold.info.steps
-    monkeypatch.setattr("jaxbasics.search.linear.solve", None)
+    monkeypatch.setattr("jaxbasics.search.linear.work.solve", None)
     assert len(result.out_of_fold().rows) == len(X)
 
 

@@ -7,6 +7,10 @@ from scipy import sparse, special
 from sklearn.linear_model import ElasticNet
 
 import jaxbasics as jb
+from jaxbasics.engine import table
+from jaxbasics.linear.row_space import row_space
+from jaxbasics.runtime.compiler import compiled
+from jaxbasics.solvers.driver import HOST
 from jaxbasics.solvers.low_rank import LowRank
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -66,3 +70,42 @@ def test_a_ridge_with_a_penalty_for_each_feature_equals_its_dual_form(strength):
     expected = scaled.T @ np.linalg.solve(kernel, residual_of @ Y) / np.sqrt(l2[1:] / strength)
     assert fitted.status == "converged"
     assert_allclose(fitted.coef[1:], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("nudge", [0, 1e-9])
+def test_the_rows_space_holds_rows_that_repeat_or_nearly_do(nudge):
+    x = X - X.mean(0)
+    x = np.vstack([x, x[:1] + nudge * np.eye(200)[:1]])
+    with np.errstate(all="ignore"):
+        basis = row_space(HOST, x)
+    used = basis[:, basis.any(0)]
+    assert used.shape[1] == np.linalg.matrix_rank(x)
+    assert_allclose(used.T @ used, np.eye(used.shape[1]), atol=1e-9)
+    assert_allclose(x @ basis @ basis.T, x, atol=1e-12)
+
+
+def test_a_wide_huber_sweep_scores_as_its_exact_fits_do():
+    folds, penalties = np.arange(30) % 3, [300, 30, 1e-3]
+    model = jb.HuberRegression(delta=0.5)
+    result = jb.sweep(model, {"l2": penalties}, X, Y, folds=folds, metric="mse")
+    test = folds == 0
+    for l2, scores in zip(penalties, result.scores, strict=True):
+        fitted = jb.fit(model.replace(l2=l2), X[~test], Y[~test])
+        pull = np.clip(Y[~test] - fitted.predict(X[~test]), -0.5, 0.5)
+        assert_allclose(pull @ X[~test], l2 * fitted.coef, atol=1e-8)
+        expected = np.mean((fitted.predict(X[test]) - Y[test]) ** 2)
+        assert scores[0] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_small_lassos_grid_sweep_and_refit_share_their_programs(monkeypatch):
+    programs = set()
+
+    def watched(*arguments, **options):
+        program = compiled(*arguments, **options)
+        programs.add((arguments[2].__name__, id(program)))
+        return program
+
+    monkeypatch.setattr(table, "compiled", watched)
+    result = jb.sweep(jb.LinearRegression(l1=1.0), None, X, Y, folds=3)
+    assert result.fitted.status == "converged"
+    assert sorted(name for name, _ in programs) == ["evaluate", "scaler_moments", "score_tile"]

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from jaxbasics.core.estimator import Status
 from jaxbasics.linear.ridge import ridge
-from tests.core.test_published import NIST_DIGITS
+from tests.linear.test_published import NIST_DIGITS
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -8,7 +8,7 @@ from sklearn import cluster, datasets, metrics
 import jaxbasics as jb
 from jaxbasics.models.seeding import draw, seed_rows
 from jaxbasics.numerics.arrays import as_rows
-from jaxbasics.search import restarts
+from jaxbasics.search.compiled import restarts
 
 WINE = datasets.load_wine().data
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)
@@ -91,6 +91,20 @@ def test_a_sweep_scores_as_scikit_learn_does():
         inertia = sum(WINE[labels == j].var(0).sum() * (labels == j).sum() for j in range(k))
         assert_allclose(result.scores[k - 1, 0], metrics.silhouette_score(WINE, labels))
         assert_allclose(result.all_scores["inertia"][k - 1, 0], inertia)
+
+
+def test_a_sweeps_padding_can_win_no_row():
+    """Optimised code rounds a centre's copy differently, so a tie with it is not safe."""
+
+    def ties(scores, x, weight):
+        return weight @ ((scores == scores.max(1, keepdims=True)).sum(1) > 1)
+
+    x = datasets.load_iris().data
+    metric = ["silhouette", jb.metrics.Metric(ties, higher_is_better=False)]
+    result = jb.sweep(jb.KMeans(k=2), {"k": [2, 3]}, x, metric=metric)
+    labels = cluster.KMeans(2, n_init=10, random_state=0).fit_predict(x)
+    assert_allclose(result.scores[0, 0], metrics.silhouette_score(x, labels))
+    assert not result.all_scores["ties"].any()
 
 
 def test_silhouette_treats_weights_as_repeats(x64):

@@ -23,21 +23,28 @@ Times = Shaped[np.ndarray, " rows"]  # datetime64, with NaT where one is missing
 
 
 def spanned_parts(times: Times) -> tuple[str, ...]:
-    """A cycle counts if the times go round it, and lie close enough to show its shape."""
-    days = np.unique(_days(times[~np.isnat(times)]))
+    """The parts of a date that these times can teach, as keys of `PART_NAMES`.
+
+    A cycle counts if the times go round it, and lie close enough together to show its shape.
+    """
+    known = times[~np.isnat(times)]
+    days = np.unique(_days(known))
     if len(days) < 2:
         return ()
-    span, step = np.ptp(days), np.diff(np.unique(np.floor(days))).min(initial=_YEAR_DAYS)
-    spanned = {
-        "trend": True,
-        "season": span + step >= 360 and step < 180,
-        "weekday": span >= 13 and step < 7,
-        "hour": span >= 1.9 and len(np.unique(_hours(times[~np.isnat(times)]))) > 1,
-    }
-    return tuple(part for part, found in spanned.items() if found)
+    span = np.ptp(days)
+    shortest_step = np.diff(np.unique(np.floor(days))).min(initial=_YEAR_DAYS)
+    parts = ["trend"]
+    if span + shortest_step >= 360 and shortest_step < 180:  # a year, seen more than twice
+        parts.append("season")
+    if span >= 13 and shortest_step < 7:  # two weeks, seen more than weekly
+        parts.append("weekday")
+    if span >= 1.9 and len(np.unique(_hours(known))) > 1:  # two days, seen at several hours
+        parts.append("hour")
+    return tuple(parts)
 
 
 def date_blocks(times: Times, parts: tuple[str, ...]) -> Iterator[Block]:
+    """The features of these parts, in the order of `PART_NAMES`. A season is Fourier terms."""
     years, missing = in_years(times), np.isnat(times)
     for part in parts:
         if part == "trend":

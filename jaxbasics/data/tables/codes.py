@@ -22,6 +22,10 @@ _ID_NAME = re.compile(
 _COUNTER_NAME = re.compile(r"(.* )?(index|idx|no|nr|num|number|key)|row|record|obs|instant|")
 _PADDED = re.compile(r"""['="]*0[0-9]+['"]*""")
 MOST_CODES = 50  # among more values, 1.5 beside 1.50 is only untidy
+_FIRST_COMPACT_DATE = 190_001  # January 1900
+_ID_SHARE = 0.9  # a column named as an id is one if more than this share of its values differ
+_COUNTER_RANGE = 1.1  # times the rows: a row number may have a few gaps
+_FEWEST_FOR_NOTES = 30  # fewer rows may look like ids by chance
 
 Values = Float[np.ndarray, " present"]
 
@@ -33,11 +37,20 @@ def is_id_name(name: str) -> bool:
 def kind_of_code(
     table: Table, name: str, values: Values
 ) -> Literal["an id", "dates", "named", "padded"] | None:
-    """Why whole numbers are no amounts. 1, 2, 3 may be a dose, so it takes a name or a form."""
+    """What kind of code a column of whole numbers is, or None if it holds amounts.
+
+    The values alone do not tell, since 1, 2, 3 may be a dose. It takes a telling name or form:
+
+    - "an id" names or numbers the rows;
+    - "dates" are like 20240331;
+    - "named" has an id's name, but its values repeat, as a shop's would;
+    - "padded" has leading zeros, as postcodes do.
+    """
     dtype = table.columns[name].dtype
-    if len(values) < 2 or any((part != part.round()).any() for part in (values[:100], values)):
+    # The first hundred values rule out most columns of fractions at little cost.
+    if len(values) < 2 or _has_fractions(values[:100]) or _has_fractions(values):
         return None
-    if values[0] >= 190_001 and are_compact_dates(np.unique(values)):
+    if values[0] >= _FIRST_COMPACT_DATE and are_compact_dates(np.unique(values)):
         return "dates"
     if dtype.is_float():
         return None
@@ -50,27 +63,31 @@ def kind_of_code(
         if words == "index" and distinct > max(20, rows / 10):
             return "an id"
         if is_id_name(name):
-            return "an id" if distinct > 0.9 * rows else "named" if distinct > 2 else None
-        if distinct == rows and (name in table.unnamed or np.ptp(values) < 1.1 * rows):
+            if distinct > _ID_SHARE * rows:
+                return "an id"
+            return "named" if distinct > 2 else None
+        if distinct == rows and (name in table.unnamed or np.ptp(values) < _COUNTER_RANGE * rows):
             return "an id"
     return "padded" if dtype == pl.String and _has_leading_zeros(table, name) else None
 
 
 def note_possible_codes(table: Table, name: str, values: Values) -> None:
-    """These could be amounts, and stay so."""
+    """Add a note about numbers that look like codes, but are still read as amounts."""
     written = set(table.glance(name))
     if len(written) <= MOST_CODES and (pair := look_alikes(written)):
-        remedy = table.remedy(file="name it in --categorical", frame="give it a categorical type")
+        remedy = table.wording.make_categorical
         table.note(
             f"In column {name!r}, {listing(pair)} count as one number. If they are codes, {remedy}."
         )
-    if len(values) < 30 or (values[:100] % 1).any() or table.columns[name].dtype.is_float():
+    is_float = table.columns[name].dtype.is_float()
+    if len(values) < _FEWEST_FOR_NOTES or (values[:100] % 1).any() or is_float:
         return
     if values[0] in (0, 1) and not table.typed and (np.diff(values) == 1).all():
         table.note(f"Column {name!r} counts the rows. If it is an id, leave it out.")
     elif values.min() >= 10**6 and not (values % 1).any():
         digits = np.bincount(np.log10(values).astype(int) + 1)
-        if digits.max() > 0.9 * len(values) and len(np.unique(values)) > 0.98 * len(values):
+        have_one_length = digits.max() > 0.9 * len(values)
+        if have_one_length and len(np.unique(values)) > 0.98 * len(values):
             table.note(
                 f"Column {name!r} has another {digits.argmax()}-digit number in nearly every row, "
                 "and counts as an amount. If it is an id, leave it out."
@@ -79,9 +96,15 @@ def note_possible_codes(table: Table, name: str, values: Values) -> None:
 
 def look_alikes(written: set[str]) -> list[str]:
     """Two cells such as 1.1 and 1.10, which are one number but may be two versions or sections."""
-    padded = sorted(cell for cell in written if cell.endswith("0") and "." in cell)
-    pairs = ([cell.rstrip("0"), cell] for cell in padded if re.fullmatch(r"[0-9]+\.[0-9]+", cell))
-    return next((pair for pair in pairs if pair[0] in written and pair[0][-1] != "."), [])
+    for cell in sorted(cell for cell in written if cell.endswith("0") and "." in cell):
+        short = cell.rstrip("0")
+        if re.fullmatch(r"[0-9]+\.[0-9]+", cell) and short in written and short[-1] != ".":
+            return [short, cell]
+    return []
+
+
+def _has_fractions(values: Values) -> bool:
+    return bool((values != values.round()).any())
 
 
 def _has_leading_zeros(table: Table, name: str) -> bool:

@@ -34,7 +34,9 @@ class Column:
             endings = [ending for part in self.levels for ending in PART_NAMES[part]]
         else:
             endings = [(":" if self.kind == "text" else "=") + level for level in self.levels]
-        return [self.name + ending for ending in endings + [" is blank"] * self.blank]
+        if self.blank:
+            endings.append(" is blank")
+        return [self.name + ending for ending in endings]
 
     def to_json(self) -> dict[str, Any]:
         extras = {

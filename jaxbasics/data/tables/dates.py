@@ -29,6 +29,8 @@ _CALENDAR = {
     "times": re.compile(_TIME, re.IGNORECASE),
 }
 
+_CALENDAR_SHARE = 0.8  # of a column's values; the rest may be slips, or marks for a missing one
+
 _ISO = "ISO 8601"
 # With the separators of the date turned into spaces.
 _FORMATS = (
@@ -48,7 +50,7 @@ class Dates(NamedTuple):
 def calendar_kind(values: Sequence[str]) -> str | None:
     """'dates' or 'times', if most of these values are written as such."""
     for kind, pattern in _CALENDAR.items():
-        if sum(bool(pattern.fullmatch(value)) for value in values) >= 0.8 * len(values):
+        if sum(bool(pattern.fullmatch(value)) for value in values) >= _CALENDAR_SHARE * len(values):
             return kind
     return None
 
@@ -67,7 +69,11 @@ def read_dates(
     *,
     utc: bool = False,
 ) -> Dates:
-    """Times as the local clock showed them, or with `utc` in their true order."""
+    """Read a column as the local clock showed its times, or with `utc` in their true order.
+
+    Every known format is tried on the column's distinct values. If several formats read them all
+    but give different days, the column is refused, unless one of them is the `trained_format`.
+    """
     column = table.columns[name]
     if column.dtype in (pl.Date, pl.Datetime):
         if not utc and column.dtype == pl.Datetime:
@@ -113,8 +119,10 @@ def _parse_all(values: list[str], format: str, utc: bool) -> list[datetime]:
 
 
 def _parse_iso(text: str) -> datetime:
-    if text.isdigit() and len(text) != 8:  # a month without its day, or a time without its T
-        text = text + "01" if len(text) == 6 else f"{text[:8]}T{text[8:]}"
+    if text.isdigit() and len(text) == 6:  # a month without its day, as in 202403
+        text += "01"
+    elif text.isdigit() and len(text) != 8:  # a time without its T, as in 202403311530
+        text = f"{text[:8]}T{text[8:]}"
     return datetime.fromisoformat(text.replace(" UTC", "Z"))
 
 

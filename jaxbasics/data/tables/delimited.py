@@ -15,6 +15,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -24,16 +25,32 @@ from jaxbasics.data.tables.layout import HEAD_ROWS, Layout, Row
 from jaxbasics.data.tables.limits import check_size
 from jaxbasics.data.tables.numbers import looks_numeric
 from jaxbasics.data.tables.table import Table, count
+from jaxbasics.data.tables.wording import Wording
 
 _DELIMITERS = "\t;|, "  # ties go to the first: commas and spaces also occur inside cells
 _BLOCK_BYTES = 2**18
 _OPEN_QUOTE = re.compile(rb'(?:^|\t) *+"(?:[^"\n]++|"")*+$', re.MULTILINE)
+_END = "\0"  # a line that is added after the last; the text itself has no NUL character
+
+# A delimiter's score is the share of rows that it splits to one width, with these exceptions.
+_HEADER_BONUS = 0.5  # for splitting the first row too
+_SPACE_SCORE = 0.1  # spaces are a last resort, for numbers in rows that nearly all agree
+_SPACE_AGREEMENT = 0.9
+_ONE_COLUMN_SCORE = 0.001  # for the comma, so that a file of one column counts as CSV
 
 
-def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
+class _Regularity(NamedTuple):
+    """How much some lines look like a table under one delimiter. The greatest wins."""
+
+    score: float
+    numbers: int = 0  # the cells in the first rows that are numbers, which break a tie
+
+
+def read_delimited(data: bytes, path: str, header: bool, skip: int, wording: Wording) -> Table:
     """Read UTF-8 text whose lines end in a line feed."""
     if declared := re.fullmatch(r"sep=([\t;|,:])\n", next(_lines(data, skip), "")):
-        delimiter, skip = declared[1], skip + 1  # Excel's way to name the delimiter
+        delimiter = declared[1]  # Excel's way to name the delimiter
+        skip += 1
     else:
         lines = filter(str.strip, _lines(data, skip))
         delimiter = _find_delimiter(list(islice(lines, HEAD_ROWS)), header)
@@ -48,11 +65,13 @@ def read_delimited(data: bytes, path: str, header: bool, skip: int) -> Table:
             )
         return _split(_lines(data, skip), delimiter, path, skip + 1)
 
-    layout = Layout.of(rows(), path, header)
+    layout = Layout.of(rows(), path, header, wording)
     regular = None if unquoted else _split_regular(data, delimiter, layout)
-    table = layout.from_rows(rows()) if regular is None else layout.from_cells(*regular)
     if regular is None:
+        table = layout.from_rows(rows())
         _note_long_rows(table)
+    else:
+        table = layout.from_cells(*regular)
     return dataclasses.replace(table, delimiter=delimiter)
 
 
@@ -65,10 +84,11 @@ def _is_unquoted(data: bytes, skip: int) -> bool:
 
 def _note_long_rows(table: Table) -> None:
     broken = [column.str.contains("\n", literal=True) for column in table.columns.values()]
-    if len(rows := np.flatnonzero(np.any([each.fill_null(False) for each in broken], axis=0))):
+    rows = np.flatnonzero(np.any([each.fill_null(False) for each in broken], axis=0))
+    if len(rows):
         table.note(
             f"A quoted cell spans several lines in {count(len(rows), 'row')}, "
-            f"first at {table.where(rows[0])}."
+            f"first at {table.where(int(rows[0]))}."
         )
 
 
@@ -90,18 +110,22 @@ def _find_delimiter(lines: list[str], header: bool) -> str:
     return max(_DELIMITERS, key=lambda delimiter: _regularity(lines, delimiter))
 
 
-def _regularity(lines: list[str], delimiter: str) -> tuple[float, int]:
-    """The share of rows that agree on a width, with a bonus for the first; then the numbers."""
+def _regularity(lines: list[str], delimiter: str) -> _Regularity:
     rows: list[list[str]] = []
     with contextlib.suppress(csv.Error):
         rows.extend(filter(None, _reader(lines, delimiter)))
-    agree = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
-    if not agree:
-        return 0.001 if delimiter == "," else 0, 0  # a file of one column counts as CSV
+    rows_by_width = Counter(len(row) for row in rows if len(row) > 1)
+    agreeing = max(rows_by_width.values(), default=0)
+    if not agreeing:
+        return _Regularity(_ONE_COLUMN_SCORE if delimiter == "," else 0)
+
     numbers = sum(looks_numeric(cell) for row in rows[:5] for cell in row[:1000])
-    if delimiter == " ":  # a last resort, for numbers in rows that nearly all agree
-        return 0.1 if numbers and len(rows[0]) > 1 and agree > 0.9 * len(rows) else 0, 0
-    return agree / len(rows) + 0.5 * (len(rows[0]) > 1), numbers
+    splits_header = len(rows[0]) > 1
+    if delimiter == " ":
+        is_table = numbers and splits_header and agreeing > _SPACE_AGREEMENT * len(rows)
+        return _Regularity(_SPACE_SCORE if is_table else 0)
+    bonus = _HEADER_BONUS if splits_header else 0
+    return _Regularity(agreeing / len(rows) + bonus, numbers)
 
 
 def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterator[Row]:
@@ -109,19 +133,20 @@ def _split(lines: Iterable[str], delimiter: str, path: str, line: int) -> Iterat
     above: list[str] = []
     try:
         # The added line comes out as a row of its own unless a quote is still open at the end.
-        for cells in _reader(chain(lines, ["\0"]), delimiter):
-            if cells == ["\0"]:
+        for cells in _reader(chain(lines, [_END]), delimiter):
+            if cells == [_END]:
                 return
             joined = delimiter.join(cells)
             parts = joined.split("\n")
-            if "\0" in joined or (len(parts) > 1 and _are_rows(parts, delimiter, above)):
+            if _END in joined or (len(parts) > 1 and _are_rows(parts, delimiter, above)):
                 raise ValueError(
                     f"{path}: a quote in line {line} is not closed in its cell, and swallows the "
                     "lines below. Remove it, or write the cell in quotes with its own quote "
                     'doubled, as in "5"" disk".'
                 )
             yield Row(line, cells)
-            line, above = line + len(parts), cells or above
+            line += len(parts)
+            above = cells or above
     except csv.Error:
         raise ValueError(
             f"{path}: a cell in line {line} is longer than {csv.field_size_limit():,} characters. "
@@ -144,13 +169,17 @@ def _are_rows(lines: list[str], delimiter: str, above: list[str]) -> bool:
 def _split_regular(
     data: bytes, delimiter: str, layout: Layout
 ) -> tuple[pl.DataFrame, Int[np.ndarray, " rows"]] | None:
-    """The cells and their lines, or None unless every line is regular."""
+    """Split the text with Polars, into the cells and the line of each row.
+
+    The result is None unless every line is regular: blank, or one whole row in standard quoting.
+    """
     if delimiter == " ":
         return None
     stream = io.BytesIO(data)
     for _ in range(layout.start - 1):
         stream.readline()
-    blocks, rows = [], 0
+    blocks = []
+    rows = 0
     while block := stream.read(_BLOCK_BYTES) + stream.readline():
         filled = _regular_lines(block.removesuffix(b"\n") + b"\n", delimiter, layout.width)
         if filled is None:
@@ -171,7 +200,9 @@ def _split_regular(
         return None
     if len(cells) != len(filled):
         return None
-    return cells if filled.all() else cells.filter(filled), layout.start + np.flatnonzero(filled)
+    if not filled.all():
+        cells = cells.filter(filled)
+    return cells, layout.start + np.flatnonzero(filled)
 
 
 def _regular_lines(block: bytes, delimiter: str, width: int) -> Bool[np.ndarray, " lines"] | None:
@@ -182,12 +213,13 @@ def _regular_lines(block: bytes, delimiter: str, width: int) -> Bool[np.ndarray,
     is_delimiter = chars == ord(delimiter)
     if b'"' in block:
         quotes = np.flatnonzero(chars == ord('"'))
-        if (np.searchsorted(quotes, ends) % 2).any():
+        if (np.searchsorted(quotes, ends) % 2).any():  # a line ends inside quotes
             return None
         # Just outside a pair of quotes lies the end of the cell, or the rest of a doubled quote.
         outside = np.concatenate([chars[quotes[::2] - 1], chars[quotes[1::2] + 1]])
         if outside.tobytes().translate(None, f'"\n{delimiter}'.encode()):
             return None
+        # The runs between quotes lie outside and inside a pair by turns. Only those outside count.
         spans = np.diff(quotes, prepend=0, append=len(chars))
         is_delimiter &= np.repeat(np.arange(len(spans)) % 2 == 0, spans)
     # Polars refuses a row that is too long, so with the right total none is too short.

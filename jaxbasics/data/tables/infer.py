@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -13,15 +12,14 @@ from jaxtyping import Int
 from jaxbasics.data.tables.calendar import in_years, spanned_parts
 from jaxbasics.data.tables.column import Column
 from jaxbasics.data.tables.dates import read_dates
-from jaxbasics.data.tables.extent import extent_of
 from jaxbasics.data.tables.kinds import Judge
 from jaxbasics.data.tables.levels import Levels, case_notes, first_declared, in_order
 from jaxbasics.data.tables.limits import MAX_LEVELS, MAX_SPARSE_LEVELS
 from jaxbasics.data.tables.missing import as_markers, find_sentinel, sentinel_note
 from jaxbasics.data.tables.numbers import parse_numbers
+from jaxbasics.data.tables.scales import extent_of, read_unit
 from jaxbasics.data.tables.schema import Schema
 from jaxbasics.data.tables.table import Table
-from jaxbasics.data.tables.units import read_unit
 from jaxbasics.data.tables.words import learn_words
 
 Rows = Int[np.ndarray, " training"] | slice
@@ -35,7 +33,9 @@ def infer_schema(
     text: Iterable[str] = (),
     missing: Iterable[str] = (),
     training: Int[np.ndarray, " training"] | None = None,
+    wanted: Iterable[str] = (),
     dates: bool = False,
+    prose: bool = False,
     blanks: bool = False,
     sparse: bool = False,
 ) -> Schema:
@@ -44,14 +44,16 @@ def infer_schema(
     Args:
         text: columns of free text, which become word features.
         training: the rows that give the categories, words, cycles and blanks; by default all.
-        dates: make features of dates, instead of setting them aside.
+        wanted: columns to use even if they turn out to be dates or free text.
+        dates: make features of all dates, instead of setting them aside.
+        prose: likewise of all free text.
         blanks: give a column with missing cells one more feature, which marks them.
         sparse: the model takes a sparse matrix, so a column may have many more categories.
     """
     if not len(table):
         raise ValueError("The table has no rows.")
-    excluded, declared, texts = (
-        set(map(table.find, each)) for each in (exclude, categorical, text)
+    excluded, declared, texts, asked = (
+        set(map(table.find, each)) for each in (exclude, categorical, text, wanted)
     )
     if clash := sorted(texts & (excluded | declared)):
         raise ValueError(f"Column {clash[0]!r} is named as text, but also has another use.")
@@ -61,8 +63,7 @@ def infer_schema(
     def learn(name: str) -> Column | str:
         """The column, or the reason to set it aside."""
         if name in texts:
-            column = learn_words(name, table.cells(name)[rows])
-            return column if column.levels else "no words"
+            return _learn_text(table, name, rows)
         verdict = judge.declared(name) if name in declared else judge(name)
         if verdict == "number":
             values = parse_numbers(table, name, judge.markers).values[rows]
@@ -70,8 +71,10 @@ def infer_schema(
             return Column(name, "number", blank=gaps, extent=extent_of(values))
         if verdict == "category":
             return _learn_categories(table, name, judge.levels(table, name), rows, blanks)
-        if verdict == "dates" and dates and name not in table.aside:
+        if verdict == "dates" and (dates or name in asked) and name not in table.aside:
             return _learn_date(table, name, judge.markers, rows, blanks)
+        if verdict == "free text" and (prose or name in asked):
+            return _learn_text(table, name, rows)
         return verdict
 
     names = [name for name in table.names if name not in excluded]
@@ -80,12 +83,14 @@ def infer_schema(
     dropped = {name: reason for name, reason in verdicts.items() if isinstance(reason, str)}
     numbers = [column.name for column in columns if column.kind == "number"]
     _note_sentinels(table, numbers, judge.markers)
-    offers = _offer_words(table, dropped)
     if not columns:
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:10])
         raise ValueError(
             f"No column is left to learn from{f' ({reasons})' if reasons else ''}. "
-            + (offers or "The table needs a column of numbers or categories besides the target.")
+            + (
+                offer_words(table, dropped)
+                or "The table needs a column of numbers or categories besides the target."
+            )
         )
     units = {name: unit for name in numbers if (unit := read_unit(table, name))}
     schema = Schema(tuple(columns), dropped, judge.markers, table.decimal, units)
@@ -105,6 +110,11 @@ def _learn_categories(table: Table, name: str, levels: Levels, rows: Rows, blank
     return Column(name, "category", known, gaps, reference=first_declared(table, name, known))
 
 
+def _learn_text(table: Table, name: str, rows: Rows) -> Column | str:
+    column = learn_words(name, table.cells(name)[rows])
+    return column if column.levels else "no words"
+
+
 def _learn_date(
     table: Table, name: str, markers: tuple[str, ...], rows: Rows, blanks: bool
 ) -> Column | str:
@@ -120,14 +130,14 @@ def _learn_date(
     return Column(name, "date", parts, gaps, date_format=date_format, extent=extent)
 
 
-def _offer_words(table: Table, dropped: dict[str, str]) -> str:
-    """The note for free text, if there is any. Only a file comes with flags."""
-    names = [name for name, reason in dropped.items() if reason == "free text"]
-    if not names or table.path is None:
+def offer_words(table: Table, dropped: dict[str, str]) -> str:
+    """How to learn from the free text that was set aside, if there is any."""
+    wording = table.wording
+    names = [wording.quote(name) for name, reason in dropped.items() if reason == "free text"]
+    if not names:
         return ""
-    flags = " ".join(f"--text {shlex.quote(name)}" for name in names)
-    table.note(note := f"Free text is set aside. To learn from its words, sweep with {flags}.")
-    return note
+    options = wording.separator.join(map(wording.text.format, names))
+    return f"Free text is set aside. To learn from its words, sweep with {options}."
 
 
 def _note_sentinels(table: Table, names: list[str], markers: tuple[str, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Columns that are no features, and that every row needs: groups, times, weights, exposures."""
+"""Columns that are no features, and that every row needs: groups, times, weights, offsets."""
 
 from __future__ import annotations
 
@@ -52,12 +52,23 @@ def read_amounts(
     *,
     zero: bool = False,
 ) -> Float[np.ndarray, " rows"]:
-    """Each row's weight or exposure: a number above zero, or with `zero` no less."""
+    """Each row's weight or exposure, which must be above zero, or with `zero` at least zero."""
     name = table.find(name)
     numbers = parse_numbers(table, name, as_markers(missing), decimal)
     refuse_words(table, name, numbers)
     allowed = numbers.values >= 0 if zero else numbers.values > 0
     _refuse_gaps(table, name, ~allowed, f"its {what}, {'zero or more' if zero else 'above zero'}")
+    return numbers.values.copy()
+
+
+def read_offsets(
+    table: Table, name: str, missing: Iterable[str] = (), decimal: str | None = None
+) -> Float[np.ndarray, " rows"]:
+    """Each row's offset, which may have either sign."""
+    name = table.find(name)
+    numbers = parse_numbers(table, name, as_markers(missing), decimal)
+    refuse_words(table, name, numbers)
+    _refuse_gaps(table, name, ~np.isfinite(numbers.values), "its offset")
     return numbers.values.copy()
 
 

@@ -14,19 +14,23 @@ from jaxbasics.data.tables.dates import calendar_kind
 from jaxbasics.data.tables.levels import Levels, read_levels
 from jaxbasics.data.tables.missing import missing_levels
 from jaxbasics.data.tables.numbers import numbers_unless_text, refuse_words
+from jaxbasics.data.tables.scales import note_amounts_as_text
 from jaxbasics.data.tables.table import Table
-from jaxbasics.data.tables.units import note_amounts_as_text
 from jaxbasics.data.tables.words import lacks_spaces
 
 Verdict = Literal["number", "category"] | str  # or the reason to set the column aside
-_PROSE_WORDS = 3
+_FEWEST_IDS = 10  # with fewer rows, values may all differ by chance
+_FEW_LEVELS = 20  # so few values are categories even if they seldom recur
+_PROSE_WORDS = 3  # in the median cell of free text
 _PROSE_LETTERS = 8  # without spaces; a Chinese or Japanese name is shorter
 
 
 @dataclasses.dataclass(frozen=True)
 class Judge:
+    """Called with a column's name, it returns "number", "category" or why to set it aside."""
+
     table: Table
-    markers: tuple[str, ...]
+    markers: tuple[str, ...]  # the user's own ways to write a missing value
     max_levels: int
 
     def __call__(self, name: str) -> Verdict:
@@ -42,6 +46,7 @@ class Judge:
         return self._numbers(name) or self._text(name)
 
     def declared(self, name: str) -> Verdict:
+        """The verdict on a column that the user, or its type, says is categorical."""
         return "category" if self.levels(self.table, name).values else "empty"
 
     def levels(self, table: Table, name: str) -> Levels:
@@ -49,6 +54,7 @@ class Judge:
         return levels.without(missing_levels(levels.values, self.markers))
 
     def _numbers(self, name: str) -> Verdict | None:
+        """The verdict on a column of numbers, or None if it is one of text."""
         table, dtype = self.table, self.table.columns[name].dtype
         numbers = numbers_unless_text(table, name, self.markers)
         if numbers is None:
@@ -56,9 +62,9 @@ class Judge:
         values = numbers.values[~np.isnan(numbers.values)]
         if code := kind_of_code(table, name, values):
             return code if code in ("an id", "dates") else self._codes(name, code)
-        otherwise = table.remedy(
-            file="Name it in --categorical if it holds categories, or in --drop to leave it out.",
-            frame="If the column holds categories, give it a categorical type.",
+        otherwise = (
+            f"If the column holds categories, {table.wording.make_categorical}. "
+            f"If it is of no use, {table.wording.drop}."
         )
         refuse_words(table, name, numbers, otherwise)
         constant = len(values) and values.min() == values.max()
@@ -71,6 +77,7 @@ class Judge:
         return "number"
 
     def _codes(self, name: str, why: str) -> Verdict:
+        """The verdict on whole numbers that are names. `why` comes from `kind_of_code`."""
         verdict = self._text(name)
         if why == "padded":
             self.table.note(
@@ -78,7 +85,7 @@ class Judge:
                 "If it holds amounts, remove the zeros."
             )
         elif verdict == "category":
-            group = self.table.remedy(file="name it in --group", frame="pass it as groups")
+            group = self.table.wording.make_groups
             self.table.note(
                 f"Column {name!r} is an id that repeats, so it counts as categories. "
                 f"If new rows will have new ids, {group} instead."
@@ -96,7 +103,8 @@ class Judge:
         return self._of_levels(name, self.levels(table, name))
 
     def _of_levels(self, name: str, levels: Levels) -> Verdict:
-        distinct, present = len(levels.values), int(levels.counts.sum())
+        distinct = len(levels.values)
+        present = int(levels.counts.sum())
         if not distinct:
             return "empty"
         sample = levels.values[:: distinct // 200 + 1]
@@ -106,8 +114,8 @@ class Judge:
         if distinct == 1 and present == len(levels.codes):
             return "constant"
         # A category is only of use if it recurs.
-        unique = distinct == present and (present >= 10 or is_id_name(name))
-        if unique or distinct > max(20, present / 2):
+        unique = distinct == present and (present >= _FEWEST_IDS or is_id_name(name))
+        if unique or distinct > max(_FEW_LEVELS, present / 2):
             if _is_prose(sample):
                 return "free text"
             return "an id" if unique else "like an id: few values recur"

@@ -15,8 +15,9 @@ from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.limits import check_size
 from jaxbasics.data.tables.numbers import decimal_mark, looks_numeric, parse_numbers
 from jaxbasics.data.tables.table import Table, count, distinct_names, fold, listing
+from jaxbasics.data.tables.wording import Wording
 
-HEAD_ROWS = 100
+HEAD_ROWS = 100  # the first rows, from which the delimiter and the layout are judged
 _BATCH_CELLS = 1_000_000  # Python strings are large, so they go to Polars a batch at a time
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "合计", "总计"}
 
@@ -32,6 +33,8 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
+    """Where a file's header and data lie. `Layout.of` finds that, and `from_rows` reads by it."""
+
     path: str
     header: list[str] | None
     start: int  # the line of the first row of data
@@ -39,28 +42,35 @@ class Layout:
     hint: str  # advice, if the header looks like data
 
     @classmethod
-    def of(cls, rows: Iterable[Row], path: str, header: bool) -> Layout:
+    def of(cls, rows: Iterable[Row], path: str, header: bool, wording: Wording) -> Layout:
         """Judge by the first rows. A title above the table is refused, with the lines to skip."""
         head = list(islice((row for row in rows if row.filled), HEAD_ROWS))
-        if len(head) <= header:
+        header_rows = 1 if header else 0
+        if len(head) <= header_rows:
             raise ValueError(
                 f"{path} has no rows of data."
-                + (" If its one line is data, pass --no-header." if head else "")
+                + (f" If its one line is data, pass {wording.no_header}." if head else "")
             )
-        _refuse_title(head, path, header)
+        _refuse_title(head, path, header, wording)
         check_size(1, len(head[-1].cells), path)
-        first, data = head[0], head[header:]
+        first = head[0]
+        data = head[header_rows:]
+        # The commonest width wins, and in a tie that of the first row.
         widths = Counter(len(row.cells) for row in data)
         width = max(widths, key=lambda width: (widths[width], width == len(first.cells)))
         if not header:
-            return cls(path, None, first.line, width, "")
+            return cls(path, header=None, start=first.line, width=width, hint="")
         names = [cell.strip() for cell in first.cells]
         # A trailing delimiter may end the header and not the rows, or the rows and not the header.
-        if any(names[width:]) or any(
-            "".join(row.cells[len(names) : width]).strip() for row in data
-        ):
+        # If the extra cells are not empty, the header decides, and other rows are then refused.
+        has_extra_names = any(names[width:])
+        has_extra_cells = any("".join(row.cells[len(names) : width]).strip() for row in data)
+        if has_extra_names or has_extra_cells:
             width = len(names)
-        hint = f"Line {first.line} looks like data: if the file has no header, pass --no-header."
+        hint = (
+            f"Line {first.line} looks like data: "
+            f"if the file has no header, pass {wording.no_header}."
+        )
         return cls(path, names, data[0].line, width, hint if _is_data(first, data) else "")
 
     def from_rows(self, rows: Iterable[Row]) -> Table:
@@ -83,11 +93,46 @@ class Layout:
     def from_cells(self, cells: pl.DataFrame, lines: Int[np.ndarray, " rows"]) -> Table:
         """Name the columns, and leave out empty rows and columns that have no name or content."""
         notes = [self.hint] if self.hint else []
-        given = [*(self.header or []), *[""] * self.width][: self.width]
+        given = [*(self.header or []), *[""] * self.width][: self.width]  # padded or cut to fit
+        cells, lines = self._rows_of_data(cells, lines, given, notes)
+
+        columns = {}
+        unnamed = set()
+        names = distinct_names(given, notes)
+        for index, (name, column) in enumerate(zip(names, cells.iter_columns(), strict=True)):
+            if self.header and not given[index]:
+                filled = np.flatnonzero(~_equals(column, ""))
+                if not len(filled):
+                    continue
+                if index >= len(self.header):  # a row has content beyond the header's end
+                    row = int(filled[0])
+                    cut = dataclasses.replace(self, width=len(self.header))
+                    raise cut._ragged(Row(lines[row], [cell or "" for cell in cells.row(row)]))
+                unnamed.add(name)
+            columns[name] = column
+        table = Table(
+            columns,
+            lines,
+            self.path,
+            decimal=decimal_mark(columns.values()),
+            unnamed=frozenset(unnamed),
+            hint=self.hint,
+            notes=notes,
+        )
+        return _without_total(table)
+
+    def _rows_of_data(
+        self,
+        cells: pl.DataFrame,
+        lines: Int[np.ndarray, " rows"],
+        names: list[str],
+        notes: list[str],
+    ) -> tuple[pl.DataFrame, Int[np.ndarray, " kept"]]:
+        """Leave out empty rows and repeated headers, and say so in `notes`."""
         empty = _rows_equal_to([""] * self.width, cells)
         # Joining two exports repeats the header. With one column, that could be a real value.
         named = self.header is not None and self.width > 1 and not self.hint
-        headers = _rows_equal_to(given, cells) if named else empty[:0]
+        headers = _rows_equal_to(names, cells) if named else empty[:0]
         for rows, kind in [(empty, "empty row"), (headers, "repeated header")]:
             if len(rows):
                 notes.append(f"Skipped {count(len(rows), kind)}, from line {lines[rows[0]]}.")
@@ -96,31 +141,7 @@ class Layout:
             cells, lines = cells[kept], lines[kept]
         if self.width == 1 and lines[-1] - lines[0] >= len(lines) and not len(empty):
             notes.append("Skipped blank lines. In a file of one column, write NA for a gap.")
-
-        columns, unnamed = {}, set()
-        names = distinct_names(given, notes)
-        for index, (name, column) in enumerate(zip(names, cells.iter_columns(), strict=True)):
-            if self.header and not given[index]:
-                filled = np.flatnonzero(~_equals(column, ""))
-                if not len(filled):
-                    continue
-                if index >= len(self.header):
-                    row = int(filled[0])
-                    cut = dataclasses.replace(self, width=len(self.header))
-                    raise cut._ragged(Row(lines[row], [cell or "" for cell in cells.row(row)]))
-                unnamed.add(name)
-            columns[name] = column
-        decimal = decimal_mark(columns.values())
-        table = Table(
-            columns,
-            lines,
-            self.path,
-            decimal=decimal,
-            unnamed=frozenset(unnamed),
-            hint=self.hint,
-            notes=notes,
-        )
-        return _without_total(table)
+        return cells, lines
 
     def _ragged(self, row: Row) -> ValueError:
         remedy = (
@@ -135,7 +156,7 @@ class Layout:
 
 
 def _without_total(table: Table) -> Table:
-    """Leave out a last row that says "Total" and is one."""
+    """Leave out a last row that says "Total", if one of its numbers is its column's sum."""
     last = {name: (column[-1] or "").strip() for name, column in table.columns.items()}
     label = next((cell for cell in last.values() if cell and not looks_numeric(cell)), "")
     if fold(label).rstrip(":") not in _TOTALS:
@@ -165,30 +186,38 @@ def _is_data(row: Row, below: list[Row]) -> bool:
     """Whether a row has numbers in most places where the rows below it do, as no header has."""
     if [cell.strip() for cell in row.cells[:3]] in (["0", "1", "2"], ["", "0", "1"]):
         return False  # how pandas names an array's columns
+
+    def has_number_below(index: int) -> bool:
+        long_enough = (other for other in below[:5] if index < len(other.cells))
+        return any(looks_numeric(other.cells[index]) for other in long_enough)
+
     numeric = [
         looks_numeric(cell)
         for index, cell in enumerate(row.cells)
-        if cell.strip()
-        and any(looks_numeric("".join(other.cells[index : index + 1])) for other in below[:5])
+        if cell.strip() and has_number_below(index)
     ]
     return 2 * sum(numeric) > len(numeric)
 
 
-def _refuse_title(head: list[Row], path: str, header: bool) -> None:
+def _refuse_title(head: list[Row], path: str, header: bool, wording: Wording) -> None:
+    """Refuse a file whose first rows are much narrower or emptier than its usual row."""
     width = Counter(len(row.cells) for row in reversed(head)).most_common(1)[0][0]
     filled = sorted(row.filled for row in head)[len(head) // 2]
 
     def is_title(row: Row) -> bool:
         # A spreadsheet pads a title with empty cells to the width of the table.
         padded = header and row.filled <= 2 and 2 * row.filled < filled
-        return padded or (2 * len(row.cells) <= width and not all(map(looks_numeric, row.cells)))
+        is_narrow = 2 * len(row.cells) <= width
+        return padded or (is_narrow and not all(map(looks_numeric, row.cells)))
 
     titles = next((index for index, row in enumerate(head) if not is_title(row)), 0)
     if titles:
         top, below = head[titles], head[titles + 1 :]
-        flags = f"--skip {top.line - 1}" + (" --no-header" if _is_data(top, below) else "")
+        options = wording.skip.format(top.line - 1)
+        if _is_data(top, below):
+            options += wording.separator + wording.no_header
         title = " ".join(cell.strip() for cell in head[0].cells if cell.strip())
         raise ValueError(
             f"{path}: line {head[0].line} ({listing([title])}) looks like a title, and the table "
-            f"seems to start in line {top.line}. Pass {flags}."
+            f"seems to start in line {top.line}. Pass {options}."
         )

@@ -39,6 +39,7 @@ class Levels(NamedTuple):
 
 
 def read_levels(table: Table, name: str) -> Levels:
+    """A column as categories. The table keeps the result, since it is asked for often."""
     if name not in table.parsed:
         table.parsed[name] = _levels(table.columns[name])
     return table.parsed[name]
@@ -54,11 +55,16 @@ def _levels(column: pl.Series) -> Levels:
         return Levels([], np.full(len(column), -1))
     ranks = tidy.rank("dense").cast(pl.Int32).fill_null(0) - 1
     spellings = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
-    return Levels(values.to_list(), np.append(ranks.to_numpy(), np.int32(-1))[spellings.to_numpy()])
+    # Each row has a spelling, and each spelling a level. An empty cell's -1 picks the added -1.
+    level_of_spelling = np.append(ranks.to_numpy(), np.int32(-1))
+    return Levels(values.to_list(), level_of_spelling[spellings.to_numpy()])
 
 
 def match_levels(values: Iterable[str], known: Sequence[str]) -> list[int]:
-    """Each value's index in `known`, or -1: by its text, else by a meaning that just one has."""
+    """Each value's index in `known`, or -1 if it has none.
+
+    A value matches a level with the same text, or else the only level with the same `meaning`.
+    """
     exact = {level: index for index, level in enumerate(known)}
     loose: dict[object, int] = {}
     for level, index in exact.items():
@@ -76,10 +82,13 @@ def meaning(text: str) -> Decimal | str:
 
 
 def in_order(values: Iterable[str]) -> tuple[str, ...]:
-    """Numbers by size, then text."""
-    return tuple(
-        sorted(values, key=lambda text: (isinstance(key := meaning(text), str), key, text))
-    )
+    """The values sorted: numbers first, by size, and then text."""
+
+    def order(text: str) -> tuple[bool, Decimal | str, str]:
+        meant = meaning(text)
+        return isinstance(meant, str), meant, text
+
+    return tuple(sorted(values, key=order))
 
 
 def first_declared(table: Table, name: str, known: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 """How large a table may be. Each limit is checked before the memory that it guards is taken."""
 
+import gzip
 import statistics
 from typing import IO
 
@@ -15,6 +16,7 @@ MAX_LINE_BYTES = 8_000_000
 def check_size(
     rows: int, columns: int, what: str, remedy: str = "Use fewer rows or columns."
 ) -> None:
+    """Refuse a table with too many columns or cells. `what` names it in the message."""
     if columns > MAX_FEATURES:
         raise ValueError(
             f"{what} has {columns:,} columns, and the limit is {MAX_FEATURES:,}. {remedy}"
@@ -27,11 +29,11 @@ def check_size(
 
 
 def check_bytes(size: int, path: str) -> None:
-    """The text and the cells that are cut from it are in memory together."""
+    """Refuse a file unless it fits in memory twice: as text, and as the cells cut from it."""
     require_host_memory(2 * size, f"Reading {path}", "Use fewer rows or columns.")
 
 
-def check_text(stream: IO[bytes], path: str) -> None:
+def check_text(stream: IO[bytes] | gzip.GzipFile, path: str) -> None:
     """Measure delimited text a block at a time, keeping none of it."""
     size = rows = columns = 0
     while block := stream.read(MAX_LINE_BYTES):
@@ -42,12 +44,17 @@ def check_text(stream: IO[bytes], path: str) -> None:
                 "A table has one row in each line."
             )
         columns = columns or _usual_width(block.split(end, 100)[:100])
-        size, rows = size + len(block), rows + block.count(end)
+        size += len(block)
+        rows += block.count(end)
         check_size(rows, columns, path)
         check_bytes(size, path)
 
 
 def _usual_width(lines: list[bytes]) -> int:
     """A low estimate of the cells in a row, before the delimiter is known."""
-    bare = [b"".join(line.split(b'"')[::2]) for line in lines if line.strip()] or [b""]
-    return 1 + max(statistics.median_low(line.count(mark) for line in bare) for mark in b"\t;|,")
+    unquoted = [b"".join(line.split(b'"')[::2]) for line in lines if line.strip()] or [b""]
+
+    def usual_count(delimiter: int) -> int:
+        return statistics.median_low(line.count(delimiter) for line in unquoted)
+
+    return 1 + max(map(usual_count, b"\t;|,"))

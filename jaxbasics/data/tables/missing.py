@@ -20,6 +20,11 @@ NUMBER_MARKERS = (
     *("#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"),
 )
 
+# A sentinel is a number that people type for a missing one: 99, -9, -999, -200 and the like.
+_SENTINEL = re.compile(r"-?9{2,}|-9|-[1-9]00+")
+_FEWEST_SENTINELS = 3
+_FEWEST_OTHER_VALUES = 5  # with fewer, there is no range to be far from
+
 
 def as_markers(missing: Iterable[object] | str) -> tuple[str, ...]:
     return tuple(
@@ -54,24 +59,24 @@ def missing_levels(
 
 
 def find_sentinel(values: Float[np.ndarray, " rows"]) -> int | None:
-    """A value such as -999 or -200 that recurs far from the others, as a stand-in would."""
-    for extreme in (
-        np.fmin.reduce(values, initial=np.inf),
-        np.fmax.reduce(values, initial=-np.inf),
-    ):
-        if not re.fullmatch(r"-?9{2,}|-9|-[1-9]00+", f"{extreme:.15g}"):
+    """A value such as -999 that recurs far from the others, and so may mark a missing one."""
+    least = np.fmin.reduce(values, initial=np.inf)
+    greatest = np.fmax.reduce(values, initial=-np.inf)
+    for extreme in (least, greatest):
+        if not _SENTINEL.fullmatch(f"{extreme:.15g}"):
             continue
         rest = np.unique(values[~np.isnan(values) & (values != extreme)])
-        if len(rest) < 5 or np.sum(values == extreme) < 3:
+        if len(rest) < _FEWEST_OTHER_VALUES or np.sum(values == extreme) < _FEWEST_SENTINELS:
             continue
-        far = np.abs(rest - extreme).min() > rest[-1] - rest[0]
-        if far or extreme < 0 <= rest[0]:
+        is_far = np.abs(rest - extreme).min() > rest[-1] - rest[0]
+        is_only_negative = extreme < 0 <= rest[0]
+        if is_far or is_only_negative:
             return int(extreme)
     return None
 
 
 def sentinel_note(table: Table, value: int, names: list[str]) -> str:
-    remedy = table.remedy(file=f"pass --missing {value}", frame="replace it with NaN")
+    remedy = table.wording.mark_missing.format(value)
     return (
         f"{value} recurs far from the other values of {listing(names)}. "
         f"If it marks a missing value, {remedy}."

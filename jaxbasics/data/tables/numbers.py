@@ -1,9 +1,13 @@
-"""Read a column as numbers, however they are written."""
+"""Read a column as numbers, however they are written.
+
+The hard part is the decimal mark. A cell such as 1,5 or 1,234.5 is a number under one mark only,
+and so *proves* that mark. A cell such as 1,234 is *unclear*. It is read by the mark that other
+cells prove, or else by the file's delimiter or the training table's mark, or else refused.
+"""
 
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,8 +18,16 @@ from jaxbasics.data.tables._polars import pl
 from jaxbasics.data.tables.missing import is_missing_number, marker_values
 from jaxbasics.data.tables.table import Table, count, listing
 
+# A column is still numbers, with stray words to be corrected, if it has this many for each word.
+_NUMBERS_PER_STRAY = 9
+# More words than that are still strays if they are a few placeholders, such as "unknown" or "<0.1",
+_MOST_PLACEHOLDERS = 3
+# unless they fill half of the column and the numbers have no more values than a category might.
+_MOST_CATEGORY_VALUES = 10
+
 
 def _pattern(decimal: str, group: str) -> str:
+    """A regular expression for a number with this decimal mark and these thousands separators."""
     grouped = rf"[1-9][0-9]{{0,2}}(?:(?:[{group}][0-9]{{2}})*[{group}][0-9]{{3}})+"
     digits = rf"(?:{grouped}|[0-9]+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+"
     return rf"^[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?$"
@@ -26,6 +38,7 @@ _NUMBER = {mark: _pattern(mark, group) for mark, group in _GROUPS.items()}
 _UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a fraction, or thousands
 _PROOF = re.compile(rf"(?!{_UNCLEAR})-?[0-9]*([.,])[0-9]+")
 CURRENCY = "[$€£¥₹₩₽]"
+# Patterns and their replacements, which leave only a number's sign, digits and separators.
 _PLAIN = (
     (r"^'(.*)'$|^'|^=\"(.*)\"$", "${1}${2}"),  # quoted, or marked as text for a spreadsheet
     (rf"\s*{CURRENCY}\s*|\s*%$", ""),
@@ -88,12 +101,13 @@ def numbers_unless_text(table: Table, name: str, missing: tuple[str, ...] = ()) 
             return None
     numbers = parse_numbers(table, name, missing)
     found = np.count_nonzero(~np.isnan(numbers.values))
-    if found >= 9 * len(numbers.words):
+    if found >= _NUMBERS_PER_STRAY * len(numbers.words):
         return numbers
-    # Many words are still strays if they are a few stand-ins, such as "unknown" or "<0.1".
-    if table.cells(name).gather(numbers.words).n_unique() > 3:
+    if table.cells(name).gather(numbers.words).n_unique() > _MOST_PLACEHOLDERS:
         return None
-    return numbers if found > len(numbers.words) or len(np.unique(numbers.values)) > 10 else None
+    if found > len(numbers.words) or len(np.unique(numbers.values)) > _MOST_CATEGORY_VALUES:
+        return numbers
+    return None
 
 
 def refuse_words(table: Table, name: str, numbers: Numbers, otherwise: str = "") -> None:
@@ -102,11 +116,8 @@ def refuse_words(table: Table, name: str, numbers: Numbers, otherwise: str = "")
         return
     words = table.cells(name).gather(numbers.words).unique(maintain_order=True).to_list()
     others = f" ({count(len(numbers.words), 'such cell')}: {listing(words)})"
-    marker = shlex.quote(words[0][:60])
-    remedy = table.remedy(
-        file=f"Correct it, or pass --missing {marker} if it marks a missing value.",
-        frame="Correct it, or replace it with NaN if it marks a missing value.",
-    )
+    mark = table.wording.mark_missing.format(table.wording.quote(words[0][:60]))
+    remedy = f"Correct it, or {mark} if it marks a missing value."
     if len(words) > 1 and np.isnan(numbers.values).all():
         remedy = "The column has no number at all: write it as numbers."
     raise ValueError(
@@ -146,14 +157,15 @@ def _parse_plain(table: Table, name: str, missing: Sequence[str]) -> pl.Series |
     if any(cell != cell.strip() for cell in head):
         column = column.str.strip_chars()
     proven = {proof[1] for cell in head if (proof := _PROOF.fullmatch(cell.strip()))}
-    points = (
-        "." in proven or table.decimal == "." or (table.delimiter, table.decimal) == (",", None)
-    )
-    digits = column
     if "," in proven:
-        digits, points = column.str.replace(",", ".", literal=True), False
-    if not points and column.cast(pl.Binary).bin.contains(b".").any():
-        return None
+        digits = column.str.replace(",", ".", literal=True)
+        points_are_decimal = False
+    else:
+        digits = column
+        is_plain_csv = table.delimiter == "," and table.decimal is None
+        points_are_decimal = "." in proven or table.decimal == "." or is_plain_csv
+    if not points_are_decimal and column.cast(pl.Binary).bin.contains(b".").any():
+        return None  # the points may separate thousands
     values = digits.cast(pl.Float64, strict=False)
     if values.null_count() == column.null_count():
         return values
@@ -178,7 +190,9 @@ def _parse_spellings(
         valid &= (symbols == symbols.drop_nulls().mode().min()).fill_null(True)
     digits = plain.str.replace_all(f"[{_GROUPS[mark]}]", "").str.replace(",", ".", literal=True)
     values = digits.cast(pl.Float64, strict=False).set(~valid.fill_null(True), np.inf)
-    return values / (1 + 99 * cells.str.contains("[%％]$").cast(pl.Float64))
+    is_percentage = cells.str.contains("[%％]$").cast(pl.Float64)
+    divisor = 1 + 99 * is_percentage  # 100 for a percentage, and otherwise 1
+    return values / divisor
 
 
 def _unproven_mark(table: Table, name: str, cells: pl.Series, trained_mark: str | None) -> str:
@@ -189,8 +203,16 @@ def _unproven_mark(table: Table, name: str, cells: pl.Series, trained_mark: str 
     commas = unclear.filter(unclear.str.contains(",", literal=True))
     example = (commas if len(commas) else unclear)[0]
     mark = table.decimal or ("." if table.delimiter == "," else trained_mark)
-    assumed = mark or ("." if not len(commas) else "," if table.delimiter == ";" else None)
-    small, large = example.replace(",", "."), re.sub("[.,]", "", example)
+    if mark:
+        assumed = mark
+    elif not len(commas):
+        assumed = "."
+    elif table.delimiter == ";":  # the delimiter of countries that write decimal commas
+        assumed = ","
+    else:
+        assumed = None
+    small = example.replace(",", ".")
+    large = re.sub("[.,]", "", example)
     # Beside 955, a column's 1.360 is too likely to be in the thousands to be read as a fraction.
     hundreds = cells.str.contains("^[1-9][0-9]{2}$").any()
     doubtful = hundreds and table.delimiter == ";" and assumed in list(example) and mark != "."

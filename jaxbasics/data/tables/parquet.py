@@ -67,6 +67,7 @@ def _read(data: bytes, path: str) -> Table:
 
 
 def _is_too_wide(dtype: object) -> bool:
+    """Whether this type is, or holds, a decimal of more digits than Polars can store."""
     if isinstance(dtype, pl.Decimal):
         return (dtype.precision or 0) > 38
     inner = [getattr(dtype, part, None) for part in ("inner", "key", "value")]

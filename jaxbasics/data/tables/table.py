@@ -14,9 +14,13 @@ from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 from jaxbasics.data.tables._polars import pl
+from jaxbasics.data.tables.wording import Wording
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_THREADED_ROWS = 50_000  # a shorter table does not repay the threads
+_MOST_THREADS = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,12 +30,14 @@ class Table:
     columns: dict[str, pl.Series]
     positions: Int[np.ndarray, " rows"]  # each row's line in the file, or its index in the frame
     path: str | None = None  # None for a frame
-    typed: bool = False
+    typed: bool = False  # whether the columns came with types, as from Parquet or a frame
     delimiter: str | None = None
     decimal: str | None = None  # the decimal mark, where the cells prove one
     unnamed: frozenset[str] = frozenset()  # columns whose header cell is blank
-    aside: dict[str, str] = dataclasses.field(default_factory=dict)  # no features, says the file
+    # Columns that the file itself rules out as features, such as a pandas index, with the reason.
+    aside: dict[str, str] = dataclasses.field(default_factory=dict)
     hint: str = ""  # advice, if the header looks like data
+    wording: Wording = Wording()  # of the remedies that its messages name
     # What the user should be told. Typing and encoding add to it, so show it after those.
     notes: list[str] = dataclasses.field(default_factory=list)
     # Columns already read as numbers or levels, because typing and encoding both need them.
@@ -95,10 +101,6 @@ class Table:
         cell = self.cells(name)[int(row)]
         return f"Column {name!r} has {listing([cell]) if cell else 'no value'} in {self.where(row)}"
 
-    def remedy(self, *, file: str, frame: str) -> str:
-        """Flags help someone with a file; someone with a frame is writing Python."""
-        return frame if self.path is None else file
-
     def note(self, message: str) -> None:
         if message not in self.notes:
             self.notes.append(message)
@@ -106,15 +108,16 @@ class Table:
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Do work on this table, in threads if it is long: Polars and NumPy release the GIL."""
         earlier = len(self.notes)
-        if len(self) < 50_000:
+        if len(self) < _THREADED_ROWS:
             results = list(map(function, items))
         else:
-            with ThreadPoolExecutor(min(8, pl.thread_pool_size())) as pool:
+            with ThreadPoolExecutor(min(_MOST_THREADS, pl.thread_pool_size())) as pool:
                 results = list(pool.map(function, items))
         self.notes[earlier:] = sorted(self.notes[earlier:])  # not in the order that threads finish
         return results
 
     def _advice(self, name: str) -> str:
+        """What to suggest when the table has no column of this name."""
         if self.hint:
             return self.hint
         if not self.typed:
@@ -122,15 +125,17 @@ class Table:
                 for row, cell in enumerate(column.head(20)):
                     if cell and fold(cell) == fold(name):
                         line = self.positions[row]
-                        return f"If the header is line {line}, pass --skip {line - 1}."
+                        skip = self.wording.skip.format(line - 1)
+                        return f"If the header is line {line}, pass {skip}."
             if name.startswith("column_") and "column_1" not in self.columns:
-                return "If the file has no header, pass --no-header."
+                return f"If the file has no header, pass {self.wording.no_header}."
         folded = {fold(own): own for own in self.columns}
         close = difflib.get_close_matches(fold(name), folded, n=1)
         return f"Did you mean {folded[close[0]]!r}?" if close else ""
 
 
 def as_text(column: pl.Series) -> pl.Series:
+    """A column of any type as text without surrounding spaces. An empty cell is null."""
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object, pl.Duration):
         values = [None if value is None else str(value) for value in column.to_list()]
         column = pl.Series(values, dtype=pl.String)
@@ -154,13 +159,15 @@ def listing(values: Sequence[object], most: int = 5) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, as in "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def distinct_names(names: Iterable[str], notes: list[str]) -> list[str]:
     """Name blank columns by their position, and number repeated names as pandas does."""
     given = [name or f"column_{number}" for number, name in enumerate(names, 1)]
-    taken, result = set(given), dict[str, None]()
+    taken = set(given)
+    result: dict[str, None] = {}  # a set that keeps its order
     for name in given:
         new, copy = name, 0
         while new in result or (copy and new in taken):

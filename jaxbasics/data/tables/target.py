@@ -25,6 +25,10 @@ from jaxbasics.data.tables.numbers import Numbers, numbers_unless_text, parse_nu
 from jaxbasics.data.tables.table import Table, count, listing
 
 REGRESSION, CLASSIFICATION = "regression", "classification"
+# Among numeric labels, up to this many words, or this share of the rows, are taken for typing
+# mistakes and refused. More make the labels text, as with 1, 2 and "other".
+_MOST_TYPOS = 2
+_TYPO_SHARE = 0.02
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,9 +60,8 @@ def read_target(
     else:
         read = parse_numbers if task == REGRESSION else numbers_unless_text
         numbers = read(table, name, markers)
-        # Asking for classes admits labels such as 1, 2 and "other", but not a slip of the pen.
-        slips = max(2, 0.02 * len(table)) if task == CLASSIFICATION else len(table)
-        if numbers is not None and len(numbers.words) <= slips:
+        typos = max(_MOST_TYPOS, _TYPO_SHARE * len(table)) if task == CLASSIFICATION else len(table)
+        if numbers is not None and len(numbers.words) <= typos:
             target = _numeric_target(table, name, markers, numbers, task)
         else:
             target = _text_labels(table, name, markers)
@@ -81,45 +84,67 @@ def read_target(
 def _numeric_target(
     table: Table, name: str, markers: tuple[str, ...], numbers: Numbers, task: str | None
 ) -> Target:
-    flag = table.remedy(file="pass --task classification", frame="give it a categorical type")
-    refuse_words(
-        table, name, numbers, "" if task == CLASSIFICATION else f"If it is a class, {flag}."
-    )
+    """Unless the task is given, two different numbers are classes, and any others are amounts."""
+    remedy = table.wording.make_classes
+    otherwise = "" if task == CLASSIFICATION else f"If it is a class, {remedy}."
+    refuse_words(table, name, numbers, otherwise)
     present = ~np.isnan(numbers.values)
     values = numbers.values[present]
     distinct = len(np.unique(values))
-    whole = bool((values == np.round(values)).all())
     few = distinct <= (MAX_LEVELS if task == CLASSIFICATION else MOST_CODES)
     pair = look_alikes(set(table.glance(name, len(table)))) if few else []
-    if (task or (CLASSIFICATION if distinct == 2 else REGRESSION)) == REGRESSION:
-        sentinel = find_sentinel(values)
-        notes: tuple[str, ...] = ()
-        if sentinel is not None:
-            notes += (sentinel_note(table, sentinel, [name]),)
-        if pair and task is None:
-            notes += (f"{listing(pair)} count as one number. If they are classes, {flag}.",)
-        reason = f"{'whole ' * whole}numbers with {count(distinct, 'different value')}"
-        return Target(values, present, REGRESSION, reason, notes)
 
+    notes: tuple[str, ...] = ()
+    if task == CLASSIFICATION or (task is None and distinct == 2):
+        labels = _numeric_labels(table, name, present, values, has_look_alikes=bool(pair))
+        if pair:
+            notes += (
+                f"{listing(pair)} count as different labels. If they are one, spell them alike.",
+            )
+        return Target(labels, present, CLASSIFICATION, "two different values", notes)
+
+    sentinel = find_sentinel(values)
+    if sentinel is not None:
+        notes += (sentinel_note(table, sentinel, [name]),)
+    if pair and task is None:
+        notes += (f"{listing(pair)} count as one number. If they are classes, {remedy}.",)
+    kind = "whole numbers" if _are_whole(values) else "numbers"
+    reason = f"{kind} with {count(distinct, 'different value')}"
+    return Target(values, present, REGRESSION, reason, notes)
+
+
+def _numeric_labels(
+    table: Table,
+    name: str,
+    present: Bool[np.ndarray, " rows"],
+    values: Shaped[np.ndarray, " present"],
+    *,
+    has_look_alikes: bool,
+) -> Shaped[np.ndarray, " present"]:
+    """The labels, in the type that gives them back as they were written."""
     column = table.columns[name]
-    cells = table.cells(name).filter(present)
-    labels: np.ndarray
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         labels = column.filter(present).to_numpy()
-        labels = values if labels.dtype == object else labels
-    elif cells.str.contains("(?i)^(true|false)$").all():
-        labels = values.astype(bool)
-    elif (
-        table.typed
-        or pair
-        or cells.str.contains(r"^0[0-9]|[0-9]{16}$|%$").any()
-        and (cells.n_unique() >= distinct and not cells.str.contains("[.,]").any())
-    ):
-        labels = np.array(cells.to_list(), dtype=str)  # codes that a number would not give back
-    else:
-        labels = values.astype(np.int64) if whole and np.all(np.abs(values) < 2**53) else values
-    notes = (f"{listing(pair)} count as different labels. If they are one, spell them alike.",)
-    return Target(labels, present, CLASSIFICATION, "two different values", notes if pair else ())
+        return values if labels.dtype == object else labels
+    cells = table.cells(name).filter(present)
+    if cells.str.contains("(?i)^(true|false)$").all():
+        return values.astype(bool)
+    if table.typed or has_look_alikes or _are_codes(cells, values):
+        return np.array(cells.to_list(), dtype=str)
+    if _are_whole(values) and np.all(np.abs(values) < 2**53):  # float64 holds these exactly
+        return values.astype(np.int64)
+    return values
+
+
+def _are_codes(cells: pl.Series, values: np.ndarray) -> bool:
+    """Whether a number would lose something of these cells: a leading zero, digits, or a %."""
+    if not cells.str.contains(r"^0[0-9]|[0-9]{16}$|%$").any():
+        return False
+    return cells.n_unique() >= len(np.unique(values)) and not cells.str.contains("[.,]").any()
+
+
+def _are_whole(values: np.ndarray) -> bool:
+    return bool((values == np.round(values)).all())
 
 
 def _text_labels(table: Table, name: str, markers: tuple[str, ...]) -> Target:
@@ -136,6 +161,7 @@ def _text_labels(table: Table, name: str, markers: tuple[str, ...]) -> Target:
 
 
 def _known_labels(table: Table, name: str, markers: tuple[str, ...], classes: np.ndarray) -> Target:
+    """Match each cell to one of a fitted model's classes, and refuse any that has none."""
     levels = read_levels(table, name)
     known = [str(label).strip() for label in classes.tolist()]
     matches = match_levels(levels.values, known)
@@ -149,12 +175,10 @@ def _known_labels(table: Table, name: str, markers: tuple[str, ...], classes: np
         if matches[code] >= 0 or value in absent:
             continue
         if without_stop[code] < 0:
-            remedy = table.remedy(
-                file="Correct it or remove the row.", frame="Correct it or filter the row out."
-            )
             raise ValueError(
                 f"{table.quote(name, int(np.argmax(levels.codes == code)))}, which is not one of "
-                f"the model's labels ({listing(classes.tolist(), 10)}). {remedy}"
+                f"the model's labels ({listing(classes.tolist(), 10)}). "
+                "Correct it or remove the row."
             )
         matches[code] = without_stop[code]
         notes += (f"Read the label {value!r} as {known[matches[code]]!r}.",)

@@ -24,8 +24,13 @@ def learn_words(name: str, cells: pl.Series) -> Column:
     pairs = lacks_spaces(cells)
     found = _count_words(cells, pairs).group_by("word").len("rows")
     kept = found.sort("rows", "word", descending=[True, False]).head(MAX_SPARSE_LEVELS).sort("word")
-    idf = 1 + np.log((1 + len(cells)) / (1 + kept["rows"].to_numpy()))
+    idf = rarity(kept["rows"].to_numpy(), len(cells))
     return Column(name, "text", tuple(kept["word"]), idf=tuple(idf.tolist()), pairs=pairs)
+
+
+def rarity(rows_with_word: np.ndarray, rows: int) -> np.ndarray:
+    """Each word's inverse document frequency, smoothed as if one more row had every word."""
+    return 1 + np.log((1 + rows) / (1 + rows_with_word))
 
 
 def lacks_spaces(cells: pl.Series) -> bool:
@@ -37,6 +42,7 @@ def lacks_spaces(cells: pl.Series) -> bool:
 
 
 def word_block(column: Column, cells: pl.Series) -> Entries:
+    """The TF-IDF features of these cells, by the vocabulary that the column has learned."""
     found = _count_words(cells, column.pairs)
     index = found["word"].cast(pl.Enum(column.levels), strict=False).to_physical()
     features, rows = index.cast(pl.Int32).fill_null(-1).to_numpy(), found["row"].to_numpy()

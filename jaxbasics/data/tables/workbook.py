@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import io
 import re
 import zipfile
@@ -16,18 +15,21 @@ from jaxbasics.data.tables.layout import Layout, Row
 from jaxbasics.data.tables.limits import check_bytes, check_size
 from jaxbasics.data.tables.numbers import decimal_mark
 from jaxbasics.data.tables.table import Table, count, listing
+from jaxbasics.data.tables.wording import Wording
 
 _DIMENSION = re.compile(rb'<dimension ref="\w+:([A-Z]+)([0-9]+)"')
+_COVER_RATIO = 10  # a sheet is taken for a cover if another has over this many times its cells
 
 
-def read_workbook(data: bytes, path: str, header: bool, skip: int) -> Table:
+def read_workbook(data: bytes, path: str, header: bool, skip: int, wording: Wording) -> Table:
+    """Read the first visible sheet that holds a table, as text, just as a CSV would be read."""
     import python_calamine as calamine
 
     _check_unpacked_size(data, path)
     try:
         book = calamine.load_workbook(io.BytesIO(data))
         sheets = [
-            book.get_sheet_by_name(sheet.name)
+            _load_sheet(book, sheet.name)
             for sheet in book.sheets_metadata
             if sheet.visible == calamine.SheetVisibleEnum.Visible
             and sheet.typ == calamine.SheetTypeEnum.WorkSheet
@@ -42,7 +44,7 @@ def read_workbook(data: bytes, path: str, header: bool, skip: int) -> Table:
         raise ValueError(f"{path} has no rows.")
     # The first sheet, unless it is a cover that is tiny beside another.
     largest = max(sheet.height * sheet.width for sheet in sheets)
-    sheet = next(sheet for sheet in sheets if 10 * sheet.height * sheet.width >= largest)
+    sheet = next(sheet for sheet in sheets if _COVER_RATIO * sheet.height * sheet.width >= largest)
     check_size(sheet.total_height, sheet.total_width, path)
     grid = sheet.to_python(skip_empty_area=False)[skip:]
     # Numbers are written with the same mark as any that the sheet holds as text.
@@ -52,7 +54,7 @@ def read_workbook(data: bytes, path: str, header: bool, skip: int) -> Table:
         Row(line, [_cell_text(value, mark) for value in values])
         for line, values in enumerate(grid, skip + 1)
     ]
-    table = Layout.of(rows, path, header).from_rows(rows)
+    table = Layout.of(rows, path, header, wording).from_rows(rows)
     if others := [other.name for other in sheets if other is not sheet]:
         table.note(f"Read the sheet {sheet.name!r}, and not {listing(others)}.")
     _note_merged_cells(table, sheet, rows)
@@ -68,16 +70,36 @@ def _check_unpacked_size(data: bytes, path: str) -> None:
             with archive.open(name) as sheet:
                 last = _DIMENSION.search(sheet.read(4096))
             if last:
-                columns = functools.reduce(lambda n, letter: 26 * n + letter - 64, last[1], 0)
                 remedy = "Delete the rows and columns beyond the table, or save it as CSV."
-                check_size(int(last[2]), columns, path, remedy)
+                check_size(int(last[2]), _column_number(last[1]), path, remedy)
+
+
+def _column_number(letters: bytes) -> int:
+    """A is 1, Z is 26 and AA is 27."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number
+
+
+def _load_sheet(book: Any, name: str) -> Any:
+    import python_calamine as calamine
+
+    try:
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    except calamine.MergedCellsNotSupported:  # in an OpenDocument file
+        return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _note_merged_cells(table: Table, sheet: Any, rows: list[Row]) -> None:
     """A merged label may hold for each of its rows, and a merged total for none: don't guess."""
-    corners = sorted(
-        (top + 1 - rows[0].line, left) for (top, left), _ in sheet.merged_cell_ranges or ()
-    )
+    import python_calamine as calamine
+
+    try:
+        blocks = sheet.merged_cell_ranges or ()
+    except calamine.MergedCellsNotSupported:  # in an OpenDocument file
+        return
+    corners = sorted((top + 1 - rows[0].line, left) for (top, left), _ in blocks)
     corners = [(row, left) for row, left in corners if 0 <= row < len(rows)]
     if corners:
         row, left = corners[0]

@@ -33,6 +33,18 @@ class Autoencoder(Dense):
     The encoder runs through `hidden` to `k` numbers, and the decoder back. With `hidden=()` both
     are linear, and find PCA's subspace. All columns share one scale, as they do in PCA, and the
     error is measured in it.
+
+    Args:
+        k: The size of the code.
+        hidden: The size of each hidden layer of the encoder. The decoder has them in reverse.
+
+    `activation`, `l2` and the settings of training are those of `MLPClassifier`. The fitted model's
+    `transform` gives each row's code, and `inverse_transform` decodes it.
+
+    >>> import jaxbasics as jb
+    >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> jb.fit(jb.Autoencoder(1, hidden=(), epochs=1), corners).transform(corners).shape
+    (4, 1)
     """
 
     task = "transform"
@@ -58,10 +70,12 @@ class Autoencoder(Dense):
         return lambda halves: AutoencoderParams(*halves, mean, scale)
 
     def apply(self, params: AutoencoderParams, x: Table) -> Codes:
+        """Encode each row as k numbers."""
         standard = (self._checked(x) - params.mean[None]) / params.scale
         return cascade(params.encoder, standard, self.activation)
 
     def inverse(self, params: AutoencoderParams, codes: Codes) -> Table:
+        """Decode each code into a row, in the units of x."""
         standard = cascade(params.decoder, as_float(codes), self.activation)
         return standard * params.scale + params.mean[None]
 

@@ -29,6 +29,11 @@ from jaxbasics.models.networks.parameters import penalised
 from jaxbasics.numerics.arrays import Rows, as_float, as_rows, cast, matmul, tamed
 from jaxbasics.solvers.minibatch import Minibatches, Training, Variables
 
+# The default grid trains for about this many steps, which suit most tables, whatever their size.
+GRID_STEPS = 2000
+GRID_FEWEST_EPOCHS = 10
+GRID_MOST_EPOCHS = 200
+
 
 class Neural(Minibatches, Estimator):
     """A function trained by minibatches to minimise, with m the total weight of the rows,
@@ -44,22 +49,24 @@ class Neural(Minibatches, Estimator):
 
     @property
     def _traits(self) -> Traits:
-        return super()._traits._replace(
-            search_dtype=np.float32, fewest_rows=1 + self.early_stopping
-        )
+        fewest_rows = 2 if self.early_stopping else 1  # early stopping sets a row aside
+        return super()._traits._replace(search_dtype=np.float32, fewest_rows=fewest_rows)
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> Params:
-        """What descent changes, before it begins."""
+        """The initial values of the parameters that descent changes."""
         raise NotImplementedError
 
     def _completion(self, rows: Rows) -> Callable[[Params], Params]:
-        """From what descent changes to the whole params, which may add statistics of the rows."""
+        """The function from the trained parameters to the whole params.
+
+        A model overrides this if its params also hold statistics of the rows, such as their mean.
+        """
         return lambda trained: trained
 
     def _loss(
         self, params: Params, x: Array, y: Any, key: PRNGKeyArray | None = None
     ) -> Float[Array, " rows"]:
-        """A key makes it a training pass, for a model that then adds noise."""
+        """Each row's loss. A key is given only in training, for a model that uses dropout."""
         return cross_entropy(self.apply(params, x), y)
 
     def _penalty(self, params: Params) -> Float[Array, ""]:
@@ -75,7 +82,7 @@ class Neural(Minibatches, Estimator):
         *,
         weight: Float[Array, " rows"] | None = None,
     ) -> Float[Array, ""]:
-        x, y, weight = self._rows(x, y, weight)
+        x, y, weight, _ = self._rows(x, y, weight)
         total = matmul(weight, tamed(self._loss(params, x, y), weight))
         return (total + self._penalty(params)) / weight.sum()
 
@@ -121,11 +128,16 @@ class Neural(Minibatches, Estimator):
         return self._each(lambda own, _: fit_and_score(own, train, test, key, score), swept)
 
     def _each(self, function: Callable[[Self, Any], Any], swept: Swept, extra: Any = None) -> Any:
-        """`function` of each candidate, and of its own part of `extra`."""
+        """`function` of each candidate, and of its own part of `extra`.
+
+        This is where `vmap` trains all the candidates of a sweep as one batch.
+        """
 
         def candidate(parts: tuple[Swept, Any]) -> Any:
-            return function(self.replace(**parts[0]), parts[1])
+            settings, own_extra = parts
+            return function(self.replace(**settings), own_extra)
 
+        # With nothing swept, the model's own l2 makes a batch of one.
         parts = (swept or {"l2": jnp.asarray(self.l2)[None]}, extra)
         return jax.vmap(candidate)(parts) if self._vmaps_on_cpu else map_folds(candidate, parts)
 
@@ -133,9 +145,8 @@ class Neural(Minibatches, Estimator):
         return path == "seed" or super()._batches(path)
 
     def _default_grid(self, train: Rows) -> dict[str, Any]:
-        # A few thousand steps suit most tables, however many rows they have.
         batches = math.ceil(np.count_nonzero(train.weight) / self.batch_size)
-        epochs = min(max(2000 // batches, 10), 200)
+        epochs = min(max(GRID_STEPS // batches, GRID_FEWEST_EPOCHS), GRID_MOST_EPOCHS)
         return {"l2": [0.01, 0.1, 1.0, 10.0, 100.0], "epochs": [epochs]}
 
     def _advice(self, status: Status) -> str:
@@ -151,7 +162,8 @@ class Neural(Minibatches, Estimator):
         return checked_rows(self, self._checked(x), y, weight)
 
     def _checked(self, x: Array) -> Float[Array, "rows ..."]:
-        x, axes = as_float(x), self._traits.input_axes
+        x = as_float(x)
+        axes = self._traits.input_axes
         if axes is not None and x.ndim != 1 + len(axes):
             raise ValueError(
                 f"x has shape {x.shape}, but {type(self).__name__} expects "
@@ -175,7 +187,8 @@ def as_sizes(model: Neural, *names: str) -> None:
     """Let one number stand for one layer, and refuse what is not a flat list of sizes."""
     for name in names:
         value = vars(model)[name]
-        sizes = vars(model)[name] = value if isinstance(value, tuple) else (value,)
+        sizes = value if isinstance(value, tuple) else (value,)
+        vars(model)[name] = sizes  # the model is frozen, so it cannot be assigned to
         if not all(type(size) is int and size > 0 for size in sizes):
             raise ValueError(
                 f"{name} is {value!r}. Give a whole number above 0 for each layer, as in (64, 32)."

@@ -53,6 +53,21 @@ class CNNClassifier(Dense):
     X is (rows, height, width, channels), best scaled to about 0 to 1. There is a convolution for
     each of `channels`, and then a dense layer for each of `hidden`. Filters move `stride` pixels
     at a time, which shrinks the image as pooling would, for a fraction of the arithmetic.
+
+    Args:
+        channels: The number of filters in each convolution.
+        kernel_size: The side of each filter, in pixels.
+        stride: The pixels by which a filter moves.
+        hidden: The size of each dense layer after the convolutions.
+
+    `activation`, `l2` and the settings of training are those of `MLPClassifier`. The fitted model
+    has `convolutions`, `layers`, `predict` and `predict_proba`.
+
+    >>> import jaxbasics as jb
+    >>> images = np.eye(4).reshape(4, 2, 2, 1)
+    >>> fitted = jb.fit(jb.CNNClassifier(channels=(8,), hidden=(), epochs=1), images, [0, 0, 1, 1])
+    >>> fitted.convolutions[0].weight.shape
+    (3, 3, 1, 8)
     """
 
     task = "classification"
@@ -77,7 +92,8 @@ class CNNClassifier(Dense):
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> CNNParams:
         dense_key, *keys = jax.random.split(key, 1 + len(self.channels))
-        depths, dtype = (rows.x.shape[3], *self.channels), rows.x.dtype
+        depths = (rows.x.shape[3], *self.channels)
+        dtype = rows.x.dtype
         convolutions = tuple(
             new_filters(key, self.kernel_size, depths[i], depths[i + 1], dtype)
             for i, key in enumerate(keys)

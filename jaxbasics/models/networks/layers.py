@@ -64,9 +64,9 @@ def drop(
     columns: Float[Array, "units rows"], rate: Float[ArrayLike, ""], key: PRNGKeyArray
 ) -> Float[Array, "units rows"]:
     """The units that stay are scaled up, so that prediction needs no correction."""
-    # Drawn row after row, so that spare rows at the end of a batch change no other's lots.
-    lots = jax.random.uniform(key, (columns.size,), jnp.float32).reshape(columns.shape[::-1]).T
-    return jnp.where(lots.astype(columns.dtype) >= rate, columns / (1 - rate), 0)
+    # Drawn row after row, so that spare rows at the end of a batch change no other row's draw.
+    uniforms = jax.random.uniform(key, (columns.size,), jnp.float32).reshape(columns.shape[::-1]).T
+    return jnp.where(uniforms.astype(columns.dtype) >= rate, columns / (1 - rate), 0)
 
 
 def as_logits(outputs: Float[Array, "rows outputs"]) -> Float[Array, "rows ..."]:

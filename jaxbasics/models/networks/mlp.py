@@ -55,6 +55,22 @@ class MLP(Dense):
 class MLPClassifier(MLP):
     """Minimise (1/m) Σ weightᵢ · cross-entropyᵢ  +  l2/(2m) · Σ w², by minibatches.
 
+    Args:
+        hidden: The size of each hidden layer, as in (64, 32).
+        activation: "relu", "sigmoid" or "tanh".
+        dropout: The chance that a hidden unit is left out, for each row of each step.
+        l2: The penalty on the weight matrices. Biases are not penalised.
+        epochs: The number of passes over the rows.
+        batch_size: The number of rows in each step.
+        optimizer: A function that makes an Optax optimiser, such as `optax.adam`.
+        learning_rate: The size of the steps.
+        decay: Whether the steps shrink linearly to zero.
+        early_stopping: Whether to set `validation_fraction` of the rows aside, stop after
+            `patience` epochs without a better loss on them, and keep the best params.
+        seed: Chooses the initial weights and the order of the rows.
+
+    The fitted model has `layers`, `predict` and `predict_proba`.
+
     >>> import jaxbasics as jb
     >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> jb.fit(jb.MLPClassifier(), corners, [0, 1, 1, 0]).predict(corners)
@@ -81,6 +97,13 @@ class MLPRegressor(MLP):
     """Minimise (1/m) Σ weightᵢ · ½ errorᵢ²  +  l2/(2m) · Σ w², by minibatches.
 
     Errors are measured in standard deviations of each target, so its units change nothing.
+
+    The settings are those of `MLPClassifier`. The fitted model has `layers` and `predict`.
+
+    >>> import jaxbasics as jb
+    >>> corners = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> jb.fit(jb.MLPRegressor(), corners, [1, 3, 3, 1]).predict(corners).round()
+    array([1., 3., 3., 1.])
     """
 
     task = "regression"

@@ -1,7 +1,7 @@
 """Any pure function of parameters and x, as an estimator."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,32 +10,65 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxbasics import losses
-from jaxbasics.core.estimator import Params, Status, Traits
-from jaxbasics.core.settings import static
+from jaxbasics.core.estimator import Info, Params, Status, Traits
+from jaxbasics.core.settings import Setting, continuous, static
 from jaxbasics.models.networks.base import Neural
+from jaxbasics.models.networks.calling import (
+    Stateful,
+    call_with_features,
+    call_with_labels,
+    is_pair,
+    shares_for,
+    takes_shares,
+)
+from jaxbasics.models.networks.hyper import Hyper, WithHyper, hyper_settings, read_hyper, with_hyper
+from jaxbasics.models.networks.inputs import Inputs, is_tree
 from jaxbasics.models.networks.parameters import trainable, with_trained
-from jaxbasics.models.networks.stateful import Stateful, is_pair
-from jaxbasics.models.networks.tokens import call_with_features
 from jaxbasics.numerics.arrays import Rows, as_float, cast
 from jaxbasics.solvers.minibatch import Training, Variables
 
 SOFTMAX_LOSSES = (None, losses.log_loss, losses.softmax_cross_entropy, losses.focal)
+NATURAL_LOSSES = {
+    "classification": losses.log_loss,
+    "multilabel": losses.multilabel_log_loss,
+    "regression": losses.squared_error,
+}
 
 
 class Network(Neural):
     """Minimise (1/m) Σ weightᵢ · loss(apply(params, xᵢ), yᵢ)  +  l2/(2m) · Σ w², by minibatches.
 
     `init(key, x)` is given one row, as (1, ...), and returns a pytree of float arrays.
-    `apply(params, x)` returns outputs shaped as the core's y: (rows,) for two classes or one
-    target, and (rows, classes) or (rows, targets) for more. `loss(outputs, y)` returns one value a
-    row; by default it is the cross-entropy, or half the squared error for regression.
+    `apply(params, x)` returns (rows, classes), (rows, labels) or (rows, targets); or (rows,) for
+    two classes or one target. `loss(outputs, y)` returns one value a row; by default it is the
+    cross-entropy, or half the squared error for regression. A classifier's y has the shape of the
+    outputs, or holds class numbers if the loss refuses that.
     The penalty covers each array with two or more axes, unless it is named as a bias. Of Flax's
     variables, only the "params" collection is trained. x arrives as floats, or as integers if the
     functions refuse floats, as an embedding does.
 
+    X may be a pytree of arrays with one number of rows, such as tokens and a mask. Its integers
+    and booleans arrive as they are. The verbs record its structure in `inputs`.
+
+    `hyper={"smoothing": 0.1}` declares continuous settings of your own. Each is passed by name to
+    whichever of `apply` and `loss` takes it, and can be swept and differentiated as `l2` can.
+
     For dropout or batch normalisation, set `stateful`. `init` then returns (weights, state), and
     `apply(weights, state, x, *, key, training)` returns (outputs, state). Descent changes only the
     weights, and only batches of training rows change the state.
+
+    Args:
+        init: The function that makes the initial params.
+        apply: The function from the params and a batch of rows to their outputs.
+        loss: The function from the outputs and the targets to each row's loss.
+        task: "classification", "multilabel" or "regression". The default is classification, unless
+            the loss is `losses.squared_error`.
+        stateful: Whether the network has state, or needs a random key.
+        hyper: Continuous settings of your own, by name.
+        inputs: The structure of a pytree X. The verbs fill it in.
+
+    `l2` and the settings of training are those of `MLPClassifier`, but `decay` is off by default.
+    The fitted model's `params` are what `init` returned, after training.
 
     >>> import jaxbasics as jb
     >>> line = jb.Network(lambda key, x: jnp.zeros(1), lambda w, x: x @ w, task="regression")
@@ -44,41 +77,93 @@ class Network(Neural):
     """
 
     init: Callable[[PRNGKeyArray, Array], Params] = static(kw_only=False)
-    apply: Callable[..., Any] = static(kw_only=False)  # type: ignore[assignment]
-    loss: Callable[[Array, Array], Array] | None = static(None, kw_only=False)
-    task: str = static(None, choices=("classification", "regression"))  # type: ignore[misc]
+    apply: Any = static(kw_only=False)  # a function, whose arguments depend on `stateful`
+    loss: Callable[..., Array] | None = static(None, kw_only=False)
+    # Every other estimator's task is a class variable, and no type can describe both.
+    task: str = static(None, choices=tuple(NATURAL_LOSSES))
     decay: bool = static(False, choices=(True, False))  # the optimiser runs as its author wrote it
     stateful: bool = static(False, choices=(True, False))
+    hyper: Hyper | None = continuous(None)
+    inputs: Inputs | None = static(None)
 
     def __getattribute__(self, name: str) -> Any:
         """`apply` is both the user's setting, and the method that takes (params, x)."""
         value = super().__getattribute__(name)
         if name != "apply" or not callable(value):
             return value
-        function = value.function if isinstance(value, Stateful) else value
+        function = with_hyper(_as_written(value), self.hyper)
         return Stateful(function) if self.stateful else function
 
     @property
     def _traits(self) -> Traits:
-        return super()._traits._replace(input_axes=None, fit_dtype=np.float32, takes_tokens=True)
+        return super()._traits._replace(
+            input_axes=None,
+            fit_dtype=np.float32,
+            takes_tokens=self.inputs is None,
+            pairs_logits=self.task == "classification",
+        )
 
     @property
     def _takes_multi_hot(self) -> bool:
         return self.loss not in SOFTMAX_LOSSES
 
     def __post_init__(self) -> None:
+        # The model is frozen, so its settings are written through `vars`.
+        hyper = self.hyper
+        apply = _as_written(vars(self)["apply"])
+        vars(self).update(hyper=None, apply=apply)  # so that `Settings` meets no dict
         super().__post_init__()
-        if not all(map(callable, (self.init, self.apply, self.loss or losses.log_loss))):
+        vars(self)["apply"] = apply
+        if not all(map(callable, (self.init, apply, self.loss or losses.log_loss))):
             raise ValueError(
                 "Network takes functions: init(key, x), apply(params, x) and loss(outputs, y)."
             )
         if self.task is None:
             squared = self.loss is losses.squared_error
             vars(self)["task"] = "regression" if squared else "classification"
+        if hyper is not None:
+            functions = [apply] if self.loss is None else [apply, self.loss]
+            vars(self)["hyper"] = read_hyper(hyper, self._children(), functions) or None
+
+    def _settings(self, prefix: str = "", owners: tuple[str, ...] = ()) -> Iterator[Setting]:
+        yield from super()._settings(prefix, owners)
+        yield from hyper_settings(self.hyper, prefix, (*owners, type(self).__name__))
+
+    def _with(self, path: str, value: Any) -> Self:
+        if self.hyper and path.startswith("hyper."):
+            return self._with_child("hyper", self.hyper | {path.removeprefix("hyper."): value})
+        return super()._with(path, value)
+
+    def solve(
+        self, x: Any, y: Array | None = None, *, weight: Any = None, key: PRNGKeyArray | None = None
+    ) -> tuple[Params, Info]:
+        network, x = self._with_array(x, y)
+        return super(Network, network).solve(x, y, weight=weight, key=key)
+
+    def objective(
+        self, params: Params, x: Any, y: Array | None = None, *, weight: Any = None
+    ) -> Float[Array, ""]:
+        network, x = self._with_array(x, y)
+        return super(Network, network).objective(params, x, y, weight=weight)
+
+    def _with_array(self, x: Any, y: Any) -> tuple[Self, Any]:
+        """x packed into one array if it is a pytree, and a network that can unpack it."""
+        if not is_tree(x, y):
+            return self, x
+        tree = jax.tree.map(jnp.asarray, x)
+        inputs = Inputs.of(tree)
+        floats = [as_float(leaf) for leaf in jax.tree.leaves(tree) if _is_float(leaf)]
+        return self.replace(inputs=inputs), inputs.pack(jnp, tree, jnp.result_type(float, *floats))
+
+    def _call(self, function: Callable[[Any], Any], x: Array) -> tuple[Any, Array | None]:
+        """`function` of x as the user's code takes it, and which rows could be read so."""
+        if self.inputs is None:
+            return call_with_features(function, x)
+        return function(self.inputs.unpack(x)), None
 
     def _start(self, key: PRNGKeyArray, rows: Rows) -> Params:
-        row = rows.x[(rows.weight > 0).argmax()][None]
-        params, _ = call_with_features(lambda x: self.init(key, x), row)
+        first_row = rows.x[(rows.weight > 0).argmax()][None]
+        params, _ = self._call(lambda x: self.init(key, x), first_row)
         if self.stateful and not is_pair(params):
             raise ValueError("With stateful=True, init must return (weights, state or None).")
         leaves = jax.tree.leaves(self._split(params).weights)
@@ -87,9 +172,8 @@ class Network(Neural):
                 "init must return a pytree of float arrays, and nothing else. Keep sizes and "
                 "functions in apply; with Equinox, use eqx.partition. For state, set stateful=True."
             )
-        if any(
-            jnp.issubdtype(_dtype(leaf), jax.dtypes.prng_key) for leaf in jax.tree.leaves(params)
-        ):
+        dtypes = map(_dtype, jax.tree.leaves(params))
+        if any(jnp.issubdtype(dtype, jax.dtypes.prng_key) for dtype in dtypes):
             raise ValueError("The state holds a random key. Use the one that apply is given.")
         return jax.tree.map(
             lambda leaf: cast(leaf, rows.weight.dtype) if _is_float(leaf) else jnp.asarray(leaf),
@@ -113,17 +197,19 @@ class Network(Neural):
             return with_trained(start, variables.weights)
 
         def loss(variables: Variables, batch: Rows, key: PRNGKeyArray | None) -> tuple[Array, Any]:
-            params, apply = join(variables), self.apply
+            params = join(variables)
+            apply = self.apply
             if not isinstance(apply, Stateful) or key is None:
                 return self._loss(params, batch.x, batch.y), variables.state
-            (outputs, state), readable = call_with_features(
+            (outputs, state), readable = self._call(
                 lambda x: apply.run(params, x, batch.weight > 0, key), batch.x
             )
-            values = self._judge(_nan_unless(readable, outputs), batch.y)
+            values = self._loss_of_outputs(_nan_unless(readable, outputs), batch.y)
             return values, optax.tree.cast_like(state, variables.state)
 
-        penalty = super()._penalty
-        return Training(self, loss, penalty, self._split(start), rows, key, self.stateful), join
+        penalty = super()._penalty  # descent hands it the trained weights, already split off
+        variables = self._split(start)
+        return Training(self, loss, penalty, variables, rows, key, self.stateful), join
 
     def _penalty(self, params: Params) -> Float[Array, ""]:
         return super()._penalty(self._split(params).weights)
@@ -131,15 +217,16 @@ class Network(Neural):
     def _loss(
         self, params: Params, x: Array, y: Array, key: PRNGKeyArray | None = None
     ) -> Float[Array, " rows"]:
-        return self._judge(self._output(params, x), y)
+        return self._loss_of_outputs(self._output(params, x), y)
 
     def _output(self, params: Params, x: Array) -> Array:
-        outputs, readable = call_with_features(lambda x: self.apply(params, x), x)
+        outputs, readable = self._call(lambda x: self.apply(params, x), x)
         return _nan_unless(readable, outputs)
 
     def _rows(self, x: Array, y: Array | None, weight: Array | None) -> Rows:
         """Integers stay as they are until they are used, since float32 would round large ones."""
-        rows, given = super()._rows(x, y, weight), jnp.asarray(x)
+        rows = super()._rows(x, y, weight)
+        given = jnp.asarray(x)
         return rows._replace(x=given) if jnp.issubdtype(given.dtype, jnp.integer) else rows
 
     def _advice(self, status: Status) -> str:
@@ -148,7 +235,10 @@ class Network(Neural):
             return f"{advice} If X holds tokens, each must be a whole number in the vocabulary."
         return advice
 
-    def _judge(self, outputs: Array, y: Array) -> Float[Array, " rows"]:
+    def _loss_of_outputs(self, outputs: Array, y: Array) -> Float[Array, " rows"]:
+        """Each row's loss, with checks on the shapes that the user's functions return."""
+        classifies = self.task == "classification"
+        y = shares_for(outputs, y) if classifies else y
         if jnp.shape(outputs) != y.shape:
             hint = ' For regression, set task="regression".' if self.task != "regression" else ""
             raise ValueError(
@@ -156,14 +246,35 @@ class Network(Neural):
                 f"{self.task} expects {y.shape}. Two classes or one target take one value a row, "
                 f"as outputs[:, 0] gives, and more take a column each.{hint}"
             )
-        natural = losses.squared_error if self.task == "regression" else losses.log_loss
-        values = (self.loss or natural)(as_float(outputs), y)
+        if self.loss is None:
+            values = NATURAL_LOSSES[self.task](as_float(outputs), y)
+        elif classifies:
+            values = call_with_labels(with_hyper(self.loss, self.hyper), as_float(outputs), y)
+        else:
+            values = with_hyper(self.loss, self.hyper)(as_float(outputs), y)
         if jnp.shape(values) != (len(y),):
             raise ValueError(
                 f"loss returned shape {jnp.shape(values)}, but must return one value a row, "
                 f"{(len(y),)}, so that rows can be weighted. Do not average over the rows."
             )
         return values.astype(y.dtype)
+
+    def _needs_hard_labels(self, shape: tuple[int, ...]) -> bool:
+        """Whether the loss has no meaning for soft labels of this shape."""
+        if self.loss is None or self.task != "classification":
+            return False
+        if getattr(self.loss, "func", self.loss) in (losses.focal, losses.hinge):
+            return True
+        # For two classes, the network may give one logit a row or two.
+        output_shapes = [shape] if len(shape) > 1 else [shape, (*shape, 2)]
+        loss = with_hyper(self.loss, self.hyper)
+        return not any(takes_shares(loss, each) for each in output_shapes)
+
+
+def _as_written(apply: Any) -> Any:
+    """The user's own function, from what `Network.apply` hands out."""
+    function = apply.function if isinstance(apply, Stateful) else apply
+    return function.func if isinstance(function, WithHyper) else function
 
 
 def _nan_unless(readable: Array | None, outputs: Array) -> Array:

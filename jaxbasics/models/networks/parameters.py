@@ -22,7 +22,8 @@ def trainable(params: Params) -> Params:
     def kept(node: Any) -> Any:
         if _is_nnx_constant(node):
             return None
-        if constants := _constant_collections(node):
+        constants = _constant_collections(node)
+        if constants:
             return {name: trainable(part) for name, part in node.items() if name not in constants}
         return node
 

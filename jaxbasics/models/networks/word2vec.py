@@ -1,4 +1,9 @@
-"""Word vectors by skip-gram with negative sampling."""
+"""Word vectors by skip-gram with negative sampling (Mikolov and others, 2013).
+
+Each epoch drops some of the frequent words, and then takes a step of gradient descent on each
+passage of the rest. The learning rate falls linearly to zero. There is no test of convergence:
+training ends after `epochs` epochs.
+"""
 
 from typing import Any, NamedTuple
 
@@ -16,7 +21,9 @@ BREAK = -1  # between sentences; no window reaches across it
 # One step learns from this many consecutive words. They share one draw of noise words, which
 # turns thousands of tiny dot products into one matrix product.
 PASSAGE = 48
-NOISE = 24
+NOISE = 24  # the noise words of one step
+NOISE_POWER = 0.75  # of a word's count, which gives its chance of being drawn as noise
+DIVERGED = 2  # a fit has failed if its last loss is over this many times that of no training
 
 
 class Embeddings(NamedTuple):
@@ -41,6 +48,23 @@ class Word2Vec(Estimator):
     `jb.fit(Word2Vec(), path)` reads the text, and keeps up to `max_words` words that occur at
     least `min_count` times. In the core, x is the words' numbers, below `max_words`, in one
     stream with -1 between sentences.
+
+    Args:
+        dimensions: The length of each word's vector.
+        window: How many words on each side of a word count as its neighbours.
+        negative: The weight of the noise words, as a number of them for each true pair.
+        subsample: The share of the text above which a word is thinned out.
+        learning_rate: The size of the first step. Later steps shrink linearly to zero.
+        epochs: The number of passes over the text.
+        min_count: Words that occur less often are left out.
+        max_words: The largest size of the vocabulary.
+
+    `jb.fit` returns a `WordVectors`, which has `words`, `vectors`, `nearest` and `analogy`.
+
+    >>> import jaxbasics as jb
+    >>> sentences = [["cats", "chase", "mice"], ["dogs", "chase", "cats"]]
+    >>> jb.fit(jb.Word2Vec(dimensions=2, epochs=1, min_count=1), sentences).vectors.shape
+    (4, 2)
     """
 
     task = "embedding"
@@ -84,27 +108,30 @@ class Word2Vec(Estimator):
     def _solve(self, text: Text, key: PRNGKeyArray) -> tuple[Embeddings, Info]:
         start_key, key = jax.random.split(key)
         counts = jnp.zeros(self.max_words, text.weight.dtype).at[text.words].add(text.weight)
+        # The chance that an occurrence of a word is kept, by the formula of the original program.
         rarity = divide(self.subsample * counts.sum(), counts)
         survival = jnp.where(self.subsample > 0, jnp.sqrt(rarity) + rarity, 1)
-        noise_edges = jnp.cumsum(counts**0.75)
+        noise_edges = jnp.cumsum(counts**NOISE_POWER)
 
         def run_epoch(params: Embeddings, epoch: Array) -> tuple[Embeddings, Array]:
             thin_key, noise_key = jax.random.split(jax.random.fold_in(key, epoch))
             kept, count = self._thinned(text, survival, thin_key)
-            passages = -(-count // PASSAGE)
-            lots = jax.random.uniform(noise_key, (len(kept.words) // PASSAGE * NOISE,), jnp.float32)
-            drawn = (1 - lots).astype(counts.dtype) * noise_edges[-1]
+            passages = -(-count // PASSAGE)  # rounded up
+            draws = len(kept.words) // PASSAGE * NOISE
+            uniforms = jax.random.uniform(noise_key, (draws,), jnp.float32)
+            drawn = (1 - uniforms).astype(counts.dtype) * noise_edges[-1]
             noise = jnp.searchsorted(noise_edges, drawn).reshape(-1, NOISE)
 
             def step(index: Array, state: tuple[Embeddings, Array]) -> tuple[Embeddings, Array]:
+                params, totals = state
                 span = PASSAGE + 2 * self.window
                 passage = jax.tree.map(
                     lambda column: jax.lax.dynamic_slice_in_dim(column, index * PASSAGE, span), kept
                 )
                 share = index.astype(counts.dtype) / passages.astype(counts.dtype)
                 done = (epoch.astype(counts.dtype) + share) / self.epochs
-                params, tally = self._learn(state[0], passage, noise[index], 1 - done)
-                return params, state[1] + tally
+                params, loss_and_pairs = self._learn(params, passage, noise[index], 1 - done)
+                return params, totals + loss_and_pairs
 
             state = (params, jnp.zeros(2, counts.dtype))
             params, (loss, pairs) = jax.lax.fori_loop(jnp.int32(0), passages, step, state)
@@ -116,22 +143,22 @@ class Word2Vec(Estimator):
         start = Embeddings(vectors, jnp.zeros_like(vectors))
         params, history = jax.lax.scan(run_epoch, start, jnp.arange(self.epochs, dtype=jnp.int32))
         untrained = (1 + self.negative) * jnp.log(2)  # the loss of a pair at the start
-        sound = (history[-1] <= 2 * untrained) & (text.words.max() < self.max_words)
+        sound = (history[-1] <= DIVERGED * untrained) & (text.words.max() < self.max_words)
         status = jnp.where(sound, Status.FINISHED, Status.NOT_FINITE)
         return checked_fit(params, Info(status, self.epochs, history))
 
     def _thinned(self, text: Text, survival: Array, key: PRNGKeyArray) -> tuple[Text, Array]:
         """The surviving words closed up, between margins of zero weight, and their number."""
         counted = text.weight > 0
-        lots = jax.random.uniform(key, counted.shape, jnp.float32)[jnp.cumsum(counted) - 1]
-        survives = counted & (lots.astype(survival.dtype) < survival[text.words])
+        uniforms = jax.random.uniform(key, counted.shape, jnp.float32)[jnp.cumsum(counted) - 1]
+        survives = counted & (uniforms.astype(survival.dtype) < survival[text.words])
         size = len(counted) + PASSAGE + 2 * self.window
         places = jnp.where(survives, self.window + jnp.cumsum(survives) - 1, size)
         kept = (jnp.zeros(size, part.dtype).at[places].set(part, mode="drop") for part in text)
         return Text(*kept), survives.sum(dtype=jnp.int32)
 
     def _learn(
-        self, params: Embeddings, passage: Text, noise: Int[Array, " noise"], pace: Array
+        self, params: Embeddings, passage: Text, noise: Int[Array, " noise"], rate_share: Array
     ) -> tuple[Embeddings, Float[Array, "2"]]:
         """One step, and its total loss and weight of pairs.
 
@@ -139,14 +166,19 @@ class Word2Vec(Estimator):
         depend on the size of the vocabulary.
         """
         middle = slice(self.window, self.window + PASSAGE)
-        centres, others = passage.words[middle], jnp.concatenate([passage.words, noise])
+        centres = passage.words[middle]
+        others = jnp.concatenate([passage.words, noise])
 
+        # Each centre is paired with each of the others. A true pair's weight falls with its
+        # distance, and the noise words share `negative` times the weight of the true pairs.
         places = np.arange(len(passage.words))
         gap = np.abs(places[middle, None] - places[None])
         nearness = np.where(gap == 0, 0, np.clip(self.window + 1 - gap, 0, None) / self.window)
         linked = passage.sentence[middle, None] == passage.sentence[None]
         linked &= passage.weight[None] > 0
-        pairs = jnp.where(linked, passage.weight[middle, None], 0) * nearness.astype(pace.dtype)
+        pairs = jnp.where(linked, passage.weight[middle, None], 0) * nearness.astype(
+            rate_share.dtype
+        )
         contrast = pairs.sum(1, keepdims=True) * self.negative / NOISE
         weight = jnp.c_[pairs, jnp.broadcast_to(contrast, (PASSAGE, NOISE))]
         is_neighbour = np.broadcast_to(np.arange(len(others)) < len(places), weight.shape)
@@ -156,11 +188,11 @@ class Word2Vec(Estimator):
             return (weight.ravel() * each).sum()
 
         v, u = params.vectors[centres], params.context_vectors[others]
-        value, (v_slope, u_slope) = jax.value_and_grad(loss, (0, 1))(v, u)
-        rate = self.learning_rate * pace
+        value, (v_gradient, u_gradient) = jax.value_and_grad(loss, (0, 1))(v, u)
+        rate = self.learning_rate * rate_share
         params = Embeddings(
-            _move(params.vectors, centres, -rate * v_slope),
-            _move(params.context_vectors, others, -rate * u_slope),
+            _move(params.vectors, centres, -rate * v_gradient),
+            _move(params.context_vectors, others, -rate * u_gradient),
         )
         return params, jnp.stack([value, pairs.sum()])
 
@@ -169,7 +201,9 @@ class Word2Vec(Estimator):
 
 
 def _move(table: Array, words: Int[Array, " rows"], steps: Float[Array, "rows _"]) -> Array:
-    """A word that recurs takes the mean of its steps. Each was worked out without the others, so
-    in a small vocabulary their sum would overshoot."""
+    """Add the steps to these words' rows of the table. A word that recurs takes their mean.
+
+    Each step was worked out without the others, so in a small vocabulary their sum would overshoot.
+    """
     repeats = (words[:, None] == words[None]).sum(1, keepdims=True, dtype=steps.dtype)
     return table.at[words].add(steps / repeats)
