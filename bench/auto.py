@@ -1,156 +1,182 @@
-"""Race `--model auto` against scikit-learn's GridSearchCV, as whole processes with no cache.
+"""How well and how soon `auto` predicts, beside two kinds of boosting.
 
-The peer gets the same families, knots and numbers of penalties, on 5 folds of four fifths of the
-rows. Its splines have a plain L2 penalty and its rows are its own, so the scores are only close.
+    python -m bench.auto report --ebm    # or: development, classic, or the names of tables
+    python -m bench.auto --time          # the whole command, with its report
+
+Every model gets the same five folds. The error is the RMSE, or for classes the log loss. On each
+fold, `auto`'s candidate is chosen by the other four, so that no choice flatters it.
 """
 
 import argparse
-import json
 import os
-import signal
 import subprocess
 import sys
+import tempfile
 import time
+import warnings
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from rich.console import Console
-from rich.table import Table
+import pandas as pd
+from sklearn import ensemble, metrics, model_selection
 
+import jaxbasics as jb
+from bench.public_tables import DEVELOPMENT, REPORT
 from bench.workloads import DATA
 
-# The file, its target, how pandas reads it, the metric, and the score that a good model reaches.
-RACES = {
-    "diamonds": ("diamonds.csv.gz", "price", {}, "rmse", 720),
-    "ames": ("ames.csv.gz", "Sale_Price", {}, "rmse", 25_000),
-    "california": ("california_housing.csv", "median_house_value", {}, "rmse", 58_000),
-    "adult": ("adult.data", "column_15", {"header": None}, "roc_auc", 0.912),
-    "bank": ("bank.csv", "y", {"sep": ";"}, "roc_auc", 0.895),
-}
+FOLDS = 5
+TIMED_ROWS, TIMED_COLUMNS = (5_000, 50_000), 20
 
-PEER = """
-import json, sys, tempfile
-import numpy as np, pandas as pd
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.compose import ColumnTransformer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, train_test_split
-from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import SplineTransformer, StandardScaler
 
-class Products(TransformerMixin, BaseEstimator):
-    def fit(self, x, y):
-        self.scaler_ = StandardScaler().fit(x)
-        coef = Ridge(0.01 * len(x)).fit(self.scaler_.transform(x), y).coef_
-        self.best_ = np.argsort(-abs(coef))[:min(knots, 8)]
-        return self
+class FileTable(NamedTuple):
+    name: str
+    file: str
+    target: str
+    is_regression: bool
+    separator: str = ","
 
-    def transform(self, x):
-        z = (self.scaler_.transform(x)[:, self.best_] / 4).clip(-1, 1)
-        first, second = np.triu_indices(z.shape[1], 1)
-        return z[:, first] * z[:, second]
+    def load(self):
+        X = pd.read_csv(DATA / "tables" / self.file, sep=self.separator)
+        return X, X.pop(self.target).to_numpy()
 
-path, target, reading, metric, families = json.loads(sys.argv[1])
-frame = pd.read_csv(path, **reading)
-y = frame.pop(target if target in frame else frame.columns[-1]).to_numpy()
-numbers = list(range(frame.select_dtypes("number").shape[1]))  # the dummies come after them
-x = pd.get_dummies(frame).to_numpy(float)
-y = y if metric == "rmse" else np.unique(y, return_inverse=True)[1]
-x, x_test, y, y_test = train_test_split(x, y, test_size=0.2, random_state=0)
-knots = int(np.clip(round(len(x) ** 0.25), 3, 12))
 
-def features(parts):
-    if not parts:
-        return StandardScaler()
-    bent = [j for j in numbers if len(np.unique(x[:, j])) > knots]
-    splines = SplineTransformer(knots, knots="quantile", include_bias=False)
-    found = {
-        "lines": ColumnTransformer([("scale", StandardScaler(), numbers)], remainder="passthrough"),
-        "curves": ColumnTransformer([("splines", splines, bent)]),
-        "products": Products(),
+CLASSIC = [
+    FileTable("diamonds", "diamonds.csv.gz", "price", True),
+    FileTable("california", "california_housing.csv", "median_house_value", True),
+    FileTable("wine", "winequality-red.csv", "quality", True, ";"),
+    FileTable("bank", "bank.csv", "y", False, ";"),
+]
+GROUPS = {"development": DEVELOPMENT, "report": REPORT, "classic": CLASSIC}
+
+
+def auto_errors(X, y, folds, is_regression):
+    """The result, and on each fold the error of `auto` and of the plain linear model."""
+    task, metric = ("regression", "rmse") if is_regression else ("classification", "log_loss")
+    result = jb.auto(X, y, folds=folds, task=task, metric=metric)
+    scores = {entry.name: entry.result.scores for entry in result._entries}
+    plain = scores["linear" if is_regression else "logistic"]
+    return (
+        result,
+        chosen_by_other_folds(np.vstack([*scores.values()])),
+        chosen_by_other_folds(plain),
+    )
+
+
+def chosen_by_other_folds(scores):
+    on_other_folds = scores.sum(1, keepdims=True) - scores
+    return scores[np.nanargmin(on_other_folds, axis=0), np.arange(FOLDS)]
+
+
+def peer_error(model, X, y, fold):
+    train, test = fold
+    model.fit(X.iloc[train], y[train])
+    if not hasattr(model, "predict_proba"):
+        return metrics.root_mean_squared_error(y[test], model.predict(X.iloc[test]))
+    return metrics.log_loss(y[test], model.predict_proba(X.iloc[test]), labels=model.classes_)
+
+
+def boosting(is_regression):
+    if is_regression:
+        return ensemble.HistGradientBoostingRegressor(random_state=0)
+    return ensemble.HistGradientBoostingClassifier(random_state=0)
+
+
+def explainable_boosting(is_regression):
+    from interpret import glassbox
+
+    if is_regression:
+        return glassbox.ExplainableBoostingRegressor(n_jobs=-1)
+    return glassbox.ExplainableBoostingClassifier(n_jobs=-1)
+
+
+def compare(table, with_ebm):
+    """One row of results. The explainable boosting machine is slow, so it gets only one fold."""
+    X, y = table.load()
+    splitter = model_selection.KFold if table.is_regression else model_selection.StratifiedKFold
+    folds = list(splitter(FOLDS, shuffle=True, random_state=0).split(X, y))
+    began = time.perf_counter()
+    result, ours, plain = auto_errors(X, y, folds, table.is_regression)
+    seconds = time.perf_counter() - began
+
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
+    trees = np.array([peer_error(boosting(table.is_regression), X, y, fold) for fold in folds])
+    row = {
+        "table": table.name,
+        "shape": f"{len(X):,} x {X.shape[1]}",
+        "winner": result.winner,
+        "auto": ours.mean(),
+        "plain": plain.mean(),
+        "boosting": trees.mean(),
+        "auto/boosting": ours.mean() / trees.mean(),
+        "over plain, in s.e.": (ours - plain).mean() / (plain.std(ddof=1) / FOLDS**0.5),
+        "optimism": 1 - result.best_score / ours.mean(),
+        "s": seconds,
     }
-    return FeatureUnion([(name, found[name]) for name in ("lines", *parts)])
-
-def candidates(family):
-    link, *parts = family.split("+")
-    l2 = np.logspace(-3, 4, 22) if parts or link == "poisson" else np.logspace(-3, 5, 81)
-    model, name, values = {
-        "linear": (Ridge(), "alpha", l2),
-        "poisson": (PoissonRegressor(solver="newton-cholesky"), "alpha", l2 * y.mean() / len(y)),
-        "logistic": (LogisticRegression(solver="newton-cholesky"), "C", 1 / l2),
-    }[link]
-    return {"features": [features(parts)], "model": [model], f"model__{name}": values}
-
-folds = (KFold if metric == "rmse" else StratifiedKFold)(5, shuffle=True, random_state=0)
-scoring = "neg_root_mean_squared_error" if metric == "rmse" else metric
-steps = [("fill", SimpleImputer()), ("features", StandardScaler()), ("model", Ridge())]
-with tempfile.TemporaryDirectory() as memory:  # so that each fold's features are made once
-    pipeline, grid = Pipeline(steps, memory=memory), list(map(candidates, families))
-    search = GridSearchCV(pipeline, grid, scoring=scoring, cv=folds, n_jobs=-1).fit(x, y)
-print(json.dumps({"cv_score": abs(search.best_score_), "test": search.score(x_test, y_test)}))
-"""
+    if with_ebm:
+        began = time.perf_counter()
+        error = peer_error(explainable_boosting(table.is_regression), X, y, folds[0])
+        row |= {"auto/EBM": ours[0] / error, "EBM s": time.perf_counter() - began}
+    return row
 
 
-def timed(arguments, limit=None):
-    """The seconds and the answer, which is None if the process was stopped at the limit."""
-    began, environment = time.perf_counter(), {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    with subprocess.Popen(
-        [sys.executable, "-W", "ignore", *map(str, arguments)],
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
-        try:
-            answer = json.loads(process.communicate(timeout=limit)[0])
-        except subprocess.TimeoutExpired:
-            answer = None
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # with its workers
-    return time.perf_counter() - began, answer
+def timed_table(rows, is_regression):
+    """Fifteen correlated numbers and five categories, with curves and two pairs."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, TIMED_COLUMNS - 5)) + 0.5 * rng.normal(size=(rows, 1))
+    codes = rng.integers([2, 3, 5, 8, 12], size=(rows, 5))
+    y = np.sin(2 * x[:, 0]) + x[:, 1] * x[:, 2] + abs(x[:, 3]) * codes[:, 0] + np.cos(codes[:, 4])
+    y += x[:, 4:10].sum(1) / 3 + rng.normal(size=rows)
+    columns = {f"number {j}": each.round(4) for j, each in enumerate(x.T)}
+    columns |= {f"kind {j}": np.char.add("level ", e.astype(str)) for j, e in enumerate(codes.T)}
+    return pd.DataFrame(columns | {"y": y.round(4) if is_regression else np.where(y > 1, "a", "b")})
 
 
-def race(name, seeds, patience):
-    file, target, reading, metric, goal = RACES[name]
-    path = DATA / "tables" / file
-    command = ["-m", "jaxbasics", "sweep", path, "--target", target, "--model", "auto", "--json"]
-    command += ["--metric", metric, *["--no-header"] * ("header" in reading)]
-    times, answers = zip(*(timed([*command, "--seed", seed]) for seed in range(seeds)), strict=True)
-    scores = [{entry["model"]: entry["cv_score"] for entry in a["models"]} for a in answers]
-    plain = np.mean([each.get("linear", each.get("logistic")) for each in scores])
-    best, seconds = np.mean([answer["cv_score"] for answer in answers]), np.median(times)
-    cells = [
-        name,
-        answers[0]["model"],
-        *(f"{s:.5g}" for s in (plain, best, goal)),
-        f"{seconds:.1f}",
-    ]
-    if not patience:
-        return cells
-    task = json.dumps([str(path), target, reading, metric, sorted(scores[0])])
-    theirs, answer = timed(["-c", PEER, task], patience * seconds)
-    more, score = ("", f"{answer['cv_score']:.5g}") if answer else ("> ", "")
-    return [*cells, f"{more}{theirs:.1f}", f"{more}{theirs / seconds:.1f}", score]
+def time_command(rows, is_regression, with_ebm):
+    """In a new process, with no compilation cache."""
+    table = timed_table(rows, is_regression)
+    with tempfile.TemporaryDirectory() as folder:
+        table.to_csv(path := Path(folder, "table.csv"), index=False)
+        flags = ["--target", "y", "--model", "auto", "--out", Path(folder, "run")]
+        began = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "jaxbasics", "sweep", path, *flags],
+            env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+            capture_output=True,
+            check=True,
+        )
+    task = "regression" if is_regression else "two classes"
+    row = {"rows": rows, "task": task, "s": time.perf_counter() - began}
+    if with_ebm:
+        began, training = time.perf_counter(), table[: rows * 4 // 5]
+        explainable_boosting(is_regression).fit(training.drop(columns="y"), training["y"])
+        row["EBM s"] = time.perf_counter() - began
+    return row
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="RACE", help=f"from {', '.join(RACES)}")
-    parser.add_argument("--seeds", type=int, default=1, help="our scores are the mean of these")
-    parser.add_argument(
-        "--patience", type=float, default=20, help="stop the peer at this ratio; 0 skips it"
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("names", nargs="*", default=["report"])
+    parser.add_argument("--ebm", action="store_true", help="also run InterpretML's model")
+    parser.add_argument("--time", action="store_true", help="time the command instead")
     options = parser.parse_args()
-    if unknown := set(options.names) - set(RACES):
-        parser.error(f"unknown races {sorted(unknown)}; choose from {list(RACES)}")
-    table = Table("race", "winner", "plain", "auto", "goal", "s", "peer s", "ratio", "peer's score")
-    for name in options.names or RACES:
-        if (DATA / "tables" / RACES[name][0]).exists():
-            table.add_row(*(cells := race(name, options.seeds, options.patience)))
-            print(*cells, sep="  ", file=sys.stderr)
-        else:
-            print(f"{name}: skipped ({RACES[name][0]} is absent from {DATA})", file=sys.stderr)
-    Console(width=140, markup=False).print(table)
+    choices = GROUPS | {table.name: [table] for group in GROUPS.values() for table in group}
+    if unknown := set(options.names) - set(choices):
+        parser.error(f"unknown tables {sorted(unknown)}; choose from {list(choices)}")
+
+    if options.time:
+        cases = [(rows, is_regression) for rows in TIMED_ROWS for is_regression in (True, False)]
+        results = (time_command(*case, options.ebm) for case in cases)
+    else:
+        results = (compare(each, options.ebm) for name in options.names for each in choices[name])
+    rows = []
+    with warnings.catch_warnings(action="ignore"):
+        for row in results:
+            rows.append(row)
+            print(*row.values(), file=sys.stderr)
+    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ import jaxbasics as jb
 from bench import natural_peers, ordinary
 from bench.harness import timed
 from jaxbasics.data.dataset import read_dataset
-from jaxbasics.search.grid import expand
+from jaxbasics.search.arguments.grid import expand
 from jaxbasics.verbs.default_grid import default_grid
 
 ALLOWED_FACTOR = 2

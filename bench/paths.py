@@ -11,7 +11,7 @@ from bench.cache import fingerprint, remember
 from bench.harness import Peer, Race, relative_error
 
 
-def race(model, grid, x, y, *, score, rivals, exact, folds=5):
+def race(model, grid, x, y, *, score, rivals, exact, folds=5, settings=None):
     """Dense features are standardised in each fold, and sparse ones are left as they are.
 
     Args:
@@ -20,6 +20,7 @@ def race(model, grid, x, y, *, score, rivals, exact, folds=5):
         score: a function of `peers`, named as our metric is.
         rivals: each peer's name, with its path and its tolerances.
         exact: the path and the tolerance that give the reference scores.
+        settings: of our model, beside the grid's.
     """
     (penalties,), latest = grid.values(), []
     split = (
@@ -29,7 +30,8 @@ def race(model, grid, x, y, *, score, rivals, exact, folds=5):
 
     def ours():
         steps = [] if sparse.issparse(x) else [jb.StandardScaler()]
-        pipeline = jb.Pipeline(*steps, getattr(jb, model)(l2=0.0))  # unless the grid sets it
+        last = getattr(jb, model)(l2=0.0, **settings or {})  # unless the grid sets it
+        pipeline = jb.Pipeline(*steps, last)
         options = {"folds": folds, "metric": score.__name__, "progress": False}
         latest[:] = [jb.sweep(pipeline, grid, x, y, **options)]
         return latest[0].mean

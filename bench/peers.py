@@ -164,6 +164,30 @@ def skglm(x, y, x_test, penalties, tolerance):
     return np.stack(logits, axis=-1)
 
 
+def skglm_groups(x, y, x_test, penalties, tolerance, *, size):
+    """The group lasso, with adjacent features in groups of one size."""
+    from skglm import datafits, solvers
+    from skglm.penalties import WeightedGroupL2
+    from skglm.utils.data import grp_converter
+
+    x, x_test = standardised(x, x_test, "F")
+    members, starts = grp_converter(size, x.shape[1])
+    weights = np.sqrt(np.diff(starts))
+    if y.dtype.kind == "i":
+        y, datafit, solver = 2.0 * y - 1, datafits.LogisticGroup, solvers.GroupProxNewton
+    else:
+        datafit, solver = datafits.QuadraticGroup, solvers.GroupBCD
+    datafit = datafit(starts, members)
+    solver = solver(tol=tolerance, max_iter=1000, fit_intercept=True)
+    coef, logits = np.zeros(x.shape[1] + 1), []
+    for penalty in penalties:
+        own = WeightedGroupL2(penalty / len(y), weights, starts, members)
+        start = coef, x @ coef[:-1] + coef[-1]
+        coef = solver.solve(x, y, datafit, own, *start, run_checks=False)[0]
+        logits.append(x_test @ coef[:-1] + coef[-1])
+    return np.stack(logits, axis=-1)
+
+
 def glum(x, y, x_test, penalties, tolerance, *, family):
     from glum import GeneralizedLinearRegressor
 
