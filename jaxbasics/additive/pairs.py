@@ -24,7 +24,7 @@ from jaxbasics.additive.evidence import Parabola, Targets, null_parabola, refit
 from jaxbasics.additive.modes import Basis, Factor, Layout, Table, learn_basis, modes_at
 from jaxbasics.additive.screening import admit_pairs
 from jaxbasics.additive.terms import (
-    TERMS_OF_A_FACTOR,
+    TERMS_PER_FACTOR,
     Features,
     Terms,
     kind_of_each_term,
@@ -206,7 +206,7 @@ class Pairs(Estimator):
             pairs = np.zeros((min(self.pairs, math.comb(factors, 2)), 2), np.int32)
         else:
             pairs = _named_pairs(self.pairs, layout)
-        is_filled = np.r_[np.ones(TERMS_OF_A_FACTOR * factors, bool), pairs[:, 0] != pairs[:, 1]]
+        is_filled = np.r_[np.ones(TERMS_PER_FACTOR * factors, bool), pairs[:, 0] != pairs[:, 1]]
         return Terms(jnp.where(is_filled, share, 0), jnp.asarray(pairs))
 
     def _layout(self, features: int) -> Layout:

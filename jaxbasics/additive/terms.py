@@ -23,7 +23,7 @@ class Kind(enum.IntEnum):
     PAIR = 3
 
 
-TERMS_OF_A_FACTOR = int(Kind.PAIR)  # one of each kind before that
+TERMS_PER_FACTOR = int(Kind.PAIR)  # one of each kind before that
 
 
 class Terms(NamedTuple):
@@ -53,7 +53,7 @@ class Features(NamedTuple):
 
 
 def kind_of_each_term(layout: Layout, slots: int) -> Int[np.ndarray, " terms"]:
-    own = np.tile(np.arange(TERMS_OF_A_FACTOR), len(layout.factors))
+    own = np.tile(np.arange(TERMS_PER_FACTOR), len(layout.factors))
     return np.concatenate([own, np.full(slots, Kind.PAIR.value)])
 
 
@@ -107,4 +107,4 @@ def _term_of_each_mode(layout: Layout) -> Int[np.ndarray, " modes"]:
             kind[modes] = Kind.CURVE
             kind[modes[LINE]] = Kind.LINE
             kind[modes[BLANK]] = Kind.LEVELS
-    return (TERMS_OF_A_FACTOR * layout.factor_of + kind).astype(np.int32)
+    return (TERMS_PER_FACTOR * layout.factor_of + kind).astype(np.int32)

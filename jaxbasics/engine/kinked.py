@@ -102,7 +102,7 @@ class _Solver:
         """A step limit of the user's own is meant for the steps on the whole table."""
         if self._max_steps is not None or self.passes.design.resources.placement.rows_elsewhere:
             return False
-        fewest_rows = working_sets.ROWS_A_COLUMN * self.passes.width
+        fewest_rows = working_sets.ROWS_PER_COLUMN * self.passes.width
         chooses_rows = fewest_rows < LARGEST_SHARE * self._training_rows
         return self._is_tiny or self._chooses_columns or chooses_rows
 

@@ -35,8 +35,8 @@ MOST_BLOCK_CELLS = 2**25  # in one fit's blocks for each class; beyond it, the c
 MOST_ROTATED_CELLS = 2**20  # of a sparse table, which becomes dense when it is rotated
 FEW_ROWS = 1000  # training rows × outputs, up to which a wide table's Hessian is held as a factor
 MOST_FACTOR_CELLS = 2**23  # of that factor, and of the host's copy of the table
-ROWS_A_COLUMN_FOR_LASSO = 2  # with more, the lasso is solved on the Gram matrix alone
-ROWS_A_COEFFICIENT_TO_SHARE = 100  # with more, the folds' fits agree on each row's curvature
+ROWS_PER_COLUMN_FOR_LASSO = 2  # with more, the lasso is solved on the Gram matrix alone
+ROWS_PER_COEFFICIENT_TO_SHARE = 100  # with more, the folds' fits agree on each row's curvature
 # A pass over a table this small takes about a hundredth of the time that compiling it does.
 FEW_LOGITS = 2**15  # rows × outputs
 FEW_PRODUCTS = 2**22  # logits × features
@@ -124,7 +124,7 @@ def plan(facts: Facts) -> Plan:
         eliminates_levels=_eliminates_levels(facts),
         # Plain steps stay in the span of the rows, and so end at the shortest of many optima.
         preconditions=not (facts.is_unpenalised and facts.features >= facts.rows),
-        folds_share_curvature=facts.rows >= ROWS_A_COEFFICIENT_TO_SHARE * size,
+        folds_share_curvature=facts.rows >= ROWS_PER_COEFFICIENT_TO_SHARE * size,
         shares_programs=facts.has_l1 and loss.form != "kinked" and _is_small(facts),
     )
 
@@ -179,7 +179,7 @@ def _quick_method(facts: Facts) -> Method | None:
     if loss.form == "kinked" or has_few_steps:
         return None
     if loss.form == "quadratic" and facts.has_l1:
-        is_tall = facts.rows >= ROWS_A_COLUMN_FOR_LASSO * facts.features
+        is_tall = facts.rows >= ROWS_PER_COLUMN_FOR_LASSO * facts.features
         suits = facts.is_search and is_tall and _has_gram(facts, WIDEST_FOR_STEPS)
         return Method.LASSO if suits and facts.outputs == 1 else None
     if facts.has_l1:
@@ -223,7 +223,7 @@ def _suits_class_blocks(facts: Facts) -> bool:
 def _is_tall_sparse_lasso(facts: Facts) -> bool:
     """Its products are cheap, and its many rows keep the Hessian well conditioned."""
     is_lasso = facts.loss.form == "quadratic" and facts.has_l1 and facts.penalty_or_bounds is None
-    is_tall = facts.rows >= ROWS_A_COLUMN_FOR_LASSO * facts.features
+    is_tall = facts.rows >= ROWS_PER_COLUMN_FOR_LASSO * facts.features
     return facts.under_verb and facts.is_sparse and is_lasso and is_tall
 
 

@@ -14,7 +14,7 @@ from jaxbasics.solvers.newton import Evaluation, newton
 from jaxbasics.solvers.quadratic import Quadratic
 
 MAX_ROUNDS = 100
-STEPS_A_ROUND = 50
+STEPS_PER_ROUND = 50
 NARROWING = 3  # of the band, after each round that converged
 NARROWEST = 1e-3  # band, as a share of the logits' spread
 PROXIMAL_SHARE = 1e-3  # of the curvature that all rows together would give
@@ -107,7 +107,7 @@ def minimise_by_multipliers(
     def one_round(state: _State, _: Mask) -> _State:
         proximal = first_proximal * (state.band / spread)[:, None]
         smoothed = _Smoothed(xp, problem, l1, state, proximal, step_tolerance)
-        descent = newton(driver, smoothed, state.theta, STEPS_A_ROUND)
+        descent = newton(driver, smoothed, state.theta, STEPS_PER_ROUND)
 
         theta = descent.here.point
         residual = smoothed.residual(theta)

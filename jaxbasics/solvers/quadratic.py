@@ -24,7 +24,7 @@ ROUGH_TOLERANCE = 1e-2  # the same, for a move that will not be the last
 FEWEST_ADMITTED = 4  # entries that may join the active set at once, beside half of its size
 SHORTEST_PROJECTION = 0.02  # share of a move; below it, stop at the first entry that reaches zero
 FEWEST_STEPS = 50  # that the active-set method is allowed
-STEPS_AN_ENTRY = 4  # allowed beside those, where a step is cheap
+STEPS_PER_ENTRY = 4  # allowed beside those, where a step is cheap
 NEVER = 2.0  # a share of a move that lies beyond its end
 
 
@@ -200,7 +200,7 @@ def step_limit(model: Quadratic) -> int:
     """The steps that an active-set method may take: few, if each runs conjugate gradients."""
     if not model.can_factorise:
         return FEWEST_STEPS
-    return FEWEST_STEPS + STEPS_AN_ENTRY * model.point.shape[-1]
+    return FEWEST_STEPS + STEPS_PER_ENTRY * model.point.shape[-1]
 
 
 def excess_slope(xp: Any, point: Vectors, slope: Vectors, l1: Vectors) -> Vectors:

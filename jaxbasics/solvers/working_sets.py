@@ -30,9 +30,9 @@ from jaxtyping import Bool, Float, Int
 from jaxbasics.solvers.driver import HOST, Chosen, Mask, Scalars, Vectors
 from jaxbasics.solvers.interior_point import Kinked, Minimum, PerRow, Start, minimise_kinked
 
-ROWS_A_COLUMN = 5  # that are kept even if the guess is perfect; at the minimum one is on its kink
-ROWS_A_CROSSING = 0.3  # that are kept for each row on whose side two guesses disagree
-ROWS_A_FAULT = 3  # that join for each one that was on the wrong side
+ROWS_PER_COLUMN = 5  # kept even if the guess is perfect; at the minimum one is on its kink
+ROWS_PER_CROSSING = 0.3  # that are kept for each row on whose side two guesses disagree
+ROWS_PER_FAULT = 3  # that join for each one that was on the wrong side
 COLUMN_ALLOWANCE = 32  # that may join in a round, beside half as many as there are
 NEARLY_AT_FAULT = 0.8  # share of its l1, from which a column's slope lets it join with the others
 SAMPLE_TOLERANCE = 1e-3  # a sample's own error is larger than this duality gap
@@ -127,7 +127,9 @@ def between(whole: Whole, first: Vectors, second: Vectors, all_columns: bool) ->
 
     distance = _distance(problem, abs(residual))
     crossings = (at_first * (at_first + change) < 0).sum(-1)
-    sizes = (distance <= 0).sum(-1) + ROWS_A_CROSSING * crossings + ROWS_A_COLUMN * columns.sum(-1)
+    sizes = (
+        (distance <= 0).sum(-1) + ROWS_PER_CROSSING * crossings + ROWS_PER_COLUMN * columns.sum(-1)
+    )
     guess = first + share * (second - first)
     return WorkingSet(guess, residual, _lowest(distance, sizes), columns)
 
@@ -282,7 +284,7 @@ def _first_to_cross(
     is_nearing = ~working.rows & (approach >= 0)
     arrival = np.where(is_nearing, distance / (approach + np.finfo(float).tiny), np.inf)
     size = working.rows.sum(-1)
-    count = np.minimum(ROWS_A_FAULT * faults + working.columns.sum(-1), size)
+    count = np.minimum(ROWS_PER_FAULT * faults + working.columns.sum(-1), size)
     return _lowest(arrival, np.where(faults > 0, count, 0))
 
 
