@@ -13,8 +13,7 @@ import numpy as np
 from jaxbasics.additive.pairs import Pairs, directly_before_linear
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.dataset import Dataset
-from jaxbasics.data.factors import named_factors
-from jaxbasics.data.spans import spans
+from jaxbasics.data.spans import named_factors, spans
 from jaxbasics.data.tables import Schema
 from jaxbasics.data.tables.table import listing
 from jaxbasics.features.imputer import Imputer

@@ -1,4 +1,4 @@
-"""Targets that are more than one label a row: soft labels, and rows of several labels."""
+"""Targets of special kinds: soft labels, rows of several labels, and skewed amounts."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from jaxtyping import Float
 from jaxbasics.data.inputs import as_numbers, check_finite
 from jaxbasics.data.labels import SoftLabels
 from jaxbasics.numerics.labels import SLACK
+
+SKEWED = 0.5  # where statisticians begin to call a distribution moderately skewed
 
 
 def soft_labels(shares: Any, classes: Any = None) -> SoftLabels:
@@ -89,3 +91,12 @@ def read_multilabel(y: Any) -> Float[np.ndarray, "rows labels"]:
             "For shares between them, pass jb.soft_labels(y)."
         )
     return labels.astype(np.float32)
+
+
+def is_skewed_amount(y: Float[np.ndarray, " rows"], weight: Float[np.ndarray, " rows"]) -> bool:
+    """Whether the target is never negative, and skewed to the right, as prices and counts are."""
+    centred = (y - np.average(y, weights=weight)) / (np.ptp(y) or 1)
+    variance = np.average(centred**2, weights=weight)
+    third_moment = np.average(centred**3, weights=weight)
+    # The skewness is third_moment / variance**1.5, but the variance may be zero.
+    return bool(y.min() >= 0 and third_moment > SKEWED * variance**1.5)

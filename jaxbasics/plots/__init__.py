@@ -8,12 +8,11 @@ ticks.py         the ticks for a column's numbers, dates or levels
 curves.py        scores and coefficients against one quantity
 grids.py         heat maps and confusion matrices
 history.py       a sweep's candidates, epoch by epoch
-predictions.py   predictions beside the truth: boundaries, ROC curves, residuals, calibration
+predictions.py   predictions beside the truth: boundaries, ROC, residuals, calibration, deciles
 explanations.py  each column's importance and effect
 surfaces.py      the effect of a pair of columns
 clustering.py    elbows, clusters and dendrograms
 gradients.py     the paths of descent and of tuning
-deciles.py       the report's actual against expected values
 timings.py       a benchmark's times against its sizes
 """
 

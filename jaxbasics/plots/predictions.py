@@ -173,3 +173,16 @@ def calibration(
     ax.vlines(predicted, centre - reach, centre + reach, color=canvas.BLUE, alpha=0.35)
     ax.plot(predicted, share, "o-", color=canvas.BLUE, ms=4)
     return canvas.finish(ax, "predicted probability", "observed share")
+
+
+def actual_against_expected(
+    actual: Float[np.ndarray, " groups"], expected: Float[np.ndarray, " groups"], name: str
+) -> Figure:
+    """Each group's actual mean beside its mean prediction, from the lowest predictions upward."""
+    places = np.arange(1, len(actual) + 1)
+    ax = canvas.axes(None)
+    bars = ax.bar(places, actual, color=canvas.BLUE, alpha=0.45)
+    (line,) = ax.plot(places, expected, "o-", color=canvas.ORANGE, ms=5)
+    ax.set_xticks(places)
+    canvas.legend(ax, [(bars, "actual"), (line, "expected")])
+    return canvas.finish(ax, "decile of the prediction", name)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxbasics.data.skew import is_skewed_amount
-from jaxbasics.plots.deciles import actual_against_expected
+from jaxbasics.data.targets import is_skewed_amount
+from jaxbasics.plots.predictions import actual_against_expected
 from jaxbasics.report.page import Deciles, Picture
 from jaxbasics.report.summary import number
 from jaxbasics.report.supervised import HeldOut

@@ -12,9 +12,8 @@ from scipy import sparse
 
 from jaxbasics.additive.modes import CONSTANT
 from jaxbasics.core.estimator import Params
-from jaxbasics.data.factors import named_factors
 from jaxbasics.data.names import has_named_terms
-from jaxbasics.data.spans import spans
+from jaxbasics.data.spans import named_factors, spans
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.interactions import Interactions

@@ -8,8 +8,7 @@ from jaxtyping import Float, Int
 
 from jaxbasics.additive.modes import BLANK, CONSTANT
 from jaxbasics.data import spans
-from jaxbasics.data.factors import NamedFactor, named_factors
-from jaxbasics.data.spans import Span
+from jaxbasics.data.spans import NamedFactor, Span, named_factors
 from jaxbasics.data.tables.calendar import PART_NAMES
 from jaxbasics.results.explanation.contributions import pair_name
 from jaxbasics.results.explanation.effects import (
