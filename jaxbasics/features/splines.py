@@ -24,13 +24,14 @@ TAIL = 0.02  # the share of the weight, at each end, that may be outliers
 class Curves(NamedTuple):
     """For each chosen column: its line, (x - offset) / scale, and its nonlinear basis functions.
 
-    `bends` holds each of those functions as its coefficients on the B-splines.
+    `bends` holds each of those functions as its coefficients on the B-splines. Model files store
+    the fields under these names, so they cannot be renamed.
     """
 
     offset: Float[Array, "*columns"]
     scale: Float[Array, "*columns"]
     knots: Float[Array, "*columns knots"]
-    bends: Float[Array, "*columns splines bends"]  # zeros for a column that is passed through
+    bends: Float[Array, "*columns splines nonlinear"]  # zeros for a column that is passed through
 
 
 class SplineFeatures(Step):
@@ -43,7 +44,8 @@ class SplineFeatures(Step):
     Eilers and Marx's P-splines.
 
     A column with no more than `knots` distinct values is passed through, and its basis functions
-    are columns of zeros.
+    are columns of zeros. In a table of coefficients, the basis functions of `age` are named
+    `age bend 1`, `age bend 2` and so on.
 
     Args:
         knots: how many knots each column has, counting the two at its ends.
@@ -76,7 +78,8 @@ class SplineFeatures(Step):
         chosen = x[:, index]
         if self.extrapolation == "constant":
             inside = jnp.clip(chosen, params.knots[None, :, 0], params.knots[None, :, -1])
-            chosen = jnp.where(params.bends.any((1, 2))[None], inside, chosen)
+            has_curve = params.bends.any((1, 2))
+            chosen = jnp.where(has_curve[None], inside, chosen)
         basis = jax.vmap(self._nonlinear_basis, (0, 1), 1)(params, chosen)
         lines = (chosen - params.offset[None]) / params.scale[None]
         source = np.arange(x.shape[1])  # a gather puts the lines in place faster than a scatter
@@ -106,15 +109,15 @@ class SplineFeatures(Step):
         line = jnp.stack([jnp.ones_like(x), divide(position - mean, spread)])
         moments = matmul(line * weight[None], b_splines(x, knots, self.degree)) / weight.sum()
         line_coef = jnp.stack([jnp.ones_like(abscissae), divide(abscissae - mean, spread)], axis=1)
-        bends = tents - matmul(line_coef, matmul(moments, tents))
+        basis_coef = tents - matmul(line_coef, matmul(moments, tents))
         return Curves(
             offset=jnp.where(has_curve, knots[0] + mean * span, 0),
             scale=jnp.where(has_curve, spread * span / LINE_SPREAD, 1),
             knots=knots,
-            bends=jnp.where(has_curve, bends, 0),
+            bends=jnp.where(has_curve, basis_coef, 0),
         )
 
-    def _nonlinear_basis(self, curve: Curves, x: Column) -> Float[Array, "rows bends"]:
+    def _nonlinear_basis(self, curve: Curves, x: Column) -> Float[Array, "rows nonlinear"]:
         """One column's basis functions at x. Beyond the outer knots they go on straight."""
         knots = curve.knots
         coef = curve.bends
@@ -156,7 +159,7 @@ def _gaps(knots: Knots, degree: int) -> Float[Array, " gaps"]:
     return (knots[end] - knots[start]) / degree
 
 
-def _tents(abscissae: Array, gaps: Array) -> Float[Array, "splines bends"]:
+def _tents(abscissae: Array, gaps: Array) -> Float[Array, "splines nonlinear"]:
     """For each inner abscissa, coefficients whose second difference is 1 there and 0 elsewhere.
 
     With uneven gaps, that is twice a coefficient's height above the line through its neighbours.

@@ -141,7 +141,7 @@ def coefficients(fitted: Fitted, target: str) -> Iterator[Listing]:
             "They show association, not cause."
         )
         if _has_curves(fitted):
-            caption += " A column with bends has its average slope here, and its curve above."
+            caption += " A column with a spline has its average slope here, and its curve above."
         if len(listed) > len(rows):
             caption += f" These are the first {len(rows):,} of {len(listed):,}."
         yield Listing("Coefficients", caption, [["feature", *map(str, outputs)], *rows])

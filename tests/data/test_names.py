@@ -90,7 +90,7 @@ def test_tune_descends_a_scale():
 
 
 def test_each_candidate_resolves_its_own_names():
-    """The bends are age's in one candidate and dose's in the other, so l2 must differ too."""
+    """The spline is age's in one candidate and dose's in the other, so l2 must differ too."""
     model = jb.Pipeline(jb.SplineFeatures(2), jb.LinearRegression(l2={"dose": 1e3}))
     result = jb.sweep(model, {"columns": [["age"], ["dose"]]}, FRAME, Y, folds=3)
     by_position = [

@@ -49,7 +49,7 @@ def test_constant_extrapolation_holds_the_outer_values():
     assert_array_equal([*expand(x.round(), queries, step=level)][1][:, 0], queries)
 
 
-def test_on_even_knots_a_bend_is_a_second_difference():
+def test_on_even_knots_a_basis_coefficient_is_a_second_difference():
     x = np.linspace(0, 8, ROWS)
     knots, found = expand(x, step=jb.SplineFeatures(5, 1))
     coef = np.linalg.lstsq(scipy_basis(knots, 1)(x), found)[0]

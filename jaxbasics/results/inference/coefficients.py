@@ -109,10 +109,10 @@ def long_table(outputs: dict[str, list[Any]], features: list[str], coef: Any) ->
 def _added_names(step: Estimator, params: Params, names: list[str]) -> list[str]:
     """Of the features that a step puts after its inputs."""
     if isinstance(step, SplineFeatures):
-        bends = range(1, params.bends.shape[-1] + 1)
-        return [
-            f"{names[j]} bend {n}" for j in chosen_columns(step.columns, len(names)) for n in bends
-        ]
+        # A column's nonlinear basis functions are known to users as "age bend 1" and so on.
+        curved = [names[j] for j in chosen_columns(step.columns, len(names))]
+        basis_size = params.bends.shape[-1]
+        return [f"{name} bend {n}" for name in curved for n in range(1, basis_size + 1)]
     pairs = itertools.combinations(params.column, 2)
     return [f"{names[i]} × {names[j]} (standardised)" for i, j in pairs]
 
@@ -172,8 +172,10 @@ def _outputs(
         chosen = chosen_columns(step.columns, width).tolist()
         for j, offset, scale in zip(chosen, params.offset, params.scale, strict=True):
             lines[j] = {(j,): 1 / scale, (): -offset / scale}
+        # A column with too few values for a curve has basis functions that are zero.
         used = params.bends.any(1).ravel()
-        return lines + [bend if is_used else {} for bend, is_used in zip(added, used, strict=True)]
+        basis = [term if is_used else {} for term, is_used in zip(added, used, strict=True)]
+        return lines + basis
     if isinstance(step, Scaler):
         pairs = zip(params.offset.tolist(), params.scale.tolist(), strict=True)
         return [{(j,): 1 / scale, (): -offset / scale} for j, (offset, scale) in enumerate(pairs)]

@@ -30,7 +30,8 @@ def slopes(fitted: Learned) -> Float[np.ndarray, " features"] | None:
         elif isinstance(step, SplineFeatures):
             has_curve = params.bends.any((1, 2))
             slope[chosen_columns(step.columns, len(slope))[has_curve]] = np.nan
-            added = len(has_curve) * params.bends.shape[-1]
+            basis_size = params.bends.shape[-1]
+            added = len(has_curve) * basis_size
         elif isinstance(step, Interactions):
             added = len(params.column) * (len(params.column) - 1) // 2
             if added:
