@@ -17,16 +17,39 @@ if TYPE_CHECKING:
 
 
 class Measurement(NamedTuple):
-    """One runner at one size. A batch's run and counts are divided among its calls."""
+    """One row of a `BenchmarkResult`: one way of running the function, at one size.
+
+    Times are in seconds. A batch's run and counts are divided among its calls. The fields from
+    `trace` to `limit` are None for a runner that is not compiled.
+
+    Attributes:
+        size: the size that the arguments were made for.
+        runner: how the function was run, such as "eager" or "jit", or the name of a peer.
+        run: the time of one call.
+        spread: the interquartile range of that time, over the turns.
+        transfer: the time to put the arguments on the device, which is paid once.
+        trace: the time to trace the function, which is paid once.
+        compile: the time to compile it, which is paid once.
+        repaid_at: the call by which compiling has paid for itself; infinite if it never does.
+        flops: XLA's count of the floating-point operations in one call.
+        transcendentals: its count of functions such as exp and log.
+        bytes: its count of the bytes that are read and written.
+        limit: what seems to limit the speed, such as "arithmetic", "memory" or "dispatch".
+        turns: how many turns were timed.
+
+    >>> row = Measurement(size=100, runner="eager", run=2e-5, spread=1e-6, transfer=None)
+    >>> row.run, row.compile
+    (2e-05, None)
+    """
 
     size: int
     runner: str
-    run: float  # seconds, like the next four
+    run: float
     spread: float
-    transfer: float | None  # this and the next two are paid once
+    transfer: float | None
     trace: float | None = None
     compile: float | None = None
-    repaid_at: float | None = None  # a call's number; infinite if never
+    repaid_at: float | None = None
     flops: float | None = None
     transcendentals: float | None = None
     bytes: float | None = None
@@ -79,6 +102,14 @@ class BenchmarkResult:
         rows: a `Measurement` for each size and runner, such as "eager" or "jit".
         device: the kind of device that JAX ran on.
         notes: caveats about how to read the rows.
+
+    `jb.benchmark` has an example that measures a function. These times are made up:
+
+    >>> eager = Measurement(100, "eager", run=2e-5, spread=1e-6, transfer=None)
+    >>> jit = eager._replace(runner="jit", run=1e-5, trace=0.01, compile=0.02, repaid_at=3000)
+    >>> result = BenchmarkResult([eager, jit], device="cpu", notes=[])
+    >>> result.table().select("runner", "run").rows(), result.repaid_at
+    ([('eager', 2e-05), ('jit', 1e-05)], {100: 3000})
     """
 
     rows: list[Measurement]

@@ -42,36 +42,83 @@ LOGARITHM = "logarithm of "
 
 
 class Effect(NamedTuple):
-    values: list[Any]  # numbers, ascending, or levels; a date is in years
+    """One column's partial dependence, as `Effects.columns` holds it.
+
+    Attributes:
+        values: the ascending numbers, or the levels, that were tried. A date is in years.
+        mean: the mean prediction at each value, with the axes (values, outputs).
+
+    >>> import jaxbasics as jb
+    >>> X, y = [[0, 0], [1, 0], [0, 1]], [1, 3, 6]
+    >>> effect = jb.fit(jb.LinearRegression(), X, y).effects(X).columns["x1"]
+    >>> effect.values, effect.mean[:, 0].round(2)
+    ([0.0, 1.0], array([1.67, 6.67]))
+    """
+
+    values: list[Any]
     mean: Float[np.ndarray, "values outputs"]
 
 
 class Surface(NamedTuple):
-    """What a pair adds to its two curves, in the unit of `Effects.unit`."""
+    """What a pair of columns adds to their two curves, as `Effects.pairs` holds it.
 
-    first_values: list[Any]  # as in `Effect`, and last "(blank)" if a number has blanks
+    Attributes:
+        first_values: the first column's values, as in `Effect`. If a number has blanks, the last
+            value is "(blank)".
+        second_values: the second column's values, likewise.
+        added: what the pair adds at each point, in `Effects.unit`, with the axes (first, second,
+            outputs).
+        rows: how many rows of X lie nearest to each point, with the axes (first, second).
+
+    >>> import jaxbasics as jb, numpy as np
+    >>> X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
+    >>> model = jb.Pipeline(jb.Pairs(), jb.LinearRegression(l2=1))
+    >>> fitted = jb.fit(model, X, X[:, 0] * X[:, 2] + X[:, 1] ** 2)
+    >>> surface = fitted.effects(X).pairs["x0", "x2"]
+    >>> np.sign(surface.added[-1, [0, -1], 0]).tolist()  # x0 is highest; x2 is lowest, then highest
+    [-1.0, 1.0]
+    """
+
+    first_values: list[Any]
     second_values: list[Any]
     added: Float[np.ndarray, "first second outputs"]
-    rows: Int[np.ndarray, "first second"]  # how many of X lie nearest to each point
+    rows: Int[np.ndarray, "first second"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Effects(Tabular):
-    """Each column's curve or levels, by its name.
+    """What `Fitted.effects` returns: how the mean prediction changes with each column.
 
-    A linear model with standard errors also has `bands`: each mean's 95% confidence interval.
+    It prints as a table. Only a model with `Pairs` has `pairs` and `sizes`. Those two and `columns`
+    then begin with the largest.
 
-    A model with `Pairs` also has `pairs`, by their two names, and `sizes`: the root mean square of
-    what each column and pair contributes. All three dicts then begin with the largest.
+    Attributes:
+        columns: each column's `Effect`, by its name.
+        bands: for a linear model with standard errors, each column's 95% confidence band. An array
+            holds the lower edge and then the upper, each with the shape of the effect's `mean`.
+        pairs: each pair's `Surface`, by its two names.
+        sizes: the root mean square of what each column and pair contributes. A pair is named like
+            "age × dose".
+        quantity: what is averaged, such as "prediction" or "probability".
+        unit: what the contributions add up to, such as the log odds.
+        outputs: the classes or targets, if there are several.
+
+    >>> import jaxbasics as jb
+    >>> X, y = [[0, 0], [1, 0], [0, 1]], [1, 3, 6]
+    >>> effects = jb.fit(jb.LinearRegression(), X, y).effects(X)
+    >>> list(effects.columns), effects.quantity
+    (['x0', 'x1'], 'prediction')
+    >>> effects.table().columns[:4]
+    ['column', 'value', 'level', 'prediction']
     """
 
     columns: dict[str, Effect]
     bands: dict[str, Band] = dataclasses.field(default_factory=dict)
     pairs: dict[tuple[str, str], Surface] = dataclasses.field(default_factory=dict)
-    sizes: dict[str, float] = dataclasses.field(default_factory=dict)  # a pair is "one × other"
-    quantity: str  # what is averaged
-    unit: str = ""  # what the contributions add up to, such as the log odds
-    outputs: list[Any]  # the classes or targets, if there are several
+    sizes: dict[str, float] = dataclasses.field(default_factory=dict)
+    quantity: str
+    unit: str = ""
+    outputs: list[Any]
     _spans: dict[str, Span] = dataclasses.field(default_factory=dict)  # for the axes of plots
 
     def table(self) -> pl.DataFrame:

@@ -45,14 +45,28 @@ FEWEST_DRAWS = 1000  # among which one shuffle of weighted rows divides their we
 class Importance(Tabular):
     """What `Fitted.importance` returns: the columns, from the one that the model relies on most.
 
-    The columns in each of the `groups` were shuffled together, and all show that group's loss.
+    It prints as a table. Start with `mean`, `table()` and `plot()`.
+
+    Attributes:
+        columns: the columns' names.
+        losses: how much worse each shuffle scored, with the axes (columns, repeats).
+        metric: the name of the metric.
+        score: the score with nothing shuffled.
+        groups: lists of correlated columns. The columns of a group were shuffled together, and
+            each of them shows the whole group's loss.
+
+    >>> import jaxbasics as jb
+    >>> X, y = [[0, 0], [1, 0], [0, 1]], [1, 3, 6]
+    >>> importance = jb.fit(jb.LinearRegression(), X, y).importance(X, y)
+    >>> importance.columns, importance.metric, importance.losses.shape
+    (['x1', 'x0'], 'mse', (2, 5))
     """
 
     columns: list[str]
-    losses: Float[np.ndarray, "columns repeats"]  # how much worse each shuffle scored
+    losses: Float[np.ndarray, "columns repeats"]
     metric: str
-    score: float  # with nothing shuffled
-    groups: list[list[str]] = dataclasses.field(default_factory=list)  # of correlated columns
+    score: float
+    groups: list[list[str]] = dataclasses.field(default_factory=list)
 
     @property
     def mean(self) -> Float[np.ndarray, " columns"]:

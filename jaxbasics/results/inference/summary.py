@@ -43,16 +43,34 @@ class Summary:
     """What `Fitted.summary` returns: the coefficients, with their standard errors and tests.
 
     Each array has one entry for each term, the intercept first, in the units that the last step
-    sees. A standard error that does not exist is NaN, and `reason` says why.
+    sees. It prints as a table.
+
+    Attributes:
+        names: the terms' names.
+        coefficient: each term's estimate.
+        standard_error: each estimate's standard error, or NaN where it has none.
+        errors: "classical", "robust", or "clustered" by the fit's groups.
+        degrees_of_freedom: those of Student's t. They are infinite where the variance is known.
+        dispersion: Pearson's estimate, which only a model with a log link has.
+        deviance: the fit's deviance, which for least squares is the residual sum of squares.
+        aic: Akaike's information criterion. These last three have one value for each target.
+        reason: why standard errors are missing, if they are.
+
+    >>> import jaxbasics as jb
+    >>> summary = jb.fit(jb.LinearRegression(), [[0], [1], [2]], [1, 4, 5]).summary()
+    >>> summary.names
+    ['(intercept)', 'x0']
+    >>> summary.coefficient.round(2), summary.standard_error.round(2)
+    (array([1.33, 2.  ]), array([0.75, 0.58]))
     """
 
     names: list[str]
     coefficient: Column
     standard_error: Column
-    errors: Kind  # "classical", "robust", or "clustered" by the fit's groups
-    degrees_of_freedom: float  # of Student's t; infinite where the variance is known
-    dispersion: Any  # under a log link, Pearson's estimate; these three have one for each target
-    deviance: Any  # for least squares, the residual sum of squares
+    errors: Kind
+    degrees_of_freedom: float
+    dispersion: Any
+    deviance: Any
     aic: Any
     reason: str | None
     _title: str
@@ -108,7 +126,8 @@ class Summary:
         """
         if self._contrasts is None:
             raise ValueError(
-                "A step mixes or bends the columns, so none has one slope. Use fitted.effects(X)."
+                "A step mixes the columns or makes curves of them, so none has one slope. "
+                "Use fitted.effects(X)."
             )
         names, reference, difference, error, freedom = self._contrasts
         own = dataclasses.replace(

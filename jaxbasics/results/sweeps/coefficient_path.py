@@ -35,10 +35,25 @@ class CoefficientPath:
     """What `SweepResult.coefficient_path` returns: the coefficients at each value of a setting.
 
     They are the last step's own, as in `fitted.coef`, so after a scaler their sizes are comparable.
+
+    Attributes:
+        setting: the key of the grid that the path follows.
+        values: the setting's values, ascending. If a penalty has a number for each feature, these
+            are multiples of it.
+        features: the names of the features.
+        coef: the coefficients, with the axes (values, features), or (values, outputs, features) if
+            there are several classes or targets.
+        intercept: the intercept at each value, or one for each output.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("diabetes")
+    >>> path = jb.sweep(jb.LinearRegression(), {"l2": [0, 1]}, X, y).coefficient_path()
+    >>> path.setting, path.values, path.coef.shape
+    ('l2', array([0., 1.]), (2, 10))
     """
 
     setting: str
-    values: Float[np.ndarray, " values"]  # ascending; for a penalty by feature, multiples of it
+    values: Float[np.ndarray, " values"]
     features: list[str]
     coef: Float[np.ndarray, "values *outputs features"]
     intercept: Float[np.ndarray, "values *outputs"]

@@ -20,16 +20,30 @@ Curve = Float[np.ndarray, "candidates folds epochs"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class History:
-    """Each fit as it was after each epoch, or after each step of gradient descent.
+    """What `SweepResult.history` holds: each fit after each epoch, or each step of descent.
 
-    After an early stop the curves are flat. They are NaN after a candidate was dropped by halving,
-    and beyond its own number of epochs.
+    Each array has the axes (candidates, folds, epochs). After an early stop the curves are flat.
+    They are NaN after a candidate was dropped by halving, and beyond its own number of epochs.
+
+    Attributes:
+        metric: the name of the metric.
+        training: the metric on the fold's training rows.
+        held_out: the metric on the fold's held-out rows.
+        gradient_norm: the norm of the objective's gradient on all the fold's training rows, without
+            dropout.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("iris")
+    >>> model = jb.LogisticRegression(solver=jb.GradientDescent(0.01, steps=20))
+    >>> history = jb.sweep(model, {"l2": [0, 1]}, X, y, keep="history").history
+    >>> history.metric, history.held_out.shape
+    ('log_loss', (2, 5, 20))
     """
 
     metric: str
-    training: Curve  # the metric on the fold's training rows
-    held_out: Curve  # the metric on its held-out rows
-    gradient_norm: Curve  # of the objective on all the training rows, without dropout
+    training: Curve
+    held_out: Curve
+    gradient_norm: Curve
     _settings: dict[str, list[Any]]  # those that vary, with each candidate's value
     _order: Int[np.ndarray, " candidates"]  # the winner, and then the rest from best to worst
     _scored: int  # how many candidates neither diverged nor were dropped

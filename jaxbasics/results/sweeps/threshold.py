@@ -24,17 +24,34 @@ CELL_LOGITS, CELL_TARGETS = np.array([1.0, 1, -1, -1]), np.array([1.0, 0, 1, 0])
 
 
 class OutOfFold(NamedTuple):
-    """Each held-out row, predicted by the fit that did not train on it, in the data's order.
+    """What `SweepResult.out_of_fold` returns: rows predicted by fits that did not train on them.
 
-    A row that no fold holds out is absent, and one that several do appears once for each.
+    The rows are in the data's order. A row that no fold holds out is absent, and one that several
+    do appears once for each.
+
+    Attributes:
+        rows: each row's position in X.
+        fold: the fold that held it out.
+        actual: its label or value, as in y.
+        predicted: its predicted label or value. Two classes are divided at a probability of 0.5.
+        probabilities: a column for each class, or None if the model gives no probabilities.
+        logits: the model's raw outputs, as `jb.metrics` take them.
+        targets: the targets, as `jb.metrics` take them.
+        weight: each row's weight in the score.
+
+    >>> import jaxbasics as jb
+    >>> X, y = jb.load_example("diabetes")
+    >>> held_out = jb.sweep(jb.LinearRegression(), {"l2": [0]}, X[:300], y[:300]).out_of_fold()
+    >>> held_out.rows[:3].tolist(), held_out.predicted.shape
+    ([0, 1, 2], (300,))
     """
 
-    rows: Int[np.ndarray, " rows"]  # positions in X
+    rows: Int[np.ndarray, " rows"]
     fold: Int[np.ndarray, " rows"]
-    actual: np.ndarray  # labels or values, as in y
-    predicted: np.ndarray  # likewise; at a threshold of 0.5
+    actual: np.ndarray
+    predicted: np.ndarray
     probabilities: Float[np.ndarray, "rows classes"] | None
-    logits: Float[np.ndarray, "rows ..."]  # these last three are what `jb.metrics` take
+    logits: Float[np.ndarray, "rows ..."]
     targets: Float[np.ndarray, "rows ..."]
     weight: Float[np.ndarray, " rows"]
 
