@@ -2,7 +2,15 @@
 
     objective(theta) = Σ weight · loss  +  ½ Σ l2 · theta²  +  Σ l1 · |theta|
 
-A `PenaltyOrBounds` replaces the last term by another penalty, or adds bounds to it.
+A `PenaltyOrBounds` replaces the last term by another penalty, or adds bounds to it. That makes four
+kinds of penalty, which the fields `l1` and `penalty` tell apart:
+
+- L2 alone: both are None.
+- Plain L1: only `penalty` is None.
+- Bounds, or the group lasso: `penalty` is a `Piecewise`, which knows its kinks. An entry at a bound
+  or at a penalised zero is *held* there. The penalty's `support` is the entries that are not held,
+  and its `escape` says by how much each held entry's slope outweighs the penalty.
+- The user's own: `penalty` is a `Proximal`, which has a value and a prox, but no known kinks.
 
 The sums over rows come from `Passes`, so this one class serves the pure `solve` and the verbs. The
 solver sees each fit's theta flattened, as a *point*, and an *entry* is one number of a point.
@@ -10,7 +18,8 @@ solver sees each fit's theta flattened, as a *point*, and an *entry* is one numb
 `solvers/newton.py` calls `evaluate`, `working_set`, `missed_no_entry` and `expand`. A *working set*
 is the entries that one step may change, and `entries=None` means all of them. `wanted` marks the
 fits whose results will be used. `damping` adds so many times each row's stiffness (see `loss.py`)
-to its curvature, which shortens the step.
+to its curvature, which shortens the step. *Jitter* is a little that is added to the Hessian's
+diagonal, so that dependent columns factorise.
 """
 
 import dataclasses
@@ -73,13 +82,13 @@ class Objective:
         visible_step = self._visible(self.as_theta(step))
         measured = self.passes.evaluate(self.fits, theta, visible_step, wanted)
 
-        ridge = self.l2 * point
-        value = measured.loss + xp.vecdot(ridge, point) / 2
+        l2_slope = self.l2 * point
+        value = measured.loss + xp.vecdot(l2_slope, point) / 2
         if self.penalty is not None:
             value = value + self.penalty.value(point)
         elif self.l1 is not None:
             value = value + xp.vecdot(self.l1, abs(point))
-        slope = xp.where(self.movable, measured.gradient.reshape(point.shape) + ridge, 0)
+        slope = xp.where(self.movable, measured.gradient.reshape(point.shape) + l2_slope, 0)
         negligible = is_negligible(
             xp, self.tolerance, measured.movement, measured.unit, measured.held_out
         )
@@ -111,7 +120,10 @@ class Objective:
         return np.argpartition(urgency, -size, axis=-1)[:, -size:]
 
     def missed_no_entry(self, end: Evaluation, entries: Entries, rounding: Scalars) -> Mask:
-        """Whether the optimality conditions also hold for every entry outside the working set."""
+        """Whether the optimality conditions also hold for every entry outside the working set.
+
+        `rounding` is each fit's least gain in the objective that can be told from zero.
+        """
         if isinstance(self.penalty, Piecewise):
             squares = np.tile(self.passes.column_squares(self.fits), self.present.shape[1])
             escape = self.penalty.escape(end.point, end.slope)
@@ -129,21 +141,21 @@ class Objective:
         damping: Scalars,
         entries: Entries | None,
         wanted: Mask,
-        padding: float | None = None,
+        jitter_share: float | None = None,
     ) -> Quadratic:
         """The quadratic model of the objective about a point, in the working set's entries.
 
         The plan says whether its Hessian is a matrix, a low-rank factor, or only a product.
-        `padding` is a share of the diagonal that is added, so that dependent columns factorise. By
-        default it is about the Hessian's own rounding.
+        `jitter_share` is a share of the diagonal. By default it is about the Hessian's own
+        rounding error.
         """
         xp = self.driver.xp
         size = self.l2.shape[-1] if entries is None else entries.shape[-1]
-        padding = padding or 4 * size**0.5 * float(xp.finfo(here.point.dtype).eps)
+        jitter_share = jitter_share or 4 * size**0.5 * float(xp.finfo(here.point.dtype).eps)
         if entries is None and self.plan.eliminates_levels:
-            return self._by_arrow(here, damping, wanted, padding)
+            return self._by_arrow(here, damping, wanted, jitter_share)
         if entries is None and not self.plan.holds_hessian:
-            return self._by_products(here, damping, wanted, padding)
+            return self._by_products(here, damping, wanted, jitter_share)
 
         def chosen(values: Any) -> Any:
             return values if entries is None else np.take_along_axis(values, entries, axis=-1)
@@ -152,23 +164,26 @@ class Objective:
         if self.plan.few_rows:
             factor = self._hessian_factor(here.point, entries, damping)
             diagonal = np.vecdot(factor, factor) + l2
+            jitter = _jitter(xp, diagonal, jitter_share)
+            hessian = self._from_factor(factor, l2 + jitter, diagonal + jitter)
         else:
             hessian = self.loss_hessian(here.point, entries, damping, wanted)
             diagonal = abs(xp.diagonal(hessian, axis1=1, axis2=2)) + l2
-        extra = xp.where(diagonal == 0, 1, padding * diagonal)
+            jitter = _jitter(xp, diagonal, jitter_share)
+            hessian = self.driver.add_diagonal(hessian, l2 + jitter)
 
-        if not self.plan.few_rows:
-            hessian = self.driver.add_diagonal(hessian, l2 + extra)
-        elif size <= factor.shape[-1]:
-            hessian = self.driver.add_diagonal(factor @ factor.mT, l2 + extra)
-        else:
-            hessian = LowRank(factor, l2 + extra, diagonal + extra)
-        l1 = None if self.l1 is None else chosen(self.l1)
         penalty = self.penalty
         if entries is not None and isinstance(penalty, Piecewise):
             penalty = penalty.take(entries)
-        slope = chosen(here.slope)
-        return Quadratic(point, slope, hessian, diagonal + extra, l1, None, extra, penalty)
+        return Quadratic(
+            point=point,
+            slope=chosen(here.slope),
+            hessian=hessian,
+            diagonal=diagonal + jitter,
+            l1=None if self.l1 is None else chosen(self.l1),
+            jitter=jitter,
+            penalty=penalty,
+        )
 
     def loss_hessian(
         self, point: Vectors, entries: Entries | None, damping: Scalars, wanted: Mask
@@ -197,13 +212,18 @@ class Objective:
         """
         xp = self.driver.xp
         every_fit = xp.ones(len(optimum), bool)
-        no_slope = xp.zeros_like(optimum)
-        undamped = no_slope[:, 0]
-        here = Evaluation(optimum, undamped, no_slope, every_fit)
+        undamped = xp.zeros_like(optimum[:, 0])
+        # Only the point matters to the Hessian. The other fields are placeholders.
+        here = Evaluation(
+            point=optimum,
+            value=xp.zeros_like(optimum[:, 0]),
+            slope=xp.zeros_like(optimum),
+            step_was_negligible=every_fit,
+        )
         entries = self.working_set(here, every_fit)
         support = self.support(optimum)
-        padding = float(xp.finfo(optimum.dtype).eps) ** 0.5 if rough else None
-        model = self.expand(here, undamped, entries, every_fit, padding)
+        jitter_share = float(xp.finfo(optimum.dtype).eps) ** 0.5 if rough else None
+        model = self.expand(here, undamped, entries, every_fit, jitter_share)
         if entries is not None:
             support = np.take_along_axis(support, entries, axis=-1)
         if isinstance(model.penalty, Piecewise):
@@ -227,7 +247,7 @@ class Objective:
         """The entries that move when the inputs change a little. L1 holds its zeros at zero."""
         if isinstance(self.penalty, Piecewise):
             return self.movable & self.penalty.support(optimum)
-        if self.l1 is None or self.penalty is not None:
+        if self.l1 is None or self.penalty is not None:  # L2 alone, or the user's own penalty
             return self.movable
         return self.movable & ((optimum != 0) | (self.l1 == 0))
 
@@ -239,12 +259,21 @@ class Objective:
         factor[~np.take_along_axis(self.movable, index, axis=-1)] = 0
         return factor
 
+    def _from_factor(
+        self, factor: Float[np.ndarray, "fits chosen rank"], ridge: Vectors, diagonal: Vectors
+    ) -> Matrices | LowRank:
+        """factor · factorᵀ + diag(ridge), in whichever form has the smaller system to solve."""
+        _, size, rank = factor.shape
+        if size <= rank:
+            return self.driver.add_diagonal(factor @ factor.mT, ridge)
+        return LowRank(factor, ridge, diagonal)
+
     def _visible(self, step: Thetas) -> Thetas:
         """The step without any shift of all classes together, which a softmax cannot see."""
         return without_shift(self.driver.xp, step, self.present) if self.ignores_shift else step
 
     def _by_products(
-        self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
+        self, here: Evaluation, damping: Scalars, wanted: Mask, jitter_share: float
     ) -> Quadratic:
         """A model whose Hessian is known by its products, for conjugate gradients."""
         xp = self.driver.xp
@@ -255,8 +284,8 @@ class Objective:
         rough = self.passes.rough_hessian(self.fits, theta, rough_damping, blocks, wanted)
         diagonal = xp.diagonal(rough, axis1=2, axis2=3) if blocks else rough
         diagonal = xp.broadcast_to(diagonal, theta.shape).reshape(self.l2.shape) + self.l2
-        extra = xp.where(diagonal == 0, 1, padding * diagonal)
-        ridge = self.l2 + extra
+        jitter = _jitter(xp, diagonal, jitter_share)
+        ridge = self.l2 + jitter
 
         hessian = self._with_ridge(self._loss_product(theta, damping, wanted), ridge)
         preconditioner: Any = None
@@ -264,10 +293,10 @@ class Objective:
             preconditioner = _no_preconditioner
         elif blocks:
             preconditioner = self._block_inverse(rough, ridge, wanted)
-        return self._model(here, hessian, diagonal, preconditioner, extra)
+        return self._model(here, hessian, diagonal, preconditioner, jitter)
 
     def _by_arrow(
-        self, here: Evaluation, damping: Scalars, wanted: Mask, padding: float
+        self, here: Evaluation, damping: Scalars, wanted: Mask, jitter_share: float
     ) -> Quadratic:
         """As `_by_products`, for a table with a large category, whose levels can be eliminated.
 
@@ -276,17 +305,17 @@ class Objective:
         theta = self.as_theta(here.point)
         arrow = self.passes.arrow(self.fits, theta, damping, wanted)
         diagonal = arrow.diagonal.reshape(self.l2.shape) + self.l2
-        extra = np.where(diagonal == 0, 1, padding * diagonal)
-        ridge = self.l2 + extra
+        jitter = _jitter(np, diagonal, jitter_share)
+        ridge = self.l2 + jitter
 
         product = arrow.times if arrow.is_whole else self._loss_product(theta, damping, wanted)
         hessian = self._with_ridge(product, ridge)
 
         def preconditioner(chosen: Chosen) -> Operator:
-            holding = np.where(chosen, ridge, HOLDING_RIDGE * (diagonal + extra))
+            holding = np.where(chosen, ridge, HOLDING_RIDGE * (diagonal + jitter))
             return self._among_movable(arrow.inverse(self.as_theta(holding)))
 
-        return self._model(here, hessian, diagonal, preconditioner, extra)
+        return self._model(here, hessian, diagonal, preconditioner, jitter)
 
     def _model(
         self,
@@ -294,10 +323,18 @@ class Objective:
         hessian: Operator,
         diagonal: Vectors,
         preconditioner: Any,
-        padding: Vectors,
+        jitter: Vectors,
     ) -> Quadratic:
-        model = Quadratic(here.point, here.slope, hessian, diagonal + padding, self.l1)
-        return model._replace(preconditioner=preconditioner, padding=padding, penalty=self.penalty)
+        return Quadratic(
+            point=here.point,
+            slope=here.slope,
+            hessian=hessian,
+            diagonal=diagonal + jitter,
+            l1=self.l1,
+            preconditioner=preconditioner,
+            jitter=jitter,
+            penalty=self.penalty,
+        )
 
     def _loss_product(self, theta: Thetas, damping: Scalars, wanted: Mask) -> Operator:
         """The product of the loss's Hessian with a move of theta, by a pass over the rows."""
@@ -310,7 +347,7 @@ class Objective:
         return product
 
     def _with_ridge(self, loss_product: Operator, ridge: Vectors) -> Operator:
-        """The whole Hessian's product with a point. `ridge` is l2 plus the padding."""
+        """The whole Hessian's product with a point. `ridge` is l2 plus the jitter."""
 
         def hessian(move: Any) -> Any:
             product = loss_product(self.as_theta(move)).reshape(move.shape)
@@ -347,6 +384,11 @@ class Objective:
             return self.driver.xp.where(self.movable, step, 0)
 
         return inverse
+
+
+def _jitter(xp: Any, diagonal: Vectors, share: float) -> Vectors:
+    """That share of the diagonal, or 1 for an entry that has no curvature at all."""
+    return xp.where(diagonal == 0, 1, share * diagonal)
 
 
 def _no_preconditioner(chosen: Chosen) -> Operator:

@@ -49,8 +49,10 @@ Pair = tuple[Array, Array]  # the unknowns (dual, coef), or a value for each of 
 Solver = Callable[[Array, Array | None], Pair]
 Solution = tuple[Float[Array, "*outputs features"], Float[Array, "*outputs"], Info]
 
-# Refinement squares a solve's error, so in float32 it can undo an inflation of 1/√eps. Float64 gets
-# no more, since dependent rows lose this factor whether or not the solve is refined.
+# A solve by Cholesky's factors has a relative error of about eps times the *inflation*, which is
+# the sum of the variance inflation factors, Σ gramᵢᵢ · (gram⁻¹)ᵢᵢ. Above this limit the SVD runs.
+# Refinement squares the error, so it makes up for an inflation of 1/√eps, about 3000 in float32.
+# Float64 has the same limit, because where rows are dependent refinement wins no digits back.
 MOST_INFLATION = 3000
 
 
@@ -89,25 +91,25 @@ def ridge(
     return _ridge(x, y, weight, jnp.asarray(l2, x.dtype), intercept, penalised)
 
 
-@partial(jax.jit, static_argnames=("intercept", "penalised"))
+@partial(jax.jit, static_argnames=("has_intercept", "penalised"))
 def _ridge(
     x: Table,
     y: Float[Array, "rows *outputs"],
     weight: Weight | None,
     l2: Float[Array, "..."],
-    intercept: bool,
+    has_intercept: bool,
     penalised: bool,
 ) -> Solution:
     rows, features = x.shape
     outputs = y.shape[1:]
     y = y.reshape(rows, -1)
-    if intercept:
+    if has_intercept:
         x, x_mean = _centre(x, weight)
         y, y_mean = _centre(y, weight)
 
     def solve(y: Targets, l2: Float[Array, "*features"]) -> Coef:
         if features > rows and l2.ndim == 0:
-            return _dual_form(x, y, weight, l2, intercept, penalised)
+            return _dual_form(x, y, weight, l2, has_intercept, penalised)
         return _primal_form(x, y, weight, jnp.broadcast_to(l2, features))
 
     if l2.ndim == 2:
@@ -116,10 +118,10 @@ def _ridge(
     else:
         coef = solve(y.T, l2)
 
-    offset = y_mean - matmul(coef, x_mean) if intercept else jnp.zeros_like(y[0])
-    finite = jnp.isfinite(coef).all() & jnp.isfinite(offset).all()
+    intercept = y_mean - matmul(coef, x_mean) if has_intercept else jnp.zeros_like(y[0])
+    finite = jnp.isfinite(coef).all() & jnp.isfinite(intercept).all()
     status = jnp.where(finite, Status.CONVERGED.value, Status.NOT_FINITE.value)
-    return coef.reshape(*outputs, features), offset.reshape(outputs), Info(status)
+    return coef.reshape(*outputs, features), intercept.reshape(outputs), Info(status)
 
 
 def _centre(x: Table, weight: Weight | None) -> tuple[Table, Float[Array, " features"]]:
@@ -127,8 +129,8 @@ def _centre(x: Table, weight: Weight | None) -> tuple[Table, Float[Array, " feat
     if weight is not None:
         return centre(x, weight)
     origin = stop_gradient(x[:1])
-    offset = (x - origin).mean(0, keepdims=True)
-    return x - origin - offset, (origin + offset)[0]
+    shift = (x - origin).mean(0, keepdims=True)
+    return x - origin - shift, (origin + shift)[0]
 
 
 def _primal_form(
@@ -167,7 +169,16 @@ def _dual_form(
 ) -> Coef:
     """Solve through AAᵀ + l2, which is rows × rows.
 
-    `penalised` says that l2 is known to be positive, so `_mix_dependent_rows` can be left out.
+    Where rows are dependent, no coefficients can meet the part of b in the null space of Aᵀ. That
+    part is `unmet`, and it adds unmet / l2 to the dual, which would drown the rest in rounding
+    error. So the unknown `dual` leaves it out. With dA for a change of A, the equations are
+
+        (A + dA) · coef + l2 · dual = b - unmet
+        Aᵀ · dual + dAᵀ · whole_dual - coef = 0,    where whole_dual = dual + unmet / l2,
+
+    since Aᵀ · unmet is zero. If l2 is zero, the terms that divide by it are dropped, and
+    `_mix_dependent_rows` supplies their derivatives. `penalised` says that l2 is known to be
+    positive, so that function can be left out of the program.
     """
     features = x.shape[1]
     if centred:
@@ -176,14 +187,11 @@ def _dual_form(
     factors = _factorise(a, l2, dual=True)
     if not penalised:
         a, b = _mix_dependent_rows(x, y, weight, factors, l2)
-    # No coefficients can meet the part of b that dependent rows disagree on. Its dual, unmet / l2,
-    # would drown the rest in rounding error, so it is kept out of the unknowns.
     unmet = stop_gradient(_project(b, factors.null))
-    over_l2 = divide(1.0, l2)
+    over_l2 = divide(1.0, l2)  # which is 0 if l2 is 0
 
     def equations(unknowns: Pair) -> Pair:
         dual, coef = unknowns
-        # Aᵀ · unmet is zero, so the whole dual matters only where A changes.
         whole_dual = dual + unmet * over_l2
         on_features = matmul(dual, stop_gradient(a)) + matmul(whole_dual, _variation(a)) - coef
         if weight is not None:  # these equations are the primal form's, divided by l2
@@ -291,21 +299,22 @@ def _factorise(a: Table, l2: Array, dual: bool) -> Factors:
     return jax.lax.while_loop(lambda last: last.too_rough, redo, first_try).factors
 
 
-def _cholesky(b: Float[Array, "short long"], l2: Array) -> Attempt:
-    """The factors, and whether they are too rough for one step of refinement to make up for.
+def _cholesky(matrix: Float[Array, "short long"], l2: Array) -> Attempt:
+    """The factors of matrix · matrixᵀ + l2, and whether they are too rough; see `MOST_INFLATION`.
 
-    Forming the Gram matrix squares the condition number. A solve is then wrong by about eps times
-    the sum of the variance inflation factors, gramᵢᵢ · (gram⁻¹)ᵢᵢ. If the factorisation breaks
-    down, that sum is NaN and fails the test too.
+    Forming that Gram matrix squares the condition number. If the factorisation breaks down, the
+    inflation is NaN and fails the test too.
     """
-    limits, identity = jnp.finfo(b.dtype), jnp.eye(len(b), dtype=b.dtype)
-    gram = matmul(b, b.T) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
+    limits = jnp.finfo(matrix.dtype)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    gram = matmul(matrix, matrix.T) + identity * jnp.where(l2 < 0, jnp.nan, l2).reshape(1, -1)
     lower = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     root = jax.lax.linalg.triangular_solve(lower, identity, left_side=True, lower=True)
-    diagonal = jnp.diag(gram) + b.shape[1] * limits.tiny / limits.eps  # products may underflow
-    accurate = (root**2 * diagonal[None]).sum() < MOST_INFLATION
+    diagonal = jnp.diag(gram) + matrix.shape[1] * limits.tiny / limits.eps  # in case of underflow
+    inflation = (root**2 * diagonal[None]).sum()
+    accurate = inflation < MOST_INFLATION
     no_null_space = 0 * root  # one kernel fewer to compile than `zeros_like`
-    return Attempt(Factors(root, matmul(root, b), no_null_space), ~accurate)
+    return Attempt(Factors(root, matmul(root, matrix), no_null_space), ~accurate)
 
 
 def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
@@ -313,14 +322,16 @@ def _svd_of_columns(a: Table, l2: Float[Array, " features"]) -> Factors:
     rows, features = a.shape
     stacked = jnp.concatenate([a, jnp.diag(jnp.sqrt(l2))])
     noise = rank_noise(float(jnp.finfo(a.dtype).eps), rows, features)
-    u, gain, v, shrink = unit_svd(jnp, stacked, noise)
-    directions, is_null = v * shrink[:, None], gain == 0
+    # stacked · diag(column_scale) has unit columns, and equals u · diag(singular values) · vᵀ.
+    u, inverse_singular, v, column_scale = unit_svd(jnp, stacked, noise)
+    directions = v * column_scale[:, None]
+    is_null = inverse_singular == 0  # which marks a singular value that is only rounding error
 
     # The null directions come last, so in reverse order a QR makes them orthonormal.
-    q = jnp.linalg.qr(directions[:, ::-1])[0]
-    null = jnp.where(is_null[::-1, None], q.T, 0)
+    orthonormal = jnp.linalg.qr(directions[:, ::-1])[0]
+    null = jnp.where(is_null[::-1, None], orthonormal.T, 0)
     # A solution with no part in the null space is the shortest.
-    root = directions.T * gain[:, None]
+    root = directions.T * inverse_singular[:, None]
     root = root - _project(root, null)
     root = jnp.where(abs(stacked).max(0)[None] == 0, 0, root)  # an empty column gets exactly 0
     return Factors(root, jnp.where(is_null[None], 0, u[:rows]).T, null)
@@ -332,16 +343,25 @@ def _svd_of_rows(a: Table, l2: Float[Array, ""]) -> Factors:
     # Rounding leaves dependent rows a tiny singular value, which a small l2 would magnify.
     noise = len(a) * jnp.finfo(a.dtype).eps * values[0]
     is_null = (values <= noise)[:, None]
-    gain = jnp.where(is_null, 0, 1 / jnp.hypot(values[:, None], jnp.sqrt(l2)))
-    return Factors(ut * gain, v.T * (values[:, None] * gain), jnp.where(is_null, ut, 0))
+    inverse_singular = jnp.where(is_null, 0, 1 / jnp.hypot(values[:, None], jnp.sqrt(l2)))
+    root = ut * inverse_singular
+    basis = v.T * (values[:, None] * inverse_singular)
+    return Factors(root, basis, jnp.where(is_null, ut, 0))
 
 
 def _stay_shortest(coef: Coef, a: Table, factors: Factors) -> Coef:
     """Return `coef`, with the derivative that keeps it the shortest of many optima.
 
-    The shortest optimum lies in the span of A's rows. The factors hold that span as it is, but a
-    change dA tilts it into the null space, by A⁺ · dA · null (Golub and Pereyra, 1973). This
-    projects on the tilted span, by a series that is exact for first and second derivatives.
+    The shortest optimum lies in the span of A's rows, and the factors hold that span fixed. Let P
+    project on it, and N = I - P on the null space. After a change dA that keeps the rank, the span
+    is that of the rows of P + T (compare Golub and Pereyra, 1973). To second order in dA,
+
+        change:  C = A⁺ · dA
+        tilt:    T = (I + C)⁻¹ · C · N  =  (C - C²) · N
+        the projector on the new span   =  P + T + Tᵀ - T · Tᵀ + Tᵀ · T.
+
+    Since coef · N is zero, projecting coef gives coef + coef · T - coef · T · Tᵀ. The values of dA,
+    C and T are all zero: they only carry derivatives, of which the first and second are exact.
     """
     change = matmul(factors.root.T, matmul(factors.basis, _variation(a)))
     tilt = _project(change - matmul(change, change), factors.null)
@@ -354,9 +374,17 @@ def _mix_dependent_rows(
 ) -> tuple[Table, Targets]:
     """Return A and b, with derivatives that hold for dependent rows when l2 is zero.
 
-    The factors solve the rows' equations within the span of A's columns. A change dA tilts that
-    span just as in `_stay_shortest`, and a row that gains weight joins it. Mixing a little of the
-    unmet equations into the others follows both, exactly for first and second derivatives.
+    With S = diag(√weight) and e = x · coef - y, the factors solve P · S · e = 0, where P projects
+    on the span of A's columns, and N = I - P. But after a change dA, the optimum satisfies
+    (A + dA)ᵀ · S · e + xᵀ · W₀ · e = 0, where the diagonal W₀ holds the weights that were zero.
+    Multiplied by (I + C)⁻¹ · A⁺ᵀ, that is P · M · e = 0, where to second order
+
+        change:  C = A⁺ᵀ · dAᵀ
+        tilt:    T = C · N · S + A⁺ᵀ · xᵀ · W₀
+        mixing:  M = S + (I + C)⁻¹ · T  =  S + T - C · T.
+
+    So this returns M · x and M · y. The values of C and T are zero: they only carry derivatives,
+    of which the first and second are exact. If l2 is positive, M is just S.
     """
     weight = jnp.ones(len(x), x.dtype) if weight is None else weight
     scale = _square_root(weight)
@@ -376,5 +404,5 @@ def _project(
 
 
 def _variation(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """Zero, with the derivatives of `value`."""
+    """The dA of the equations above: its value is zero, and its derivatives are `value`'s."""
     return value - stop_gradient(value)

@@ -22,7 +22,7 @@ from jaxbasics.solvers.quadratic import ROUGH_TOLERANCE, Quadratic, minimise_qua
 MAX_STEPS = 300
 SHORTEST = 1e-5  # share of a step that the line search tries
 SUFFICIENT_GAIN = 0.01  # share of the promised gain that a step must deliver (Armijo's rule)
-MOST_HELD_BACK = 0.1  # share of the gain, by the Hessian's padding, in a fit's last step
+MOST_HELD_BACK = 0.1  # share of the gain, by the Hessian's jitter, in a fit's last step
 FIRST_DAMPING = 0.02  # after an undamped step has failed
 DAMPING_RISE = 8  # the damping is multiplied by this after a failed step
 DAMPING_FALL = 5  # and divided by this after a good one
@@ -159,9 +159,9 @@ def _propose(
         point = state.here.point.copy()
         np.put_along_axis(point, entries, end.point, axis=-1)
 
-    if model.padding is not None:
-        # Where the padding outweighs the true curvature, a step is short however far the optimum.
-        held_back = (model.padding * (end.point - model.point) ** 2).sum(-1)
+    if model.jitter is not None:
+        # Where the jitter outweighs the true curvature, a step is short however far the optimum.
+        held_back = (model.jitter * (end.point - model.point) ** 2).sum(-1)
         allowed = MOST_HELD_BACK * promised + eps**UNSEEN_GAIN_POWER * size + rounding
         solved = solved & (held_back <= allowed)
     return _Proposal(point, promised, solved, rounding, entries)

@@ -58,7 +58,7 @@ class Quadratic(NamedTuple):
     l1: Vectors | None
     # For an `Operator`: a rough inverse among some chosen entries, if better than the diagonal.
     preconditioner: Callable[[Chosen], Operator] | None = None
-    padding: Vectors | None = None  # what was added to the diagonal so that it would factorise
+    jitter: Vectors | None = None  # what was added to the diagonal so that it would factorise
     penalty: Nonsmooth | None = None  # if there is one, it replaces the last term
     tolerance: Any = CG_TOLERANCE  # of conjugate gradients: one number, or one for each fit
 
