@@ -58,16 +58,16 @@ def kinked_problem(
     loss = passes.loss
     if loss.form == "kinked":
         kink, right_slope = loss.kink(xp, y)
-        rounding = xp.zeros_like(y)
+        parabola_width = xp.zeros_like(y)
     else:  # Huber's loss is delta times the absolute error, with its kink rounded off
         kink, right_slope = y, xp.full_like(y, 0.5)
         weight = 2 * loss.setting * weight
-        rounding = 2 * loss.setting + xp.zeros_like(y)
+        parabola_width = 2 * loss.setting + xp.zeros_like(y)
     kink = xp.where(weight > 0, less_offset(kink, offset) - origin[:, None], 0)
 
     products = (passes.matvec, passes.rmatvec, passes.gram, passes.gram_diagonal)
     matvec, rmatvec, gram, diagonal = (functools.partial(each, fits) for each in products)
-    return Kinked(matvec, rmatvec, gram, diagonal, kink, right_slope, weight, l2, rounding)
+    return Kinked(matvec, rmatvec, gram, diagonal, kink, right_slope, weight, l2, parabola_width)
 
 
 def kinked_optimum(

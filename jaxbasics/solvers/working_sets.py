@@ -1,8 +1,8 @@
 """A kinked loss's minimum, from a small problem that has only the undecided rows and columns.
 
 With r = x · theta - kink, a row's loss has the slope `right_slope` where r > 0, and one less than
-that where r < 0. Huber's loss joins the two by a parabola, over a width called `rounding`. A fit
-has at most two different values of `right_slope`, and one rounding.
+that where r < 0. Huber's loss joins the two by a parabola, which is `parabola_width` wide. A fit
+has at most two different values of `right_slope`, and one such width.
 
 **Rows.** A row that is sure to end on one side of its kink has a straight loss there. So all such
 rows are replaced by their weighted mean, one *pseudo-row* for each side and slope. This is the
@@ -30,9 +30,11 @@ from jaxtyping import Bool, Float, Int
 from jaxbasics.solvers.driver import HOST, Chosen, Mask, Scalars, Vectors
 from jaxbasics.solvers.interior_point import Kinked, Minimum, PerRow, Start, minimise_kinked
 
-ROWS_PER_COLUMN = 5  # kept even if the guess is perfect; at the minimum one is on its kink
-ROWS_PER_CROSSING = 0.3  # that are kept for each row on whose side two guesses disagree
-ROWS_PER_FAULT = 3  # that join for each one that was on the wrong side
+# The rows that a working set keeps. The three ratios are empirical.
+ROWS_PER_COLUMN = 5  # even if the guess is perfect; at the minimum one is on its kink
+ROWS_PER_CROSSING = 0.3  # for each row on whose side two guesses disagree
+ROWS_PER_FAULT = 3  # that join after a round, for each row that was on the wrong side
+
 COLUMN_ALLOWANCE = 32  # that may join in a round, beside half as many as there are
 NEARLY_AT_FAULT = 0.8  # share of its l1, from which a column's slope lets it join with the others
 SAMPLE_TOLERANCE = 1e-3  # a sample's own error is larger than this duality gap
@@ -139,7 +141,7 @@ def _line_search(
 ) -> Float[np.ndarray, "fits 1"]:
     """The share of a move at which the objective is least, by bisection on the sign of its slope.
 
-    The move makes this `change` in the residuals. Any rounding of the kink is ignored.
+    The move makes this `change` in the residuals. Any parabola is taken for a kink.
     """
     problem = whole.problem
     weighted_change = problem.weight * change
@@ -167,12 +169,13 @@ def solve_round(whole: Whole, working: WorkingSet, tolerance: float) -> Round:
     # How far each row that was left out has come past the end of its straight part.
     side = np.where(working.residual > 0, 1.0, -1.0)
     is_left_out = (problem.weight > 0) & ~working.rows
-    overshoot = np.where(is_left_out, problem.rounding / 2 - side * residual, 0).clip(min=0)
-    # This bounds what the pseudo-rows hide of the objective. As in the interior-point method, it
-    # must be small beside any L2 penalty, which may be all that chooses among many minima.
+    overshoot = np.where(is_left_out, problem.parabola_width / 2 - side * residual, 0).clip(min=0)
+    # This bounds what the pseudo-rows hide of the objective. It must be small beside any L2
+    # penalty, which may be all that chooses among many minima, and otherwise beside the loss.
     hidden = np.vecdot(problem.weight, overshoot)
     penalty = np.vecdot(problem.l2, found.theta**2) / 2
-    # A row's loss is slope · residual where it is straight, and half of that on a parabola.
+    # A row's loss lies between slope · residual and half of that, which it is on a parabola. So
+    # the half is a lower bound for every row.
     least_loss = np.vecdot(problem.weight, found.slopes * residual) / 2
     rows_hold = hidden <= tolerance * np.where(penalty > 0, penalty, least_loss.clip(min=0))
 
@@ -226,11 +229,12 @@ def _pseudo_rows(problem: Kinked, working: WorkingSet) -> _PseudoRows:
     mass = weights.sum(-1)
     divisor = np.where(mass > 0, mass, 1)
     sums = np.reshape([problem.rmatvec(own) for own in weights], (len(mass), *problem.l2.shape))
+    first_member = members.argmax(-1)  # any will do, since a group's members share a right slope
     return _PseudoRows(
         members=members,
         x=sums / divisor[..., None],
         kink=np.vecdot(weights, problem.kink) / divisor,
-        right_slope=np.take_along_axis(problem.right_slope, members.argmax(-1).T, axis=-1).T,
+        right_slope=np.take_along_axis(problem.right_slope, first_member.T, axis=-1).T,
         weight=mass,
     )
 
@@ -255,7 +259,9 @@ def _small_problem(
 
     none = np.zeros((0, len(rows)))
     weight = per_row(problem.weight, none if pseudo is None else pseudo.weight)
-    barrier = np.ones_like(weight)  # a pseudo-row's is that of the heaviest true row
+    # A row counts for weight · barrier in the interior-point method's logarithmic barrier. One very
+    # heavy row there would slow the method, so a pseudo-row is capped at the heaviest true row.
+    barrier = np.ones_like(weight)
     heaviest = weight[:, groups:].max(-1, keepdims=True)
     barrier[:, :groups] = heaviest / np.maximum(weight[:, :groups], heaviest)
     return Kinked(
@@ -267,7 +273,7 @@ def _small_problem(
         right_slope=per_row(problem.right_slope, none if pseudo is None else pseudo.right_slope),
         weight=weight,
         l2=_packed(problem.l2, columns),
-        rounding=problem.rounding[:, :1] + np.zeros_like(weight),
+        parabola_width=problem.parabola_width[:, :1] + np.zeros_like(weight),
         barrier=barrier,
     )
 
@@ -308,7 +314,7 @@ def _residual(problem: Kinked, theta: Vectors) -> PerRow:
 
 def _distance(problem: Kinked, from_kink: PerRow) -> PerRow:
     """To where a row's loss stops being straight. It is infinite for a row without weight."""
-    return np.where(problem.weight > 0, from_kink - problem.rounding / 2, np.inf)
+    return np.where(problem.weight > 0, from_kink - problem.parabola_width / 2, np.inf)
 
 
 def _lowest(values: Float[np.ndarray, "fits size"], counts: Scalars) -> Chosen:

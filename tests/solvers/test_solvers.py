@@ -113,6 +113,21 @@ def test_lbfgs_finds_each_fits_minimum_and_names_those_that_did_not():
     assert 2 in descend(3).unfinished
 
 
+def quantile_problem(xp, quantile):
+    ones = xp.ones((1, 40))
+    return Kinked(
+        matvec=lambda theta: theta @ X.T,
+        rmatvec=lambda values: values @ X,
+        gram=lambda values: (X.T[None] * values[:, None]) @ X,
+        gram_diagonal=lambda values: values @ X**2,
+        kink=ones * Y[None],
+        right_slope=ones * (1 - quantile),
+        weight=ones,
+        l2=xp.zeros((1, 6)),
+        parabola_width=0 * ones,
+    )
+
+
 @pytest.mark.parametrize("method", [minimise_kinked, minimise_by_multipliers])
 def test_kinked_solvers_reach_the_linear_programs_optimum(driver, method):
     quantile, l1, xp = 0.7, 3.0, driver.xp
@@ -121,18 +136,7 @@ def test_kinked_solvers_reach_the_linear_programs_optimum(driver, method):
     best = optimize.linprog(costs, A_eq=np.c_[X, -X, np.eye(40), -np.eye(40)], b_eq=Y).fun
 
     def solve():
-        ones = xp.ones((1, 40))
-        problem = Kinked(
-            matvec=lambda theta: theta @ X.T,
-            rmatvec=lambda values: values @ X,
-            gram=lambda values: (X.T[None] * values[:, None]) @ X,
-            gram_diagonal=lambda values: values @ X**2,
-            kink=ones * Y[None],
-            right_slope=ones * (1 - quantile),
-            weight=ones,
-            l2=xp.zeros((1, 6)),
-            rounding=0 * ones,
-        )
+        problem = quantile_problem(xp, quantile)
         return method(driver, problem, xp.full((1, 6), l1), 1e-8, None)
 
     found = run(driver, solve)
@@ -140,3 +144,18 @@ def test_kinked_solvers_reach_the_linear_programs_optimum(driver, method):
     value = (residual * (quantile - (residual < 0))).sum() + l1 * jnp.abs(found.theta).sum()
     assert found.converged.all()
     assert value == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize(("l2", "steps"), [(0.0, 1), (1e-3, 4)])
+def test_the_interior_point_method_stops_once_full_jitter_has_failed(driver, l2, steps):
+    """With an L2 penalty, it first tries three lighter jitters."""
+
+    def solve():
+        sound = quantile_problem(driver.xp, 0.5)
+        indefinite = sound._replace(gram=lambda values: -sound.gram(values), l2=sound.l2 + l2)
+        return minimise_kinked(driver, indefinite, None, 1e-8, None)
+
+    found = run(driver, solve)
+    assert found.steps[0] == steps
+    assert not found.converged[0]
+    assert not found.theta.any()
