@@ -1,8 +1,17 @@
 """The step `Pairs`, and the rounds in which it learns.
 
-Each column is a *factor*, with a few basis functions, its *modes* (`modes.py`). A feature is one
-mode, or the product of two. The features of one line, curve, category or pair are a *term*, and
-share a prior variance (`terms.py`). Learning goes:
+- A *factor* is anything with an effect of its own: a number, a category, or one part of a date.
+- A *mode* is one basis function of a factor, as in a string's modes of vibration (`modes.py`). A
+  category's modes are its dummies. A number's are a line, a mark for blanks, and *waves*: cosines
+  of rising frequency, which add up to its curve.
+- A feature is one mode, or the product of two. The features of one line, curve, category or pair
+  are a *term*, and share a prior variance (`terms.py`). A feature's *signal* is the variance that
+  this prior expects it to add to the logits.
+- A `Parabola` is the loss to second order, about the present logits (`evidence.py`). Its `mass` is
+  its curvature summed over the rows, and its `dispersion` measures the noise, as in a generalised
+  linear model. So dispersion / mass is the variance of the intercept's estimate.
+
+Learning goes:
 
     repeat:  admit the pairs that would gain most from the residuals     (`screening.py`)
              take the features to which the priors give the most signal  (`terms.py`)
@@ -44,11 +53,13 @@ from jaxbasics.numerics.arrays import Rows, as_float, cast, divide, safe_sqrt
 ROUNDS_BEFORE, SCREENING_ROUNDS, ROUNDS_AFTER = 2, 4, 1
 SAMPLE_ROWS = 8192  # the most from which the pairs and the penalties are learned
 SAMPLE_CELLS = 2**24  # of the sample's modes, so that a wide table gets a smaller sample
-MOST_WAVES, FEWEST_WAVES = 2400, 3  # of all numbers together, and of each
+MOST_WAVES = 2400  # of all numbers together
+FEWEST_WAVES = 3  # that this limit leaves to each number
 BLOCK_ROWS = 512  # `apply` holds the modes of only so many rows at a time
 NEGLIGIBLE = 1e-3  # a feature's signal, as a share of the variance of the intercept's estimate
 GOLDEN_RATIO = (1 + 5**0.5) / 2
-STRENGTHS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)  # the default grid for the next step's l2
+# `verbs/default_grid.py` sweeps these as the l2 of a linear model that follows this step.
+STRENGTHS = (0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 
 class PairsParams(NamedTuple):
@@ -79,7 +90,9 @@ class Pairs(Estimator):
         knots: the most points at which a curve may turn.
         width: how many features to make, beyond one for each feature of the input.
         factors: the input features of each column, as ("number", "trend" or "levels", start, stop).
-            A verb sets this from a frame. By default each feature is a number.
+            A trend is a number, such as a date, whose line goes on beyond the training rows, and
+            levels are a category's dummies. A verb sets this from a frame. By default each feature
+            is a number.
 
     >>> import jaxbasics as jb, numpy as np
     >>> X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
@@ -107,6 +120,10 @@ class Pairs(Estimator):
                 f"pairs is {self.pairs!r}. Give the most pairs to choose, such as 10, or a list of "
                 'pairs, such as [("hour", "weekend")].'
             )
+        # A verb replaces names by positions, so only here can the message quote the user's own.
+        for first, second in self.pairs if is_list else ():
+            if first == second:
+                raise ValueError(f"pairs holds {(first, second)!r}. Give two different columns.")
 
     @property
     def _traits(self) -> Traits:
@@ -142,7 +159,7 @@ class Pairs(Estimator):
             modes = modes_at(layout, params.basis, block)
             return (modes[params.first] * modes[params.second] * params.scale[:, None]).T
 
-        size = min(len(x), BLOCK_ROWS)
+        size = min(max(len(x), 1), BLOCK_ROWS)
         blocks = jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
         return jax.lax.map(features_of, blocks).reshape(-1, len(params.scale))[: len(x)]
 
@@ -199,22 +216,26 @@ class Pairs(Estimator):
         )
 
     def _first_terms(self, layout: Layout, variance: Float[Array, ""]) -> Terms:
-        """Every factor, and every named pair, begins with an equal share of the variance."""
+        """Each term begins with the null fit's residual `variance`, over the number of factors.
+
+        A factor has several terms, so together they exceed it. The rounds correct this first guess.
+        """
         factors = len(layout.factors)
-        share = variance / factors
-        if isinstance(self.pairs, int):
+        guess = variance / factors
+        if isinstance(self.pairs, int):  # empty slots, each marked by the pair (0, 0)
             pairs = np.zeros((min(self.pairs, math.comb(factors, 2)), 2), np.int32)
         else:
             pairs = _named_pairs(self.pairs, layout)
         is_filled = np.r_[np.ones(TERMS_PER_FACTOR * factors, bool), pairs[:, 0] != pairs[:, 1]]
-        return Terms(jnp.where(is_filled, share, 0), jnp.asarray(pairs))
+        return Terms(jnp.where(is_filled, guess, 0), jnp.asarray(pairs))
 
     def _layout(self, features: int) -> Layout:
         given: Any = self.factors or [("number", j, j + 1) for j in range(features)]
         factors = tuple(itertools.starmap(Factor, given))
-        if factors[-1].stop > features:
+        needed = max(factor.stop for factor in factors)
+        if needed > features:
             raise ValueError(
-                f"These factors are for {factors[-1].stop} features, but x has {features}. "
+                f"These factors are for {needed} features, but x has {features}. "
                 "Give the same columns, or leave factors as None."
             )
         numbers = sum(factor.kind != "levels" for factor in factors)

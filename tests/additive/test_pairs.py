@@ -188,13 +188,27 @@ def test_a_sample_takes_each_row_with_weight_at_most_once(counted):
     [
         (lambda: [jb.Pairs(("hour", "load"))], "list of pairs"),
         (lambda: [jb.Pairs([("hours", "load")])], "Did you mean 'hour'"),
-        (lambda: [jb.Pairs([("plan", "plan")])], "two different columns"),
+        (lambda: [jb.Pairs([("plan", "plan")])], "'plan', 'plan'.*two different columns"),
+        (lambda: [jb.Pairs([("hour", 0)])], "two different columns"),
         (lambda: [jb.PCA(2), jb.Pairs([("hour", "load")])], "only an Imputer or a scaler"),
     ],
 )
 def test_a_mistake_gets_its_remedy(steps, words):
     with pytest.raises(ValueError, match=words):
         jb.fit(jb.Pipeline(*steps(), jb.LinearRegression(l2=1)), X, Y)
+
+
+def test_apply_takes_zero_rows():
+    x = np.ones((20, 3), np.float32)
+    shapes, _ = jax.eval_shape(STEP.solve, x, x[:, 0])
+    params = jax.tree.map(lambda each: np.zeros(each.shape, each.dtype), shapes)
+    assert STEP.apply(params, x[:0]).shape == (0, len(params.scale))
+
+
+def test_a_factor_beyond_the_last_feature_is_refused_in_any_order():
+    step = STEP.replace(factors=[("number", 7, 8), ("number", 0, 1)])
+    with pytest.raises(ValueError, match="for 8 features, but x has 3"):
+        step.solve(np.ones((20, 3)), np.ones(20))
 
 
 def test_what_would_undo_its_penalties_is_pointed_out():
