@@ -17,6 +17,8 @@ Weight = Float[Array, " rows"]
 Columns = Float[Array, "rows columns"]
 MetricFunction = Callable[..., Scalar]
 
+PUBLIC_MODULE = "jaxbasics.metrics"
+
 
 class Metric:
     """A pure `(logits, targets, weight) -> score` function, and which way is better.
@@ -98,6 +100,24 @@ class Metric:
         return self.name
 
 
+def built_in(task: str, *, higher_is_better: bool) -> Callable[[MetricFunction], Metric]:
+    """A decorator that makes a function into one of the library's own metrics."""
+
+    def as_metric(function: MetricFunction) -> Metric:
+        return Metric(in_public_module(function), task=task, higher_is_better=higher_is_better)
+
+    return as_metric
+
+
+def in_public_module(function: MetricFunction) -> MetricFunction:
+    """Make `jaxbasics.metrics` the function's module, whichever file defines it.
+
+    That is how `is_built_in` knows it, and where pickle and doctest look for its metric.
+    """
+    function.__module__ = PUBLIC_MODULE
+    return function
+
+
 def is_built_in(metric: Metric) -> bool:
     """Whether its function is one of ours. A metric takes over its function's `__module__`."""
-    return vars(metric).get("__module__") == "jaxbasics.metrics"
+    return vars(metric).get("__module__") == PUBLIC_MODULE
