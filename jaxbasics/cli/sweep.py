@@ -45,7 +45,7 @@ def run(options: Sweep, warnings: list[str]) -> None:
     if folder:  # the report's slowest import can go on while XLA compiles
         threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
     setup = _setup(problem, options, contest)
-    result = contest.hold(entrants, problem.train, problem.test, setup, _notes(problem, entrants))
+    result = contest.run(entrants, problem.train, problem.test, setup, _notes(problem, entrants))
     errors = _errors(result) if options.errors else None
     if folder:
         _remove([folder / output.REPORT])  # an earlier one must not pass for this model's

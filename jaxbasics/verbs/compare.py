@@ -14,7 +14,7 @@ from jaxbasics.results.sweeps.comparison import Comparison
 from jaxbasics.verbs.contest import arguments
 from jaxbasics.verbs.contest.contest import Contest
 from jaxbasics.verbs.contest.entrants import Entrant
-from jaxbasics.verbs.contest.families import as_judged, usual_name
+from jaxbasics.verbs.contest.families import model_for_metrics, usual_name
 from jaxbasics.verbs.contest.judging import choose_metrics, metric_name
 from jaxbasics.verbs.contest.options import Options
 from jaxbasics.verbs.contest.sample import Sample
@@ -97,12 +97,12 @@ def compare(
     sample = arguments.read_sample(X, y, found_task, weight, offsets, groups, times)
     arguments.check_options(options, sample, test_size)
 
-    given = _as_list(metric)
-    first = metric_name(given[0]) if given else ""
-    usual = usual_name(found_task, has_exposure=exposure is not None, metric=first)
+    given_metrics = _as_list(metric)
+    first_metric = metric_name(given_metrics[0]) if given_metrics else ""
+    usual = usual_name(found_task, has_exposure=exposure is not None, metric=first_metric)
     families = arguments.read_families(choices, found_task, usual)
-    is_balanced = isinstance(class_weight, str)
-    metrics = choose_metrics(given, list(map(as_judged, families)), balanced=is_balanced)
+    scored_models = [model_for_metrics(family) for family in families]
+    metrics = choose_metrics(given_metrics, scored_models, balanced=isinstance(class_weight, str))
 
     train, test = sample.split(test_size, seed)
     contest = Contest(families, metrics, options)
@@ -113,7 +113,7 @@ def compare(
     setup = setup._replace(
         reason=reason, threshold=threshold, groups=train.groups, times=train.times
     )
-    return contest.hold(entrants, train, test, setup, _notes(sample, entrants))
+    return contest.run(entrants, train, test, setup, _notes(sample, entrants))
 
 
 def _as_list(metric: Any) -> list[Any]:

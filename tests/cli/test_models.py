@@ -17,7 +17,7 @@ from jaxbasics.cli.problem import read_problem
 from jaxbasics.cli.sweep import read_contest
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.data.tables import read_table
-from jaxbasics.verbs.contest.families import in_units_of
+from jaxbasics.verbs.contest.huber_delta import with_huber_delta
 from jaxbasics.verbs.contest.judging import choose_metrics
 from tests.cli.test_sweep import pairs
 
@@ -97,7 +97,7 @@ def test_families_share_one_metric(models, first):
 def delta_of(x, y, weight=None, grid=None):
     (family,) = read_families(Sweep(model=["huber"], grid=grid), "regression", "")
     weight = np.ones(len(y)) if weight is None else weight
-    return in_units_of(family, Dataset(x, y, weight)).model.delta
+    return with_huber_delta(family, Dataset(x, y, weight)).model.delta
 
 
 NOISE = np.random.default_rng(1).normal(size=200)

@@ -1,10 +1,10 @@
-"""From the arguments of `compare` and `auto` to a contest, and its result."""
+"""The arguments of `compare` and `auto`, read and checked: the models, the task and the rows."""
 
 import dataclasses
 import numbers
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,7 +27,13 @@ from jaxbasics.verbs.contest.sample import Sample
 
 TASKS = ("regression", "classification")
 
-Choice = tuple[str | None, str | Estimator, Any]  # the user's name for it, the model, its grid
+
+class Choice(NamedTuple):
+    """One item of the argument `models`."""
+
+    name: str | None  # its key, if the models came as a dict
+    model: str | Estimator  # a family's name, or an estimator
+    grid: Any  # None for the model's default
 
 
 def read_choices(models: Any) -> list[Choice]:
@@ -37,13 +43,14 @@ def read_choices(models: Any) -> list[Choice]:
             "models must be a list of models, such as ['linear', 'knn'], or a dict of them by "
             "name. A model is an estimator or a family's name, alone or as (model, grid)."
         )
-    named = models.items() if isinstance(models, Mapping) else [(None, each) for each in models]
+    items = models.items() if isinstance(models, Mapping) else [(None, each) for each in models]
     choices = []
-    for name, given in named:
-        model, grid = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    for key, given in items:
+        is_pair = isinstance(given, tuple) and len(given) == 2
+        model, grid = given if is_pair else (given, None)
         if not isinstance(model, str):
             check_model(model)
-        choices.append((None if name is None else str(name), model, grid))
+        choices.append(Choice(name=None if key is None else str(key), model=model, grid=grid))
     return choices
 
 
@@ -51,9 +58,10 @@ def read_task(task: Any, choices: list[Choice], y: Any, offsets: Given) -> tuple
     """The task, and the reason for it: what was asked, what the models do, or else what y holds."""
     if task is not None and task not in TASKS:
         raise ValueError(f'task is {task!r}. Choose "regression" or "classification".')
-    own = {model.task for _, model, _ in choices if isinstance(model, Estimator)}
-    tasks = own | ({task} - {None})
-    if len(tasks) > 1 or tasks - set(TASKS):
+    tasks = {choice.model.task for choice in choices if isinstance(choice.model, Estimator)}
+    if task is not None:
+        tasks.add(task)
+    if len(tasks) > 1 or not tasks.issubset(TASKS):
         raise ValueError(
             f"These models are for {' and '.join(sorted(tasks))}. "
             "Compare regressions with regressions, or classifiers with classifiers."
@@ -62,7 +70,8 @@ def read_task(task: Any, choices: list[Choice], y: Any, offsets: Given) -> tuple
         return tasks.pop(), "as asked"
     if "exposure" in offsets:
         return "regression", "a rate"
-    is_categorical = str(getattr(y, "dtype", "")).lower().startswith(("categor", "enum"))
+    dtype_name = str(getattr(y, "dtype", "")).lower()
+    is_categorical = dtype_name.startswith(("categor", "enum"))  # in pandas or in Polars
     if is_categorical or not _are_numbers(np.asarray(y)):
         return "classification", "labels"
     values = np.asarray(y, float)
@@ -72,17 +81,20 @@ def read_task(task: Any, choices: list[Choice], y: Any, offsets: Given) -> tuple
 
 
 def read_families(choices: list[Choice], task: str, usual: str) -> list[Family | Custom]:
-    """`usual` is the family from which `auto` starts."""
+    """The models, each with a name of its own. `usual` is the family from which `auto` starts.
+
+    An estimator without a name takes that of its class, with a number from the second one on.
+    """
     found: list[Family | Custom] = []
-    classes: Counter[str] = Counter()
-    for name, model, grid in choices:
-        if isinstance(model, Estimator):
-            kind = type(steps_of(model)[-1]).__name__
-            classes[kind] += 1
-            numbered = kind if classes[kind] == 1 else f"{kind} {classes[kind]}"
-            found.append(Custom(name or numbered, model, grid))
+    seen: Counter[str] = Counter()
+    for choice in choices:
+        if isinstance(choice.model, Estimator):
+            class_name = type(steps_of(choice.model)[-1]).__name__
+            seen[class_name] += 1
+            numbered = class_name if seen[class_name] == 1 else f"{class_name} {seen[class_name]}"
+            found.append(Custom(choice.name or numbered, choice.model, choice.grid))
         else:
-            found.append(_named(name, model, grid, task, usual))
+            found.append(_read_named_family(choice, task, usual))
     for name, times in Counter(family.name for family in found).items():
         if times > 1:
             has_auto = any(each.automatic for each in found)
@@ -134,7 +146,7 @@ def read_sample(
 
 
 def check_options(options: Options, sample: Sample, test_size: float) -> None:
-    folds, nested = options.folds, options.nested
+    """Refuse the options that do not suit these rows, or each other."""
     if options.text and not isinstance(sample.source, Source):
         raise ValueError("text names columns, but X has none. Pass a pandas or Polars frame.")
     has_two_classes = sample.task == "classification" and len(np.unique(sample.y)) == 2
@@ -142,38 +154,50 @@ def check_options(options: Options, sample: Sample, test_size: float) -> None:
         raise ValueError("A threshold needs a classifier with exactly two classes.")
     if not (isinstance(test_size, numbers.Real) and 0 <= float(test_size) < 1):
         raise ValueError(f"test_size is {test_size!r}. Give a share from 0 to below 1.")
-    has_keys = sample.groups is not None or sample.times is not None
-    if options.leaves_one_out and has_keys:
+    has_groups_or_times = sample.groups is not None or sample.times is not None
+    if options.leaves_one_out and has_groups_or_times:
         raise ValueError(
             'folds="loo" predicts each row from all the others, so it can keep neither groups '
             "together nor the order of times. Give a number of folds."
         )
-    is_rule = folds is None or isinstance(folds, numbers.Real | str)
-    if (test_size or nested) and not (is_rule or hasattr(folds, "get_n_splits")):
+    folds = options.folds
+    is_splitter = hasattr(folds, "get_n_splits")
+    divides_any_rows = folds is None or isinstance(folds, numbers.Real | str) or is_splitter
+    if (test_size or options.nested) and not divides_any_rows:
         raise ValueError(
             "These folds are for all the rows, but test_size and nested hold some rows back. "
             "Give folds as a count, or as a scikit-learn splitter."
         )
 
 
-def _named(name: str | None, model: str, grid: Any, task: str, usual: str) -> Family:
-    own = usual if model == AUTO else families.SYNONYMS.get(model, model)
+def _read_named_family(choice: Choice, task: str, usual: str) -> Family:
+    asked = str(choice.model)
+    is_auto = asked == AUTO
+    family_name = usual if is_auto else families.SYNONYMS.get(asked, asked)
     suitable = families.names_for(task)
-    if own not in suitable:
-        other = f" The task is {task}; task= changes it." if own in families.FAMILIES else ""
-        raise ValueError(f"{model!r} is not one of {', '.join(suitable)}, {AUTO}.{other}")
-    if not (grid is None or isinstance(grid, Mapping)):
+    if family_name not in suitable:
+        is_for_other_task = family_name in families.FAMILIES
+        hint = f" The task is {task}; task= changes it." if is_for_other_task else ""
+        raise ValueError(f"{choice.model!r} is not one of {', '.join(suitable)}, {AUTO}.{hint}")
+
+    grid = {} if choice.grid is None else choice.grid
+    if not isinstance(grid, Mapping):
         raise ValueError(
-            f"The grid of {model!r} must be a dict of lists, such as {{'l2': [1, 10]}}."
+            f"The grid of {choice.model!r} must be a dict of lists, such as {{'l2': [1, 10]}}."
         )
-    values = {key: [each[key] for each in expand({key: own})] for key, own in (grid or {}).items()}
-    if model == AUTO and ("degree" in values or name not in (None, AUTO)):
+    # Expanding one setting at a time checks its values, and makes a plain list of them.
+    values = {key: [candidate[key] for candidate in expand({key: grid[key]})] for key in grid}
+    if is_auto and ("degree" in values or choice.name not in (None, AUTO)):
         raise ValueError(f"{AUTO!r} chooses its own curves, and names its own models.")
-    family = families.named_family(own, task, values, automatic=model == AUTO)
-    return family if family.automatic else dataclasses.replace(family, name=name or own)
+
+    family = families.named_family(family_name, task, values, automatic=is_auto)
+    if is_auto:
+        return family
+    return dataclasses.replace(family, name=choice.name or family_name)
 
 
 def _read_source(X: Any, y: Any, offsets: Given) -> Source | Any:
+    """A frame as a table that is yet to be encoded, and anything else as a matrix."""
     if sparse.issparse(X):
         return sparse.csr_array(X)
     if not tables.is_frame(X):
@@ -186,7 +210,11 @@ def _read_source(X: Any, y: Any, offsets: Given) -> Source | Any:
 
 
 def _as_keys(groups: np.ndarray) -> np.ndarray:
-    """Numbers as the text that the command reads, whose order decides the folds: 10 before 2."""
+    """Numeric groups as text, which is how the command reads them.
+
+    The groups' sorted order decides the folds, and as text 10 comes before 2. So this gives Python
+    and the command the same folds.
+    """
     if groups.dtype.kind not in "iuf" or groups.ndim != 1:
         return groups
     return tables.read_keys(tables.from_frame(pl.DataFrame({"groups": groups})), "groups")

@@ -1,4 +1,4 @@
-"""The metrics by which several models are judged together."""
+"""The metrics by which several models are compared. The first of them chooses the winner."""
 
 from typing import Any
 
@@ -14,14 +14,17 @@ PROBABILITY_METRICS = ("log_loss", "brier")
 def choose_metrics(
     given: list[Any], models: list[Estimator], *, balanced: bool = False
 ) -> tuple[Metric, ...]:
-    """Those given, or else a few whose first, which chooses the winner, is fair to every model."""
+    """The metrics that were `given`, or else a few whose first is fair to every model.
+
+    `balanced` says whether the models train with balanced class weights.
+    """
     if given:
         return checked_metrics(given, models)
     if models[0].task == "regression":
         names = regression_metrics(models)
     elif balanced:
         names = ["balanced_accuracy", "accuracy"]
-    elif any(map(_is_coarse, models)):
+    elif any(map(_lacks_fine_probabilities, models)):
         names = ["accuracy", "balanced_accuracy"]
     else:
         names = ["log_loss", "accuracy"]
@@ -29,24 +32,39 @@ def choose_metrics(
 
 
 def regression_metrics(models: list[Estimator]) -> list[str]:
-    """A family's own metric leads only if no other family competes, since it would favour it."""
+    """The names of the metrics for these regressions.
+
+    A model's own metric, such as a deviance, comes first only if all the models share it, since it
+    would favour that model.
+    """
     own = {name for model in models for name in model._traits.default_metrics or ["mse"]}
-    first = own.pop() if len(own) == 1 else "mae" if own == {"mae", "pinball"} else "mse"
-    return [first, "mae"] if first == "pinball" else [first, "rmse", "r2"]
+    if own == {"pinball"}:
+        return ["pinball", "mae"]
+    if len(own) == 1:
+        first = own.pop()
+    elif own == {"mae", "pinball"}:  # all the models are robust to outliers, and mse is not
+        first = "mae"
+    else:
+        first = "mse"
+    return [first, "rmse", "r2"]
 
 
 def checked_metrics(given: list[Any], models: list[Estimator]) -> tuple[Metric, ...]:
-    """From names or objects. Each takes its power or quantile from the first model with one."""
-    owners = {name: model for model in reversed(models) for name in model._traits.default_metrics}
+    """Metrics from names or objects.
+
+    A metric takes any power or quantile from the first model whose default metric it is.
+    """
+    all_have_probabilities = all(model._traits.has_probabilities for model in models)
     metrics = []
     for each in given:
         name = metric_name(each)
-        if name in PROBABILITY_METRICS and not all(m._traits.has_probabilities for m in models):
+        if name in PROBABILITY_METRICS and not all_have_probabilities:
             raise ValueError(
                 f"{name} judges probabilities, and an SVM gives none. "
                 "Choose another metric, such as accuracy or roc_auc."
             )
-        metrics.append(read_metrics(each, owners.get(name, models[0]))[0])
+        owner = next((m for m in models if name in m._traits.default_metrics), models[0])
+        metrics.append(read_metrics(each, owner)[0])
     if len({metric.name for metric in metrics}) < len(metrics):
         raise ValueError(f"The metrics {metrics} repeat a name. Give each a name of its own.")
     return tuple(metrics)
@@ -56,8 +74,8 @@ def metric_name(given: Any) -> str:
     return given.name if isinstance(given, Metric) else str(given)
 
 
-def _is_coarse(model: Estimator) -> bool:
-    """A margin is no probability, and a vote of a few neighbours is too coarse a one."""
+def _lacks_fine_probabilities(model: Estimator) -> bool:
+    """An SVM gives no probabilities, and a vote of a few neighbours is too coarse for log loss."""
     if not model._traits.has_probabilities:
         return True
     return isinstance(steps_of(model)[-1], jb.KNeighborsClassifier)

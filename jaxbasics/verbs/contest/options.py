@@ -1,4 +1,4 @@
-"""All that says how a contest is held, but for its models and its rows."""
+"""The options of a comparison: all of its arguments but the models, the metrics and the data."""
 
 import dataclasses
 import urllib.parse
@@ -29,19 +29,20 @@ class Options:
     max_memory: int | None = None
     progress: bool | None = None
     checkpoints: Path | None = None  # a folder
-    wording: Wording = Wording()
+    wording: Wording = Wording()  # whether messages name Python's arguments or the command's flags
 
     def __post_init__(self) -> None:
         """Refuse now what would otherwise fail only after the sweeps."""
         if self.select not in ("best", "one_se"):
             raise ValueError(f'select is {self.select!r}. Choose "best" or "one_se".')
         threshold = self.threshold
-        if isinstance(threshold, str) and threshold not in DECISION_METRICS:
-            raise ValueError(
-                f"The threshold is {threshold!r}. Give a probability, or a metric to tune it by: "
-                f"{', '.join(DECISION_METRICS)}."
-            )
-        if not (threshold is None or isinstance(threshold, str) or 0 < threshold < 1):
+        if isinstance(threshold, str):
+            if threshold not in DECISION_METRICS:
+                raise ValueError(
+                    f"The threshold is {threshold!r}. Give a probability, or a metric to tune it "
+                    f"by: {', '.join(DECISION_METRICS)}."
+                )
+        elif threshold is not None and not 0 < threshold < 1:
             raise ValueError(f"The threshold is {threshold:g}. Give a probability between 0 and 1.")
 
     @property
@@ -49,7 +50,7 @@ class Options:
         return isinstance(self.folds, str) and self.folds == LEAVE_ONE_OUT
 
     def checkpoint(self, name: str) -> Path | None:
-        """A model's file. Its name may be any text, so the signs of a path are escaped."""
+        """A model's checkpoint file. Its name may be any text, so slashes and such are escaped."""
         if self.checkpoints is None:
             return None
         return self.checkpoints / f"{urllib.parse.quote(name, safe='+')}.checkpoint"

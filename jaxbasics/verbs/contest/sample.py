@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from jaxbasics import splits
-from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.offsets import Given, read_offset
 from jaxbasics.data.source import Features, Source
 from jaxbasics.data.tables.table import listing
@@ -24,11 +23,12 @@ class Sample:
     y: Shaped[np.ndarray, "rows ..."]
     task: str
     weight: Float[np.ndarray, " rows"]
-    offsets: Given = dataclasses.field(default_factory=dict)  # each row's own
+    offsets: Given = dataclasses.field(default_factory=dict)  # "exposure" and "offset", by row
     groups: Shaped[np.ndarray, " rows"] | None = None
     times: Shaped[np.ndarray, " rows"] | None = None
 
     def take(self, chosen: np.ndarray) -> "Sample":
+        """The rows that a mask or some positions choose, counted within this sample."""
         return dataclasses.replace(
             self,
             rows=self.rows[chosen],
@@ -40,7 +40,11 @@ class Sample:
         )
 
     def split(self, share: float, seed: int) -> tuple["Sample", "Sample"]:
-        """The training rows, and this share of test rows: the latest, whole groups, or any."""
+        """The training rows, and this share of test rows.
+
+        The test rows are the latest if there are times, and whole groups if there are groups.
+        Otherwise they are drawn at random, and stratified for classes.
+        """
         if share == 0:
             return self, self.take(np.arange(0))
         has_classes = self.task == "classification"
@@ -53,7 +57,8 @@ class Sample:
             times=self.times,
             seed=seed,
         )
-        train, test = self.take(split.train), self.take(split.test)
+        train = self.take(split.train)
+        test = self.take(split.test)
         if has_classes and len(unseen := np.setdiff1d(test.y, train.y)):
             raise ValueError(
                 f"Only test rows have the labels {listing(unseen.tolist())}, so no model could "
@@ -61,14 +66,13 @@ class Sample:
             )
         return train, test
 
-    def own(self, features: Features) -> Features:
-        """These rows, out of the features of all. If they are all, nothing is copied."""
+    def rows_of(self, features: Features) -> Features:
+        """This sample's rows of the whole source's features. If that is all, nothing is copied."""
         if len(self.rows) == features.x.shape[0]:
             return features
         return Features(features.x[self.rows], features.schema)
 
     def labelled(self, fitted: Fitted, features: Features) -> Labelled:
         """These rows, for the model to be scored on."""
-        model: Estimator = fitted.model
-        offset = read_offset(model, self.offsets, targets_of(fitted, self.y).shape)
-        return Labelled(self.own(features).x, self.y, self.weight, offset, self.rows)
+        offset = read_offset(fitted.model, self.offsets, targets_of(fitted, self.y).shape)
+        return Labelled(self.rows_of(features).x, self.y, self.weight, offset, positions=self.rows)

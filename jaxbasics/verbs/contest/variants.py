@@ -1,4 +1,8 @@
-"""What `auto` tries: the linear model with `Pairs`, under each link that suits the target.
+"""The models that `auto` tries, which are all variants of one linear model.
+
+`auto` starts from the task's default family, such as "linear". If the target is a skewed amount, it
+tries "poisson" too, for its log link. A name that ends in "+pairs" has a `Pairs` step, which fits
+curves and interactions. One that ends in "+words" also reads the table's free text.
 
 The plain linear model stays beside them, so that the result shows what the curves have gained.
 """
@@ -12,61 +16,42 @@ from scipy import sparse
 import jaxbasics as jb
 from jaxbasics.additive.pairs import Pairs, directly_before_linear
 from jaxbasics.data.dataset import Dataset
-from jaxbasics.data.skew import is_skewed_amount
+from jaxbasics.data.targets import is_skewed_amount
 from jaxbasics.features.pipeline import steps_of
-from jaxbasics.results.prediction.outputs import outputs
-from jaxbasics.results.sweeps.comparison import Entry
-from jaxbasics.results.sweeps.sweep import SweepResult
 from jaxbasics.verbs.contest.families import Family
 
-MOST_FEATURES, MOST_CELLS = 2500, 10**8  # each fold gets a dense matrix of its own
-LEAST_WIDTH = 32  # with room for fewer features, curves are not worth trying
+# With `Pairs`, each fold gets a dense matrix of its own. These two bound its size.
+MOST_FEATURES = 2500
+MOST_CELLS = 10**8
+LEAST_WIDTH = 32  # with room for fewer new features, curves are not worth trying
 
 
 def with_variants(families: list[Family], dataset: Dataset, *, pairs: bool = True) -> list[Family]:
-    """The families, and after the automatic one the others that `auto` tries."""
-    found = {family.name: family for family in families}
-    takes_pairs = pairs and not sparse.issparse(dataset.x) and has_room(dataset.x)
-    for link in _links(families, dataset):
-        variant = _with_pairs(link, dataset.x) if takes_pairs else link
-        found[variant.name] = variant
-    return list(found.values())
+    """The families, and then the others that `auto` tries on the same features."""
+    by_name = {family.name: family for family in families}
+    adds_pairs = pairs and not sparse.issparse(dataset.x) and has_room_for_pairs(dataset.x)
+    for plain in _under_each_link(families, dataset):
+        variant = _with_pairs(plain, dataset.x) if adds_pairs else plain
+        by_name[variant.name] = variant
+    return list(by_name.values())
 
 
 def with_words(families: list[Family], dataset: Dataset) -> list[Family]:
-    """The plain models, which take a sparse matrix, to be tried with free text too."""
-    links = _links(families, dataset)
-    return [dataclasses.replace(family, name=f"{family.name}+words") for family in links]
+    """The models that `auto` tries with free text. They are plain, to take a sparse matrix."""
+    return [
+        dataclasses.replace(plain, name=f"{plain.name}+words")
+        for plain in _under_each_link(families, dataset)
+    ]
 
 
-def has_room(x: Any) -> bool:
+def has_room_for_pairs(x: Any) -> bool:
     """Whether the table is small enough for each fold to have its curves as a dense matrix."""
     return _spare_features(x) >= LEAST_WIDTH
 
 
-def positive_first(ranked: list[Entry]) -> list[Entry]:
-    """`auto` gives up a standard error rather than predict below zero what never is."""
-    best = ranked[0]
-    logs = [e for e in ranked if e.description and e.result._search.model._traits.log_link]
-    if not (best.description and logs and logs[0] is not best):
-        return ranked
-    mean, standard_error = best.estimates[best.result.metric]
-    close = abs(logs[0].result.best_score - mean) <= standard_error
-    if close and rows_below_zero(best.result):
-        return [logs[0], *(entry for entry in ranked if entry is not logs[0])]
-    return ranked
-
-
-def rows_below_zero(result: SweepResult) -> int:
-    """The number of training rows for which a regression's refit predicts a negative value."""
-    if result._search.model._traits.log_link:
-        return 0
-    data = result._search.dataset
-    return int((outputs(result.fitted, data.x, offset=data.offset) < 0).sum())
-
-
 def in_words(family: Family) -> str:
-    """
+    """A description of one of the models that `auto` tries.
+
     >>> in_words(Family("poisson+words", jb.PoissonRegression(), {}, {}, []))
     'a linear model with a log link and the words of the free text'
     """
@@ -79,28 +64,33 @@ def in_words(family: Family) -> str:
         parts.append("the words of the free text")
     if not parts:
         return "the plain linear model"
-    return "a linear model with " + " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+    *others, last = parts
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f"a linear model with {listed}"
 
 
-def _links(families: list[Family], dataset: Dataset) -> list[Family]:
-    """The automatic family, and for a skewed amount the same under a log link."""
-    links = [family for family in families if family.automatic]
-    if [family.name for family in links] != ["linear"]:
-        return links
-    # An offset would mean something else under another link.
-    if dataset.offset is not None or not is_skewed_amount(np.asarray(dataset.y), dataset.weight):
-        return links
-    (plain,) = links
-    last = jb.PoissonRegression().replace(**plain.fixed)
-    model = jb.Pipeline(*steps_of(plain.model)[:-1], last)
-    return [plain, dataclasses.replace(plain, name="poisson", model=model)]
+def _under_each_link(families: list[Family], dataset: Dataset) -> list[Family]:
+    """The family that `auto` starts from, if any, and for a skewed amount its Poisson form too."""
+    automatic = [family for family in families if family.automatic]
+    if [family.name for family in automatic] != ["linear"]:
+        return automatic
+    if dataset.offset is not None:  # it would mean something else under another link
+        return automatic
+    if not is_skewed_amount(np.asarray(dataset.y), dataset.weight):
+        return automatic
+    (linear,) = automatic
+    preparation = steps_of(linear.model)[:-1]
+    poisson = jb.Pipeline(*preparation, jb.PoissonRegression().replace(**linear.fixed))
+    return [linear, dataclasses.replace(linear, name="poisson", model=poisson)]
 
 
 def _with_pairs(plain: Family, x: Any) -> Family:
-    step = Pairs(width=min(Pairs().width, _spare_features(x)))
+    """`Pairs` replaces the imputer and the scaler. It needs an l2 to keep its curves smooth."""
+    pairs = Pairs(width=min(Pairs().width, _spare_features(x)))
     last = steps_of(plain.model)[-1].replace(l2=plain.fixed.get("l2", 1.0))
-    return dataclasses.replace(plain, name=f"{plain.name}+pairs", model=jb.Pipeline(step, last))
+    return dataclasses.replace(plain, name=f"{plain.name}+pairs", model=jb.Pipeline(pairs, last))
 
 
 def _spare_features(x: Any) -> int:
+    """How many features can be added before the matrix is too large."""
     return min(MOST_FEATURES, MOST_CELLS // x.shape[0]) - x.shape[1]

@@ -11,7 +11,7 @@ from sklearn.model_selection import cross_val_score
 
 import jaxbasics as jb
 from jaxbasics.results.sweeps.baseline import best_guess
-from jaxbasics.verbs.contest.families import Custom, as_judged
+from jaxbasics.verbs.contest.families import Custom, model_for_metrics
 from jaxbasics.verbs.contest.judging import choose_metrics
 from tests.cli.test_sweep import pairs
 
@@ -76,7 +76,7 @@ def test_the_baseline_under_an_exposure_is_the_overall_rate():
 
 def test_a_quantile_in_the_grid_sets_the_metric_as_it_does_in_a_sweep():
     family = Custom("upper", jb.QuantileRegression(), {"quantile": [0.9], "l2": [1, 10]})
-    pinball, _ = choose_metrics([], [as_judged(family)])
+    pinball, _ = choose_metrics([], [model_for_metrics(family)])
     expected = metrics.mean_pinball_loss(Y, X[:, 0], alpha=0.9)
     assert pinball(X[:, 0], Y) == pytest.approx(expected, 1e-5)
 
