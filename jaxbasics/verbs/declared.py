@@ -107,11 +107,12 @@ def _stray_positions(model: Estimator, dataset: Dataset) -> Iterator[str]:
         if isinstance(step, SplineFeatures):
             so_far = for_dataset(Pipeline(*steps_of(model)[:count]), dataset)
             positions = _positions(steps_of(so_far)[-1]._children()["columns"], x.shape[1])
-            straight = [j for j in positions if len(np.unique(x[:, j])) <= step.knots]
-            if straight:
+            discrete = [j for j in positions if len(np.unique(x[:, j])) <= step.knots]
+            if discrete:
                 yield (
-                    f"SplineFeatures cannot bend {_features_at(straight, schema)}: a dummy, or any "
-                    f"feature with no more than {step.knots} values, is passed through. "
+                    f"SplineFeatures cannot fit a curve to {_features_at(discrete, schema)}: a "
+                    f"dummy, or any feature with no more than {step.knots} values, is passed "
+                    "through. "
                     + (_how_to_count(schema) or "Leave it out of columns, or use fewer knots.")
                 )
         if isinstance(step, Interactions) and schema is not None:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxbasics.core.crossval import Folds
 from jaxbasics.core.estimator import Estimator
 from jaxbasics.data.checks import trouble, warn
-from jaxbasics.data.dataset import ClassWeight, Dataset, read_dataset
+from jaxbasics.data.dataset import ClassWeight, read_dataset
 from jaxbasics.data.tables._polars import pl
 from jaxbasics.results.display import html_table
 from jaxbasics.results.sweeps.overview import setting_columns
@@ -152,14 +152,14 @@ def nested_cv(
         raise ValueError(
             'inner_folds must be a count or a scikit-learn splitter. Only jb.sweep takes "loo".'
         )
+    search = Search(model, dataset, seed, dtype, max_memory, progress)
     inner = [
-        _inner_folds(inner_folds, share, dataset, model.task, groups, moments, seed)
-        for share in np.asarray(outer.train)
+        _inner_folds(search, inner_folds, train, groups, moments)
+        for train in np.asarray(outer.train)
     ]
 
     # A fold is only a weight vector, so the outer and all the inner ones make a single sweep.
     every = Folds(*map(np.concatenate, zip(outer, *inner, strict=True)))
-    search = Search(model, dataset, seed, dtype, max_memory, progress)
     scores, status = search.score(candidates, every, metrics)
     bounds = np.cumsum([len(np.asarray(part.train)) for part in (outer, *inner[:-1])])
     outer_scores, *inner_scores = np.split(scores, bounds, axis=1)
@@ -205,18 +205,26 @@ def _divides_any_rows(folds: Any) -> bool:
 
 
 def _inner_folds(
-    folds: Any, share: np.ndarray, dataset: Dataset, task: str, groups: Any, times: Any, seed: int
+    search: Search, folds: Any, outer_train: Float[np.ndarray, " rows"], groups: Any, times: Any
 ) -> Folds:
     """Folds of one outer fold's training rows, as weights on all the rows."""
-    rows = np.flatnonzero(share)
+    dataset = search.dataset
+    rows = np.flatnonzero(outer_train)
 
     def within(values: Any) -> Any:
         return None if values is None else np.asarray(values)[rows]
 
-    parts = {name: within(getattr(dataset, name)) for name in ("y", "weight", "codes")}
+    # Only a scikit-learn splitter may look at the features, so otherwise they are not copied.
     x = dataset.x[rows] if hasattr(folds, "get_n_splits") else np.empty((len(rows), 0))
-    subset = dataclasses.replace(dataset, x=x, **parts)
-    built, _ = read_timed_folds(folds, subset, task, within(groups), within(times), seed)
-    spread = np.zeros((2, len(np.asarray(built.train)), len(share)), np.float32)
-    spread[..., rows] = np.array(built) * share[rows]
-    return Folds(*spread)
+    subset = dataclasses.replace(
+        dataset,
+        x=x,
+        y=within(dataset.y),
+        weight=within(dataset.weight),
+        codes=within(dataset.codes),
+    )
+    task = search.model.task
+    built, _ = read_timed_folds(folds, subset, task, within(groups), within(times), search.seed)
+    on_all_rows = np.zeros((2, len(np.asarray(built.train)), len(outer_train)), np.float32)
+    on_all_rows[..., rows] = np.array(built) * outer_train[rows]
+    return Folds(*on_all_rows)

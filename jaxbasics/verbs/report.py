@@ -44,8 +44,14 @@ def _learning_curve(setup: Setup, result: SweepResult) -> LearningCurve:
     train, test = map(np.asarray, result._refitted_folds)
     last = min(math.ceil(CURVE_ROWS / np.count_nonzero(test[-1])), CURVE_FOLDS)
     swept = result._search
-    resources = (swept.seed, swept.dtype, swept.max_memory, swept.progress)
-    search = Search(swept.model.replace(**result.best), swept.dataset, *resources)
+    search = Search(
+        swept.model.replace(**result.best),
+        swept.dataset,
+        seed=swept.seed,
+        dtype=swept.dtype,
+        max_memory=swept.max_memory,
+        progress=swept.progress,
+    )
     moments = None if setup.times is None else splits.time_ranks(setup.times)
     folds = Folds(train[-last:], test[-last:])
     return measure_curve(search, folds, result._metrics[:1], CURVE_SIZES, setup.groups, moments)
