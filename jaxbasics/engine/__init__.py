@@ -12,7 +12,7 @@ To see `vmap` run the folds and the penalties, follow one gradient of a logistic
 
 The table.
 
-layout.py         sorts the rows by fold and cuts them into tiles
+layout.py         sorts the rows by fold and makes their tiles; cut.py chooses the tiles' sizes
 sparse.py         a sparse tile; sparsity.py finds its dense columns and categories
 resident.py       the tiles of an array that is already on a device
 columns.py        lets each fold standardise the one shared table in its own way

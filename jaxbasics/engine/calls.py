@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbasics.engine.layout import Cut
+from jaxbasics.engine.cut import Cut
 
 
 class Call(NamedTuple):

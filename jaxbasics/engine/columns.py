@@ -32,6 +32,11 @@ class Moments(NamedTuple):
     second: Float[np.ndarray, "folds width"]  # the weighted sums of squares
     largest: Float[np.ndarray, "folds width"]  # no value is larger in size
 
+    @property
+    def total_weight(self) -> Float[np.ndarray, " folds"]:
+        """Of each fold's training rows. The table's last column is the ones."""
+        return self.first[:, -1]
+
 
 class Columns(NamedTuple):
     """How the solvers' features come from the table's columns.
@@ -199,7 +204,7 @@ def _skipped(
 
 
 def _of(by_fold: np.ndarray, folds: Folds, like: np.ndarray) -> np.ndarray:
-    """Each fit's line of an array, shaped to broadcast with `like`."""
+    """From (folds, size) to (fits, ..., size), shaped to broadcast with `like`."""
     is_in_order = len(by_fold) == 1 or folds.tolist() == list(range(len(by_fold)))
-    lines = by_fold if is_in_order else by_fold[folds]
-    return lines.reshape(len(lines), *[1] * (like.ndim - 2), lines.shape[-1])
+    by_fit = by_fold if is_in_order else by_fold[folds]
+    return by_fit.reshape(len(by_fit), *[1] * (like.ndim - 2), by_fit.shape[-1])

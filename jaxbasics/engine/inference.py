@@ -67,7 +67,7 @@ def inference_facts(
 def _measured_facts(
     design: Design, loss: Loss, theta: np.ndarray, sampling: Sampling
 ) -> tuple[Facts, Facts]:
-    """Two sets of facts: those with a line for each target, and those that keep their shape."""
+    """Two sets of facts: those with an axis of targets, and those that keep their shape."""
     layout = design.layout
     target_sets, _, width = theta.shape
     weight = layout.train[0]

@@ -109,7 +109,7 @@ class _Solver:
     def on_whole_table(self, level: FitIndex) -> None:
         passes = self.passes
         if len(level.fold) and self.method is Method.INTERIOR_POINT:  # see `ahead.py`
-            gram = pass_of(passes.table, tiles.gram, passes.loss, passes.block, (), {})
+            gram = pass_of(passes.table, tiles.gram, passes.loss, passes.fits_a_call, (), {})
             passes.table.compile_ahead(gram, (level.fits,), per_row=np.zeros((1, 1, 0)))
 
         def solve_batch(batch: FitIndex) -> None:
@@ -129,7 +129,7 @@ class _Solver:
             self.solved.status[batch] = found.status
             self.solved.steps[batch] += found.steps
 
-        self._in_threads(solve_batch, level.in_batches(passes.block))
+        self._in_threads(solve_batch, level.in_batches(passes.fits_a_call))
 
     def on_working_sets(self, level: FitIndex) -> None:
         """Try these fits on working sets. Those that are not solved keep their status."""

@@ -5,21 +5,23 @@ blanks, then zeros as padding, and last a column of ones. The subtraction is mad
 so a column far from the origin keeps its digits.
 
 A *tile* is a run of rows that a pass computes on at once, and a *slab* is a stack of tiles. A slab
-is the unit that is sent to a device, and kept there or sent again.
+is the unit that is sent to a device, and kept there or sent again. `cut.py` chooses their sizes.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from jaxbasics.data.memory import aligned_zeros
+from jaxbasics.engine.cut import Cut, dense_cut, sparse_cut
 from jaxbasics.engine.resident import slab_from_device
 from jaxbasics.engine.resources import Resources, rounded_up
-from jaxbasics.engine.sparse import Room, room_for, sparse_tile
+from jaxbasics.engine.sparse import room_for, sparse_tile
 from jaxbasics.engine.sparsity import sparsity_of
 from jaxbasics.linear.tiles import Tile
 from jaxbasics.runtime.placement import Placement
@@ -28,19 +30,16 @@ from jaxbasics.runtime.workers import in_threads
 
 SAMPLED_ROWS = 15  # for the median
 CELLS_AT_ONCE = 2**16  # that the host converts while they are in its cache
-FEWEST_CELLS = 2**15  # in a slab, so that all small tables of one width share their programs
-FEWEST_TILE_ROWS = 32
 VECTOR_WIDTH = 8  # the table's width is padded to a multiple of this
-SMALL_SLAB_BYTES = 2**22  # a smaller slab is padded to a power of two of tiles, which costs little
-# Each sparse tile's gradient is as long as the table is wide, so wide tables get large tiles.
-TILE_VALUES_A_COLUMN = 16
-MOST_TILE_GROWTH = 8
-TILES_A_PASS = 8  # the memory that a pass works in, as a multiple of its tile's
-SPARSE_VALUE_BYTES = 32  # by row and by column, with their indices and their padding
-FOLD_SLOTS = (1, 5, 10)  # a table has weights for one of these numbers of folds
-PADDED_BLOCK = 5  # the fits in one call of a pass, if the table `is_padded`
+
+# Each shape is compiled, so the numbers of folds and of fits are padded to one of a few.
+MOST_FOLDS_A_TABLE = 10  # a sweep with more makes several tables
+FOLD_SLOTS = (1, 5, MOST_FOLDS_A_TABLE)  # the folds that a tile has weights for
+FITS_A_CALL = (1, 5, 10)  # the fits that one call of a pass takes
+PADDED_FITS_A_CALL = 5  # the same, if the table `is_padded`
 
 Spans = Int[np.ndarray, "count 2"]  # each a first row and a stop
+Rows = slice | Int[np.ndarray, " rows"]  # numbered in the layout's order, and not in that of x
 
 
 class FoldedRows(NamedTuple):
@@ -101,12 +100,7 @@ class Layout:
         self.is_observed = np.ones((folds, self.features), bool)
         self.blank_columns = np.zeros(0, int)
         if has_blanks:
-            counted = np.concatenate([self.train, self.train > 0, np.ones((1, len(used)))])
-            blanks = placement.total(self.count(np.isnan, counted))
-            trained_on = placement.total(np.count_nonzero(self.train, axis=1))
-            self.blank_weight = blanks[:folds]
-            self.is_observed = blanks[folds:-1] < trained_on[:, None]
-            self.blank_columns = np.flatnonzero(blanks[-1])
+            self._find_blanks(placement)
 
         self.sparsity = sparsity_of(rows.x) if self.is_sparse else None
         if self.sparsity is not None:  # subtracting an origin fills its column
@@ -142,59 +136,64 @@ class Layout:
     def part_spans(self) -> Spans:
         return _spans(self.part == np.arange(len(self.train) + 1)[:, None])
 
-    def count(self, test: Any, weights: Float[np.ndarray, "count rows"]) -> np.ndarray:
-        """For each column, the weight of the cells that pass a test, which zero must not pass."""
+    def count(
+        self,
+        condition: Callable[[np.ndarray], np.ndarray],
+        weights: Float[np.ndarray, "count rows"],
+    ) -> Float[np.ndarray, "count features"]:
+        """For each column of x, the weight of the cells that meet a condition. Zero must not."""
         if self.is_sparse:
             x = self.x[self.order]
-            return weights @ sparse.csr_array((test(x.data), x.indices, x.indptr), x.shape)
+            return weights @ sparse.csr_array((condition(x.data), x.indices, x.indptr), x.shape)
         total = np.zeros((len(weights), self.features))
         for block in self._blocks(0, self.rows):
-            total += weights[:, block] @ test(self.x[self.order[block]])
+            total += weights[:, block] @ condition(self.x[self.order[block]])
         return total
 
-    def dense_rows(self, rows: Any) -> Float[np.ndarray, "rows width"]:
-        """Some of the table's rows in float64, for the host. `rows` index the layout, and not x."""
+    def _find_blanks(self, placement: Placement) -> None:
+        """Count each column's blanks under three weightings, stacked so that x is read once."""
+        folds = len(self.train)
+        is_trained_on = self.train > 0
+        every_row = np.ones((1, self.rows))
+        weightings = np.concatenate([self.train, is_trained_on, every_row])
+        blanks = placement.total(self.count(np.isnan, weightings))
+        training_weight, in_training_rows, in_every_row = np.split(blanks, [folds, 2 * folds])
+
+        training_rows = placement.total(np.count_nonzero(self.train, axis=1))
+        self.blank_weight = training_weight
+        self.is_observed = in_training_rows < training_rows[:, None]
+        self.blank_columns = np.flatnonzero(in_every_row)
+
+    def dense_rows(self, rows: Rows) -> Float[np.ndarray, "rows width"]:
+        """Some of the table's rows in float64, for the host."""
         if self.is_sparse:
-            return self.sparse_rows(self.order[rows]).toarray()
+            return self.sparse_rows(rows).toarray()
         found = np.zeros((len(self.order[rows]), self.width))
-        self._write_rows(self.order[rows], found)
+        self._write_rows(rows, found)
         return found
 
-    def cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
-        """Choose the tiles and the slabs. They come in few sizes, since each size is compiled."""
-        if self.is_sparse:
-            return self._sparse_cut(dtype, resources)
-        sizes = resources.sizes(dtype)
-        devices = len(resources.devices_for(dtype))
-        rows_a_device = -(-self.rows // devices)
-        row_bytes = dtype.itemsize * (self.width + self._cells_beside_x)
-        budget = resources.table_memory(rows_a_device * row_bytes, dtype)
-        slab_bytes = sizes.slab_bytes
-        if self.rows * row_bytes > budget * devices:  # each thread then holds one that it streams
-            slab_bytes = min(slab_bytes // 8, budget // (2 * resources.threads))
-        slab_rows = max(slab_bytes // row_bytes, FEWEST_TILE_ROWS)
-        slabs_a_device = -(-rows_a_device // slab_rows)
-        rows = -(-rows_a_device // slabs_a_device)
-        if devices == 1:
-            rows = min(max(rows, FEWEST_CELLS // self.width), slab_rows)
-        tile_rows = min(sizes.tile_rows, rounded_up(max(rows, FEWEST_TILE_ROWS), digits=3))
-        tiles = -(-rows // tile_rows)
-        tiles = rounded_up(tiles, digits=1 if rows * row_bytes < SMALL_SLAB_BYTES else 5)
-        kept = budget * devices // (tiles * tile_rows * row_bytes)
-        all_fit = self.rows * row_bytes <= budget * devices
-        return Cut(tile_rows, tiles, self.rows if all_fit else max(kept - resources.threads, 0))
+    def cut(self, dtype: np.dtype, resources: Resources) -> Cut:
+        """The sizes of the tiles and the slabs, and how many slabs the memory can keep."""
+        if self.sparsity is None:
+            return dense_cut(self.rows, self.width, self._cells_beside_x, dtype, resources)
+        dense_cells = len(self.dense_columns) + self._cells_beside_x
+        mean_values = self.sparsity.mean_row
+        cut = sparse_cut(self.rows, self.width, mean_values, dense_cells, dtype, resources)
+        first_tile = self.sparse_rows(slice(cut.tile_rows))
+        room = room_for(first_tile, self.dense_columns, self.sparsity.longest_row)
+        return cut._replace(room=room)
 
-    def block_for(self, fits: int) -> int:
+    def fits_a_call(self, fits: int) -> int:
         """The fits in one call of a pass, if so many advance together."""
         if self.is_padded:
-            return PADDED_BLOCK
-        return next((size for size in FOLD_SLOTS if size >= fits), max(FOLD_SLOTS))
+            return PADDED_FITS_A_CALL
+        return next((size for size in FITS_A_CALL if size >= fits), max(FITS_A_CALL))
 
     @property
     def _fold_slots(self) -> int:
         """The folds that a tile has weights for. Those beyond the real ones are all zero."""
         if self.is_padded:
-            return max(FOLD_SLOTS)
+            return MOST_FOLDS_A_TABLE
         return next(size for size in FOLD_SLOTS if size >= len(self.train))
 
     @property
@@ -204,40 +203,16 @@ class Layout:
         targets = self.y[..., 0].size * (1 if self.offset is None else 2)
         return targets + weights + 1
 
-    def _sparse_cut(self, dtype: np.dtype, resources: Resources) -> "Cut":
-        """A slab of a sparse table is one tile."""
-        assert self.sparsity is not None
-        usual_rows = resources.sizes(dtype).sparse_tile_rows
-        rows_a_device = -(-self.rows // len(resources.devices_for(dtype)))
-        values_a_row = self.sparsity.mean_row + 1
-        row_bytes = int(SPARSE_VALUE_BYTES * (values_a_row + 2))
-        row_bytes += dtype.itemsize * (len(self.dense_columns) + self._cells_beside_x)
-        budget = resources.table_memory(rows_a_device * row_bytes, dtype)
-
-        # A larger tile must still leave one for each thread, and room for a pass's own arrays.
-        larger_rows = min(
-            int(TILE_VALUES_A_COLUMN * self.width / values_a_row),
-            MOST_TILE_GROWTH * usual_rows,
-            -(-rows_a_device // resources.pass_threads(dtype)),
-            budget // (TILES_A_PASS * resources.threads * row_bytes),
-        )
-        tiles = -(-rows_a_device // max(larger_rows, usual_rows))
-        tile_rows = rounded_up(max(-(-rows_a_device // tiles), FEWEST_TILE_ROWS), digits=3)
-
-        first_tile = self.sparse_rows(self.order[:tile_rows])
-        room = room_for(first_tile, self.dense_columns, self.sparsity.longest_row)
-        all_fit = rows_a_device * row_bytes <= budget
-        return Cut(tile_rows, 1, self.rows if all_fit else budget // (tile_rows * row_bytes), room)
-
-    def slab(self, index: int, cut: "Cut", dtype: np.dtype, device: Any, threads: int) -> Tile:
+    def slab(self, index: int, cut: Cut, dtype: np.dtype, device: Any, threads: int) -> Tile:
         """One slab, ready to be sent. Rows of padding have no weight, and a valid target."""
         start = index * cut.slab_rows
         rows = slice(start, min(start + cut.slab_rows, self.rows))
         count = rows.stop - start
         folds = len(self.train)
 
-        def in_tiles(values: np.ndarray, lines: int, own_dtype: Any = dtype) -> np.ndarray:
-            padded = np.zeros((lines, *values.shape[1:-1], cut.slab_rows), own_dtype)
+        def in_tiles(values: np.ndarray, length: int, own_dtype: Any = dtype) -> np.ndarray:
+            """From (count, ..., all rows) to (tiles, length, ..., tile_rows), padded with zeros."""
+            padded = np.zeros((length, *values.shape[1:-1], cut.slab_rows), own_dtype)
             with self._watching_the_cast():
                 padded[: len(values), ..., :count] = values[..., rows]
             return np.moveaxis(padded.reshape(*padded.shape[:-1], cut.tiles, -1), -2, 0)
@@ -265,18 +240,18 @@ class Layout:
             offset=None if self.offset is None else in_tiles(self.offset, len(self.offset)),
         )
 
-    def _dense_x(self, rows: slice, cut: "Cut", dtype: np.dtype, threads: int) -> np.ndarray:
+    def _dense_x(self, rows: slice, cut: Cut, dtype: np.dtype, threads: int) -> np.ndarray:
         x = aligned_zeros((cut.slab_rows, self.width), dtype)
 
         def write(block: slice) -> None:
             with self._watching_the_cast():
-                self._write_rows(self.order[block], x[block.start - rows.start :])
+                self._write_rows(block, x[block.start - rows.start :])
 
         blocks = self._blocks(rows.start, rows.stop)
         in_threads(write, blocks, threads if len(blocks) > 4 else 1)
         return x.reshape(cut.tiles, cut.tile_rows, self.width)
 
-    def _resident_x(self, rows: slice, cut: "Cut", dtype: np.dtype, device: Any) -> jax.Array:
+    def _resident_x(self, rows: slice, cut: Cut, dtype: np.dtype, device: Any) -> jax.Array:
         assert self.resident_x is not None
         index = np.full((cut.tiles, cut.tile_rows), -1, np.int32)
         index.flat[: rows.stop - rows.start] = self.order[rows]
@@ -286,19 +261,20 @@ class Layout:
         self.has_underflowed |= has_underflowed
         return x
 
-    def _write_rows(self, index: Int[np.ndarray, " rows"], out: np.ndarray) -> None:
-        out, features = out[: len(index)], self.features
+    def _write_rows(self, rows: Rows, out: np.ndarray) -> None:
+        rows_of_x = self.order[rows]
+        out, features = out[: len(rows_of_x)], self.features
         # Each origin is one of its column's own values, so the dtype of x holds it exactly.
         origin = self.origin.astype(np.result_type(self.x.dtype, out.dtype), copy=False)
-        np.subtract(self.x[index], origin, out=out[:, :features], casting="same_kind")
+        np.subtract(self.x[rows_of_x], origin, out=out[:, :features], casting="same_kind")
         if len(self.blank_columns):
             is_blank = np.isnan(out[:, :features])
             np.copyto(out[:, :features], 0, where=is_blank)
             out[:, features : features + len(self.blank_columns)] = is_blank[:, self.blank_columns]
         out[:, -1] = 1
 
-    def _sparse_x(self, rows: slice, cut: "Cut", dtype: np.dtype) -> Any:
-        matrix = self.sparse_rows(self.order[rows])
+    def _sparse_x(self, rows: slice, cut: Cut, dtype: np.dtype) -> Any:
+        matrix = self.sparse_rows(rows)
         with self._watching_the_cast():
             matrix = matrix.astype(dtype)
         matrix.resize(cut.tile_rows, self.width)
@@ -306,13 +282,13 @@ class Layout:
         tile = sparse_tile(matrix, cut.room)
         return jax.tree.map(lambda part: part[None], tile)
 
-    def sparse_rows(self, index: Int[np.ndarray, " rows"]) -> sparse.csr_array:
-        """Some of the table's rows in float64. Unlike in `dense_rows`, `index` numbers x's rows.
+    def sparse_rows(self, rows: Rows) -> sparse.csr_array:
+        """Some of a sparse table's rows in float64, for the host.
 
         Only a column that is mostly full has an origin, so subtracting it fills few cells.
         """
-        x = self.x[index].astype(float)
-        ones = sparse.csr_array(np.ones((len(index), 1)))
+        x = self.x[self.order[rows]].astype(float)
+        ones = sparse.csr_array(np.ones((x.shape[0], 1)))
         if self.origin.any():
             x = x - ones @ sparse.csr_array(self.origin[None])
         is_blank = np.isnan(x.data)
@@ -320,7 +296,7 @@ class Layout:
         blanks = blanks[:, self.blank_columns]
         blanks.eliminate_zeros()
         x.data[is_blank] = 0
-        padding = sparse.csr_array((len(index), self.width - x.shape[1] - blanks.shape[1] - 1))
+        padding = sparse.csr_array((x.shape[0], self.width - x.shape[1] - blanks.shape[1] - 1))
         return sparse.hstack([x, blanks, padding, ones], format="csr")
 
     def _blocks(self, start: int, stop: int) -> list[slice]:
@@ -336,23 +312,13 @@ class Layout:
         return np.errstate(all="ignore", under="call", call=note)
 
 
-class Cut(NamedTuple):
-    """How the rows are divided into tiles and slabs."""
-
-    tile_rows: int
-    tiles: int  # in a slab
-    kept_slabs: int  # that the memory allows on the devices; the others are streamed
-    room: Room | None = None  # of a sparse tile
-
-    @property
-    def slab_rows(self) -> int:
-        return self.tiles * self.tile_rows
-
-
 def median_row(x: Any, weight: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " features"]:
     """The median of a few rows, drawn by weight. Each entry is one of its column's own values.
 
     So a constant column becomes exact zeros, and no outlier can drag the origin from the rest.
+
+    A column that is blank in every sampled row has no such median, and takes its largest value.
+    Any of its own values would keep a constant column exact, and `fmax` finds one among blanks.
     """
     mass = weight.cumsum()
     sample = x[mass.searchsorted((np.arange(SAMPLED_ROWS) + 0.5) / SAMPLED_ROWS * mass[-1])]
@@ -368,7 +334,7 @@ def median_row(x: Any, weight: Float[np.ndarray, " rows"]) -> Float[np.ndarray, 
     return np.nan_to_num(median)
 
 
-def _spans(is_member: np.ndarray) -> Spans:
-    """From each line's first member to its last. A line with none gets an empty span."""
+def _spans(is_member: Bool[np.ndarray, "count rows"]) -> Spans:
+    """For each set of rows, from its first member to its last. An empty set's span is empty."""
     stop = np.where(is_member.any(1), is_member.shape[1] - is_member[:, ::-1].argmax(1), 0)
     return np.stack([is_member.argmax(1), stop], axis=1)

@@ -118,9 +118,9 @@ def _inverses(matrices: RowMatrices) -> RowMatrices:
     identity = jnp.broadcast_to(jnp.eye(size, dtype=matrices.dtype)[..., None], matrices.shape)
 
     def eliminate(pivot: Array, both: Array) -> Array:
-        line = both[pivot] / both[pivot, pivot][None]
-        cleared = both - both[:, pivot, None] * line[None]
-        return cleared.at[pivot].set(line)
+        pivot_row = both[pivot] / both[pivot, pivot][None]
+        cleared = both - both[:, pivot, None] * pivot_row[None]
+        return cleared.at[pivot].set(pivot_row)
 
     with jax.disable_jit(False):  # a pass is traced without jit, which would unroll this loop
         both = jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([matrices, identity], axis=1))

@@ -45,8 +45,8 @@ def likelihood_tile(loss: Loss, tile: Tile, fit: Fit, theta: Theta) -> Totals:
     y, weight = tiles.targets(tile, fit), tiles.row_of(tile.train, fit.fold)
     z = tiles.logits(theta, tile.x, tiles.offsets(tile, fit))
 
-    def weighted(*lines: Cells) -> Float[Array, "3 rows"]:
-        return jnp.where(weight[None] > 0, jnp.concatenate(lines) * weight[None], 0)
+    def weighted(*terms: Cells) -> Float[Array, "3 rows"]:
+        return jnp.where(weight[None] > 0, jnp.concatenate(terms) * weight[None], 0)
 
     slope, curvature = loss.slope(z, y), loss.curvature(z, y)
     information = jnp.exp((2 - loss.variance_power) * z) if loss.link == "log" else curvature

@@ -4,15 +4,28 @@ The folds times the classes already fill a matrix product, so the penalties are 
 time, from the strongest to the weakest, on all folds at once. Each starts from a cubic in log l2
 through the last four optima, and then needs only a few steps.
 
-The steps are preconditioned by `tile_hessians.class_grams`. Measuring and factorising those blocks
-costs as much as ten or twenty steps, so one measurement serves a stretch of the path.
+The steps are preconditioned by the *blocks*, from `tile_hessians.class_grams`. Measuring and
+factorising them costs as much as ten or twenty steps, so one measurement serves a *stretch* of the
+path.
 
-A fit stops when the step that remains is negligible by the rule of `linear/stopping.py`. That step
-is L-BFGS's estimate, corrected along the path by `_along_the_path`. A fit that never gets there is
-left `UNSURE`, and Newton's method redoes it.
+A fit passes the *check* when the step that remains is negligible by the rule of
+`linear/stopping.py`. One that never passes is left `UNSURE`, and Newton's method redoes it. That
+step is only L-BFGS's estimate, and one that is too short would pass a wrong answer. Four guards
+protect against that:
 
-This file is NumPy on the host, and has one target set, so each fold has one fit at a time. The
-docstring of `path.py` defines strength, pattern, position, whitening and decrement.
+1. `_along_the_path` adds the move in a direction whose curvature the blocks overrate.
+2. `Preconditioner.inflation` lengthens the step, for all else that the blocks overrate.
+3. `_excess_shortening` lengthens it again, if L-BFGS has made it suspiciously short.
+4. `_Descent._has_strayed` refuses a fit that has moved far since the blocks were measured.
+
+This file is NumPy on the host, and has one target set, so each fold has one fit at a time.
+
+Some words:
+- *Theta* is a fit's coefficients, with the intercept last.
+- Each l2 is a *strength* times one *pattern*, which has a factor for each feature.
+- A *position* is log10 of a strength, so distances along the path are in decades.
+- To *whiten* is to change coordinates so that the blocks, with the penalty, are about the identity.
+- The *decrement* is gradient · H⁻¹ · gradient, which is twice the gain that is still to come.
 """
 
 from collections.abc import Iterator
@@ -31,33 +44,40 @@ from jaxbasics.linear.intercepts import NullModel, with_classes_centred
 from jaxbasics.linear.plan import Plan
 from jaxbasics.linear.stopping import Tolerance, is_negligible
 from jaxbasics.linear.tiles import Fit
-from jaxbasics.solvers.lbfgs import lbfgs
+from jaxbasics.solvers.lbfgs import Result, lbfgs
 
-# The blocks ignore pairs of classes, and so can underestimate the step that remains. The estimate
-# is multiplied by this before it is judged.
+# These belong to the check and its guards, so a careless change can let a wrong answer pass. All
+# are empirical.
+EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
+# The blocks ignore pairs of classes, and so can underestimate the step that remains. It is
+# multiplied by at least this. The larger factor that `path.py` speaks of is for the blocks' own
+# step, whereas this one has been corrected by L-BFGS and along the path.
 STEP_MARGIN = 2.0
-SHARED_BLOCK_MARGIN = 6.0  # where memory allows only one block for all classes
-MOST_INFLATION = 1000  # of a step; see `Preconditioner`. Beyond it, Newton's method takes over
+SHARED_BLOCK_MARGIN = 6.0  # the same, where memory allows only one block for all classes
+MOST_INFLATION = 1000  # a step that needs a larger factor says nothing, so Newton's method decides
 USUAL_SHORTENING = 1.5  # the most that L-BFGS is trusted to shorten the blocks' own step by
 FURTHEST_MOVE = 1.0  # of a logit from where the blocks were measured, at the same penalty
-LONGEST_SECANT = 0.35  # decades of l2, over which the path's curvature is still that of its end
-SHRINKAGE = 0.9  # of theta, that gives a shorter secant
-EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
+# `_along_the_path` needs an earlier point. It is where the last penalty ended, if that is within
+# LONGEST_SECANT decades. Otherwise it lies SHRINKAGE of the way from the null model to theta.
+LONGEST_SECANT = 0.35
+SHRINKAGE = 0.9
 
-# These were chosen by timing. The check allows for whatever they are.
+# These affect the speed, and were chosen by timing. Every answer must still pass the check.
 STRETCH = 1.1  # decades of l2 that one measurement serves
-LOOK_AHEAD = 0.55  # decades: the blocks take the penalty of the middle of their stretch
+LOOK_AHEAD = STRETCH / 2  # the blocks are factorised with the penalty of their stretch's middle
 ROUNDS = (12, 16, 32, 32, 64, 64, 128, 256)  # steps; a fit that needs more has its blocks renewed
 ROUNDS_AFTER_FAILING = 2  # for a fold that the last penalty defeated; a weaker one is no easier
 FIRST_DECREMENT = 1e-4  # for each unit of the rows' weight, as a multiple of the tolerance squared
 AIM = 0.6  # share of the tolerance that the next step to be judged is meant to use
 NODES = 4  # optima that a start is extrapolated from
 LONGEST_STRIDE = 2.0  # of an extrapolation, as a multiple of the gaps between its nodes
-COPIES_OF_BLOCKS = 3  # that are held while they are factorised
+
+COPIES_OF_BLOCKS = 3  # that the memory must hold while they are factorised
 
 Thetas = Float[np.ndarray, "folds classes width"]
 ByFold = Float[np.ndarray, " folds"]
-Folds = Int[np.ndarray, " running"]
+Folds = Int[np.ndarray, " running"]  # the numbers of some folds, which index `Thetas`
+Places = Int[np.ndarray, " places"]  # indices into such a list of folds
 
 
 class Optimum(NamedTuple):
@@ -78,18 +98,30 @@ class GradientAt(NamedTuple):
 class Preconditioner(NamedTuple):
     """The factorised blocks, with what is needed to correct a step that they give.
 
-    Two things that were added to the blocks can overstate the curvature, and so shorten a step. One
-    is the penalty, which has since fallen. The other is a bound on the rounding, the *noise*.
+    What was factorised is M = G + N + s₀ · P. G is the loss's blocks, N is a diagonal that allows
+    for their rounding, the *noise*, and P is the pattern. s₀ is the strength at the middle of the
+    stretch. Below, A ≤ B means that B - A is positive semidefinite.
     """
 
     white: Whitening
     position: float  # at which the blocks were measured
     theta: Thetas  # likewise
-    noise_to_penalty: ByFold  # at most, for a strength of 1
-    noise_share: ByFold  # of the whole, at most, in any direction
+    noise_to_penalty: ByFold  # an r with N ≤ r · P, but for the intercept, which has no penalty
+    noise_share: ByFold  # a q with N ≤ q · M
 
     def inflation(self, strength: float, margin: float) -> ByFold:
-        """The factor on a step that makes up for both, and leaves at least this margin."""
+        """The factor on a step that makes up for how far M overstates G + s · P, at this strength.
+
+        A curvature that is f times too large gives a step that is f times too short.
+
+        by_penalty   G + N + s · P  ≤  (1 + r / s) · (G + s · P)
+        by_share     M  ≤  (G + s₀ · P) / (1 - q), if q < 1
+        staleness    G + s₀ · P  ≤  (s₀ / s) · (G + s · P), once s has fallen below s₀
+
+        Either of the first two accounts for the noise, so the smaller will do. The `margin` is for
+        a separate error, the pairs of classes that G leaves out. A strict bound would multiply it
+        by the staleness, and taking the larger of the two is a heuristic.
+        """
         by_penalty = 1 + self.noise_to_penalty / strength
         by_share = np.where(self.noise_share < 1, 1 / (1 - self.noise_share), np.inf)
         staleness = 10 ** (self.position - LOOK_AHEAD) / strength
@@ -178,6 +210,15 @@ def _along_the_path(
     return np.where(curvature > 0, length * direction, 0)
 
 
+def _excess_shortening(found: Result) -> Float[np.ndarray, " running"]:
+    """By what factor, at least 1, L-BFGS has shortened the blocks' own step more than is usual.
+
+    A gradient that is mostly rounding teaches L-BFGS a false curvature, and its steps vanish.
+    """
+    shortening = np.sqrt(found.plain_decrement / found.decrement)
+    return np.fmax(shortening / USUAL_SHORTENING, 1)
+
+
 class _Descent:
     """Every fold's fit at one penalty. It keeps what it has learned for the next penalty."""
 
@@ -205,9 +246,9 @@ class _Descent:
         self.was_sure = np.ones(len(self.present), bool)  # at the last penalty
         self.last_position = np.inf  # of the penalty that was solved last
         # The decrement at which each fold's step is next judged. It is learned from the verdicts.
-        mass = passes.design.moments.first[:, -1]
+        total_weight = passes.design.moments.total_weight
         strictest = self.tolerance.held_out or self.tolerance.movement
-        self.target_decrement = FIRST_DECREMENT * strictest**2 * mass
+        self.target_decrement = FIRST_DECREMENT * strictest**2 * total_weight
 
     def usable(self, theta: Thetas) -> Thetas:
         """A copy, with the null model for any fold that is not finite and any absent class.
@@ -255,46 +296,66 @@ class _Descent:
         earlier: GradientAt | None,
         most_steps: int,
     ) -> Verdict:
-        """One run of L-BFGS. `earlier` is where the last penalty's descent ended, if near."""
+        """Run L-BFGS on these folds, in place, and judge the steps that remain.
+
+        `earlier` is where every fold's descent ended at the last penalty, if that is near.
+        """
         assert self.preconditioner is not None
-        white = self.preconditioner.white
-        start = theta[folds]
         l2 = strength * self.pattern
-
-        def restored(points: np.ndarray, own_folds: Folds) -> Thetas:
-            return white.restore(points.reshape(len(points), *theta.shape[1:]), own_folds)
-
-        def white_gradient(at: Thetas, own_folds: Folds) -> np.ndarray:
-            gradient = self.passes.gradient(_fits(own_folds), at)
-            self.latest.theta[own_folds] = at
-            self.latest.gradient[own_folds] = gradient
-            return white.whiten(gradient + l2 * at, own_folds).reshape(len(at), -1)
-
-        def after_move(points: np.ndarray, some: np.ndarray) -> np.ndarray:
-            return white_gradient(start[some] + restored(points, folds[some]), folds[some])
-
-        first_slope = white_gradient(start, folds)
-        found = lbfgs(after_move, first_slope, self.target_decrement[folds], most_steps)
-        theta[folds] = start + restored(found.point, folds)
+        found = self._run_lbfgs(theta, l2, folds, most_steps)
 
         inflation = self.preconditioner.inflation(strength, self.margin)[folds]
-        # A gradient that is mostly rounding teaches L-BFGS a false curvature, and its steps vanish.
-        shortening = np.sqrt(found.plain_decrement / found.decrement)
-        inflation *= np.fmax(shortening / USUAL_SHORTENING, 1)
+        inflation *= _excess_shortening(found)
         is_hopeless = ~(inflation < MOST_INFLATION) | ~np.isfinite(theta[folds]).all((1, 2))
         is_judged = ~is_hopeless
         is_judged[found.unfinished] = False
+
         passed = np.zeros(len(folds), bool)
         if is_judged.any():
             judged = folds[is_judged]
-            step = restored(found.last_step[is_judged], judged)
-            behind = self._shrunken(judged) if earlier is None else earlier.take(judged)
-            correction = _along_the_path(behind, self.latest.take(judged), l2, step)
+            step = self._restored(found.last_step[is_judged], judged)
+            correction = self._correction(step, l2, judged, earlier)
             theta[judged] += correction
             step += correction
             step *= inflation[is_judged, None, None]
             passed[is_judged] = self._judge(theta[judged], step, found.decrement[is_judged], judged)
         return Verdict(passed, is_hopeless, len(found.unfinished) > 0, found.steps)
+
+    def _run_lbfgs(self, theta: Thetas, l2: np.ndarray, folds: Folds, most_steps: int) -> Result:
+        """Move these folds' thetas, in place. The result is whitened, and is in their order."""
+        start = theta[folds]
+
+        def gradient_after(moves: np.ndarray, places: Places) -> np.ndarray:
+            moving = folds[places]  # L-BFGS drops the fits that have finished
+            return self._white_gradient(start[places] + self._restored(moves, moving), l2, moving)
+
+        first_slope = self._white_gradient(start, l2, folds)
+        found = lbfgs(gradient_after, first_slope, self.target_decrement[folds], most_steps)
+        theta[folds] = start + self._restored(found.point, folds)
+        return found
+
+    def _white_gradient(
+        self, at: Thetas, l2: np.ndarray, folds: Folds
+    ) -> Float[np.ndarray, "running size"]:
+        """The objective's gradient, whitened and flattened. The loss's own is kept in `latest`."""
+        assert self.preconditioner is not None
+        gradient = self.passes.gradient(_fits(folds), at)
+        self.latest.theta[folds] = at
+        self.latest.gradient[folds] = gradient
+        return self.preconditioner.white.whiten(gradient + l2 * at, folds).reshape(len(at), -1)
+
+    def _restored(self, moves: Float[np.ndarray, "running size"], folds: Folds) -> Thetas:
+        """L-BFGS's flat, whitened moves, as changes of theta."""
+        assert self.preconditioner is not None
+        shaped = moves.reshape(len(moves), *self.null_theta.shape[1:])
+        return self.preconditioner.white.restore(shaped, folds)
+
+    def _correction(
+        self, step: Thetas, l2: np.ndarray, folds: Folds, earlier: GradientAt | None
+    ) -> Thetas:
+        """The move along the path that these folds still need after their last step."""
+        behind = self._shrunken(folds) if earlier is None else earlier.take(folds)
+        return _along_the_path(behind, self.latest.take(folds), l2, step)
 
     def _has_strayed(
         self, theta: Thetas, position: float, folds: Folds, passed: Bool[np.ndarray, " running"]
@@ -308,10 +369,10 @@ class _Descent:
         assert self.preconditioner is not None
         has_strayed = np.zeros(len(folds), bool)
         if self.preconditioner.position == position and passed.any():
-            own = folds[passed]
-            move = theta[own] - self.preconditioner.theta[own]
-            enough = np.full(len(own), FURTHEST_MOVE)
-            movement, _ = self.passes.effect(_fits(own), theta[own], move, enough)
+            checked = folds[passed]
+            move = theta[checked] - self.preconditioner.theta[checked]
+            enough = np.full(len(checked), FURTHEST_MOVE)
+            movement, _ = self.passes.effect(_fits(checked), theta[checked], move, enough)
             has_strayed[passed] = ~(movement <= enough)
         return has_strayed
 
@@ -329,7 +390,7 @@ class _Descent:
         An effect is in proportion to the step, and the decrement to its square.
         """
         tolerance = self.tolerance
-        unit = np.ones(len(folds))
+        unit = np.ones(len(folds))  # `stopping.logit_scale` is 1 for a softmax
         enough = tolerance.movement * unit
         movement, held_out = self.passes.effect(_fits(folds), theta, step, enough)
 
@@ -365,6 +426,7 @@ class _Descent:
         # The trace of noise · H⁻¹ bounds its largest eigenvalue.
         inverse_diagonal = np.array([np.vecdot(root, root) for root in white.roots])
         noise_share = np.vecdot(noise, inverse_diagonal).max(1)
+        # The plan chooses this method only if every feature is penalised, so no divisor is zero.
         noise_to_penalty = (noise[..., :-1] / self.pattern[:-1]).max((1, 2))
         position = float(np.log10(strength))
         return Preconditioner(white, position, theta.copy(), noise_to_penalty, noise_share)

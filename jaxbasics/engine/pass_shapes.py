@@ -30,7 +30,7 @@ NEEDS_NO_LOSS = {
 }
 
 
-def block_of(table: Table, method: Method) -> int:
+def choose_fits_a_call(table: Table, method: Method) -> int:
     """The fits in one call of a pass. It does not depend on the grid, so all grids share it."""
     target_sets, outputs, rows = table.layout.y.shape
     problems = len(table.layout.train) * target_sets  # each is one fold with one target set
@@ -46,11 +46,11 @@ def block_of(table: Table, method: Method) -> int:
     if method in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
         is_one_fit = problems == 1 and table.layout.test is None
         problems = 1 if is_one_fit else max(KINKED_CELLS // rows, 1)
-    return table.layout.block_for(problems)
+    return table.layout.fits_a_call(problems)
 
 
 def pass_of(
-    table: Table, function: Callable, loss: Loss, block: int, arguments: tuple, static: dict
+    table: Table, function: Callable, loss: Loss, fits_a_call: int, arguments: tuple, static: dict
 ) -> Pass:
     """How to run this function: the fits in one call, and an estimate of each one's work.
 
@@ -65,18 +65,16 @@ def pass_of(
     else:  # of one square matrix that costs as much as all the blocks
         blocks = 1 if function in (tiles.gram, tiles.least_squares) else static.get("blocks", 0)
         side = int(layout.width * blocks**0.5)
-    if function in (
-        tile_hessians.curvature,
-        tiles.least_squares,
-    ):  # once for each fold, or each part
+    # These run once for each fold, or for each part.
+    if function in (tile_hessians.curvature, tiles.least_squares):
         folds = len(layout.train)
-        block = min(block, folds + 1 if folds > 1 else 1)
+        fits_a_call = min(fits_a_call, folds + 1 if folds > 1 else 1)
     if side:
         logits = side**2 // layout.width + 1
-        if layout.rows * side**2 * block > table.resources.sizes(table.dtype).gram_work:
-            block = 1
+        if layout.rows * side**2 * fits_a_call > table.resources.sizes(table.dtype).gram_work:
+            fits_a_call = 1
     own_loss = None if function in NEEDS_NO_LOSS else loss
-    return Pass(function, own_loss, block, logits, tuple(static.items()))
+    return Pass(function, own_loss, fits_a_call, logits, tuple(static.items()))
 
 
 def hessian_room(entries: int, every_entry: int) -> int:
@@ -87,13 +85,13 @@ def hessian_room(entries: int, every_entry: int) -> int:
     return min(room, every_entry)
 
 
-def compile_hessian_ahead(table: Table, loss: Loss, block: int, entries: int) -> None:
+def compile_hessian_ahead(table: Table, loss: Loss, fits_a_call: int, entries: int) -> None:
     """Begin to compile the Hessian's pass for this many entries, in another thread."""
     layout = table.layout
     coef = np.zeros((1, hessian_room(entries, layout.y.shape[1] * layout.width)))
     index = coef.astype(int)
     arguments = coef, index, selection_like(layout, coef.shape[1]), np.zeros(1)
-    task = pass_of(table, tile_hessians.hessian, loss, block, arguments, {})
+    task = pass_of(table, tile_hessians.hessian, loss, fits_a_call, arguments, {})
     table.compile_ahead(task, (Fit(index[:, 0], index[:, 0]), *arguments))
 
 

@@ -1,15 +1,34 @@
 """The passes of `linear/passes.py` on a design's table, and a few that only the verbs need.
 
-A solver on the host calls a method here with NumPy arrays, for a batch of fits. The method turns
-each fold's coefficients into those of the shared table, and `run` hands them to `Table.run`, whose
-compiled program applies `jax.vmap` over the fits. The sums are then turned back.
+A solver on the host calls a method here with NumPy arrays, for a batch of fits. All folds share one
+table, but each standardises it into *features* of its own. So a method turns coefficients of the
+features into those of the table's columns, runs a pass, and turns the sums back.
 
-A *part* is the rows that one fold is the first to hold out. The last part is the rows that no fold
-holds out. A *span* is a first row and a stop, in the layout's order.
+To add a pass, write a function of one fit on one tile of rows, as those of `linear/tiles.py` are:
 
-`self.width` is the length of theta: a fold's features and the intercept. The table is padded to
-`layout.width`. `block` counts the fits in one call, whereas `blocks` counts a Hessian's Gram
-matrices, and is 0 for only a diagonal. `linear/passes.py` describes the inherited methods.
+    def hvp(loss, tile, fit, theta, step, damping) -> Totals: ...
+
+- It weights each row by its fold's `tile.train`, since it may also be given rows that it must skip.
+- In `Totals`, `sums` are added over the tiles, `maxima` are the largest of them and of zero, and
+  `per_row` is joined along its last axis. Each may be a tuple of arrays.
+
+Then add a method that calls it, with a leading axis of fits on each argument and each result:
+
+    totals = self.run(hvp, fits, self.to_table(fits, theta), self.to_table(fits, step), damping)
+    return self.from_table(fits, totals.sums)
+
+`Table.run` compiles it under `jax.vmap`. Two more steps are optional. `pass_shapes.pass_of` takes
+a pass to cost as much as a gradient, so tell it of a dearer one. `ahead.py` can compile it early.
+
+Some words:
+- *Theta* is a fit's coefficients, (outputs, width), with the intercept last. `self.width` is that
+  width, whereas the table is padded to `layout.width`.
+- *Entries* are indices into a flattened theta: output · width + feature.
+- A *part* is the rows that one fold is the first to hold out. The last part is the rows that no
+  fold holds out. A *span* is a first row and a stop, in the layout's order.
+- `blocks` counts a Hessian's Gram matrices: one for each output, 1 for all, or 0 for a diagonal.
+- `damping` adds that multiple of the loss's *stiffness*, a positive curvature, to each row's own.
+- The results of fits that are not `wanted` mean nothing.
 """
 
 import functools
@@ -18,14 +37,19 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from jaxbasics.engine.arrow import Arrow, arrow_from_table, arrow_hessian
 from jaxbasics.engine.design import Design
 from jaxbasics.engine.few_rows import hessian_factor
 from jaxbasics.engine.layout import Spans, median_row
-from jaxbasics.engine.pass_shapes import block_of, compile_hessian_ahead, hessian_room, pass_of
+from jaxbasics.engine.pass_shapes import (
+    choose_fits_a_call,
+    compile_hessian_ahead,
+    hessian_room,
+    pass_of,
+)
 from jaxbasics.engine.qr import triangle
 from jaxbasics.engine.sparse_hessian import sparse_hessian
 from jaxbasics.linear import tile_hessians, tiles
@@ -44,15 +68,30 @@ SAMPLED_ROWS_A_COLUMN = 1500
 FEWEST_SAMPLED_TILES = 256  # since the rows of one tile may be alike
 LEAST_SAMPLED_SHARE = 0.25  # of the median column's curvature, that a sample must give every column
 NEGLIGIBLE_DAMPING = 1e-13  # just above the least that Newton's method asks for
+QUADRATIC_STIFFNESS = 2  # of a squared error, whose curvature is 1; see `Derivatives.stiffness`
+# If each entry of a Gram matrix errs by about eps, relative to the diagonal and with a sign of its
+# own, the error's norm grows as √width · eps. That is no worst case, and this factor is empirical.
+ROUNDING_MARGIN = 4
+
+Entries = Int[np.ndarray, "fits chosen"]
+Folds = Int[np.ndarray, " folds"]
 
 
 class LowerHessians(NamedTuple):
-    """For each of some folds, a Hessian that lies below those of its probes."""
+    """For each of some folds, a Hessian L that curves no more than those of a few fits do.
+
+    Those fits are the *probes*. Each row counts with its least curvature under any of them. So with
+    one output and a convex loss, H - L is positive semidefinite for the Hessian H of each of the
+    fold's own probes. That is not assured where L leaves terms out: those between several outputs,
+    or all but the diagonal.
+    """
 
     matrices: np.ndarray  # (folds, blocks, width, width), or diagonals (folds, outputs, width)
-    noise: Float[np.ndarray, "folds blocks width"]  # a bound on the rounding, as a diagonal
-    slope_size: Float[np.ndarray, "folds probes"]  # see `stopping.logit_scale`
-    stiffness: Float[np.ndarray, "folds probes"]
+    # A diagonal that allows for the matrices' rounding. It is None if they are only diagonals.
+    noise: Float[np.ndarray, "folds blocks width"] | None
+    # Weighted sums over the rows, of the sizes of the loss's derivatives in the logits.
+    total_slope: Float[np.ndarray, "folds probes"]
+    total_curvature: Float[np.ndarray, "folds probes"]
     is_convex: Mask  # whether no row's loss curves downward
 
 
@@ -64,13 +103,14 @@ class Grams(NamedTuple):
     yy: Float[np.ndarray, "folds target_sets"]
     y: Float[np.ndarray, "folds target_sets"]
     mass: Float[np.ndarray, " folds"]
-    noise: Float[np.ndarray, "folds width"]  # a bound on the rounding of xx, as a diagonal
+    noise: Float[np.ndarray, "folds width"]  # a diagonal that allows for the rounding of xx
 
 
 class CompiledPasses(Passes):
     """The passes over a table that is on the device, for solvers that run on the host.
 
-    A call of a program takes `block` fits. More fits take more calls, and fewer are padded.
+    A call of a program takes `fits_a_call` fits. More take more calls, and fewer are padded.
+    `linear/passes.py` has the inherited methods, such as `gradient`.
     """
 
     def __init__(self, design: Design, loss: Loss, dtype: Any, method: Method) -> None:
@@ -81,11 +121,11 @@ class CompiledPasses(Passes):
         self.dtype = np.dtype(dtype)
         self.layout = design.layout
         self.table = design.table(dtype)
-        self.block = block_of(self.table, method)
+        self.fits_a_call = choose_fits_a_call(self.table, method)
         self.columns = design.columns.astype(dtype)
         self.outputs = design.layout.y.shape[1]
-        # A bound on a Gram matrix's rounding error, as a share of its diagonal.
-        self.rounding_share = 4 * self.width**0.5 * float(np.finfo(dtype).eps)
+        # The allowance for a Gram matrix's rounding error, as a share of its diagonal.
+        self.rounding_share = ROUNDING_MARGIN * self.width**0.5 * float(np.finfo(dtype).eps)
         self.trains_on = _parts_trained_on(design)
 
     def run(
@@ -103,13 +143,14 @@ class CompiledPasses(Passes):
 
         By default a fit's span covers its fold's training rows, or all rows for `tiles.evaluate`,
         which also reads the held-out ones. With a `stride`, the sums are estimated from one in so
-        many tiles.
+        many tiles. `per_row` is a last argument, (fits, ..., rows), of which each tile gets its own
+        rows. The `static` keywords go to the function as they are, and each value is compiled.
         """
         if spans is None and function is tiles.evaluate and self.layout.test is not None:
             spans = np.broadcast_to([0, self.layout.rows], (len(fits.fold), 2))
         elif spans is None:
             spans = self.layout.train_spans[fits.fold]
-        task = pass_of(self.table, function, self.loss, self.block, arguments, static)
+        task = pass_of(self.table, function, self.loss, self.fits_a_call, arguments, static)
         task = task._replace(stride=stride)
         totals = self.table.run(task, (fits, *arguments), spans, wanted, per_row)
         if stride == 1:
@@ -117,49 +158,60 @@ class CompiledPasses(Passes):
         return totals._replace(sums=jax.tree.map(lambda sums: stride * sums, totals.sums))
 
     def to_table(self, fits: Fit, theta: Any) -> Any:
+        """Coefficients of the table's columns that give the same logits as theta does."""
         return self.columns.to_table(fits.fold, theta)
 
     def from_table(self, fits: Fit, values: Any) -> Any:
+        """The transpose of `to_table`, which turns a gradient back into each fold's features."""
         return self.columns.from_table(fits.fold, values)
 
     def diagonal_from_table(self, fits: Fit, moments: Any) -> Any:
+        """A Gram matrix's diagonal, from the table's weighted sums and sums of squares."""
         return self.columns.squares(fits.fold, moments[:, 0], moments[:, 1])
 
     def selection(self, fits: Fit, features: Int[Any, "fits chosen"], like: Any) -> Selection:
+        """How to make these features from the table's columns. `like` is not needed here."""
         return self.columns.selection(fits.fold, features)
 
     def column_squares(self, fits: Fit) -> Coefs:
+        """Each feature's weighted sum of squares over the training rows."""
         first, second, _ = self.design.moments
         return self.columns.squares(fits.fold, first[fits.fold], second[fits.fold])
 
-    def hessian(self, fits: Fit, coef: Any, entries: Any, damping: Scalars, wanted: Mask) -> Any:
-        """The loss's Hessian in these entries, which are padded so that few sizes are compiled.
+    def hessian(
+        self, fits: Fit, coef: Any, entries: Entries, damping: Scalars, wanted: Mask
+    ) -> Float[np.ndarray, "fits chosen chosen"]:
+        """The loss's Hessian in these entries, where theta is `coef` in them and zero elsewhere.
 
-        The padding repeats the first entry, with coefficients of zero.
+        They are padded so that few sizes are compiled. The padding repeats the first entry, with
+        coefficients of zero.
         """
         count = entries.shape[1]
         room = hessian_room(count, self.outputs * self.layout.width)
-        may_grow = (
-            self.layout.test is not None
-        )  # a sweep follows a path, and the set grows along it
-        if may_grow and count > NEARLY_FULL * room:
-            compile_hessian_ahead(self.table, self.loss, self.block, room + 1)
+        # A sweep follows a path of penalties, along which the entries grow in number.
+        is_sweep = self.layout.test is not None
+        if is_sweep and count > NEARLY_FULL * room:
+            compile_hessian_ahead(self.table, self.loss, self.fits_a_call, room + 1)
         padded_coef = np.zeros((len(coef), room))
         padded_coef[:, :count] = coef
         padded = entries[:, :1].repeat(room, axis=1)
         padded[:, :count] = entries
         return super().hessian(fits, padded_coef, padded, damping, wanted)[:, :count, :count]
 
-    def hessian_factor(self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars) -> Any:
+    def hessian_factor(
+        self, fits: Fit, theta: Thetas, entries: Entries, damping: Scalars
+    ) -> Float[np.ndarray, "fits chosen rank"]:
+        """B, where the Hessian in these entries is B · Bᵀ. It suits a table with few rows."""
         output, feature = np.divmod(entries, self.width)
-        x = self.selection(fits, feature, None).of_columns(self._host_columns)
+        x = self.selection(fits, feature, like=None).of_columns(self._host_columns)
         return hessian_factor(x, output, self._row_curvature(fits, theta, damping))
 
     def sparse_hessian(
-        self, fits: Fit, theta: Thetas, entries: Any, damping: Scalars, wanted: Mask
-    ) -> Any:
+        self, fits: Fit, theta: Thetas, entries: Entries, damping: Scalars, wanted: Mask
+    ) -> Float[np.ndarray, "fits chosen chosen"]:
+        """The Hessian in these entries, made on the host from a sparse table's stored values."""
         output, feature = np.divmod(entries, self.width)
-        features = self.selection(fits, feature, None)
+        features = self.selection(fits, feature, like=None)
         curvature = self._row_curvature(fits, theta, damping)
         columns = self._sparse_columns
         hessians = np.zeros((*entries.shape, entries.shape[1]))
@@ -174,25 +226,31 @@ class CompiledPasses(Passes):
     def _row_curvature(
         self, fits: Fit, theta: Thetas, damping: Scalars
     ) -> Float[np.ndarray, "fits outputs rows"]:
-        if self.loss.form == "quadratic":  # it is 1, and the stiffness is 2
-            return self.layout.train[fits.fold, None] * (1 + 2 * damping[:, None, None])
-        arguments = self.to_table(fits, theta), _unless_negligible(damping, slice(None))
-        return self.run(tile_hessians.row_curvature, fits, *arguments).per_row
+        """Each row's weighted, damped second derivative; or a softmax's weighted probabilities."""
+        if self.loss.form == "quadratic":  # all rows curve alike at any theta, so no pass is needed
+            curvature = 1 + QUADRATIC_STIFFNESS * damping[:, None, None]
+            return self.layout.train[fits.fold, None] * curvature
+        theta = self.to_table(fits, theta)
+        own_damping = _unless_negligible(damping, wanted=slice(None))
+        return self.run(tile_hessians.row_curvature, fits, theta, own_damping).per_row
 
     @functools.cached_property
     def _sparse_columns(self) -> sparse.csr_array:
-        return self.layout.sparse_rows(self.layout.order).T.tocsr()
+        return self.layout.sparse_rows(slice(None)).T.tocsr()
 
     @functools.cached_property
     def _host_columns(self) -> Float[np.ndarray, "width rows"]:
         return np.ascontiguousarray(self.layout.dense_rows(slice(None)).T)
 
     def hvp(self, fits: Fit, theta: Thetas, step: Thetas, damping: Scalars, wanted: Mask) -> Thetas:
+        """The Hessian's product with a step."""
         return super().hvp(fits, theta, step, _unless_negligible(damping, wanted), wanted)
 
     def arrow(self, fits: Fit, theta: Thetas, damping: Scalars, wanted: Mask) -> Arrow:
-        arguments = self.to_table(fits, theta), _unless_negligible(damping, wanted)
-        totals = self.run(arrow_hessian, fits, *arguments, wanted=wanted)
+        """The Hessian of a table with a large category: a diagonal, and a few full rows."""
+        theta = self.to_table(fits, theta)
+        own_damping = _unless_negligible(damping, wanted)
+        totals = self.run(arrow_hessian, fits, theta, own_damping, wanted=wanted)
         return arrow_from_table(self.layout, self.columns, fits.fold, totals)
 
     def effect(
@@ -215,7 +273,7 @@ class CompiledPasses(Passes):
         return np.where(is_short, bound, totals.maxima), HeldOut(*totals.sums.T.astype(float))
 
     def rough_hessians(
-        self, folds: Int[np.ndarray, " folds"], probes: Fit, thetas: np.ndarray, blocks: int
+        self, folds: Folds, probes: Fit, thetas: np.ndarray, blocks: int
     ) -> LowerHessians:
         """`lower_hessians` for a preconditioner, which a sample of a tall table's rows can give.
 
@@ -226,42 +284,47 @@ class CompiledPasses(Passes):
         stride = self.layout.rows // wanted_rows
         if stride > 1 and blocks and not self.design.resources.placement.rows_elsewhere:
             sampled = self.lower_hessians(folds, probes, thetas, blocks, stride)
-            squares = self.column_squares(Fit(folds, None))[:, None]
+            squares = self.column_squares(_fold_fits(folds))[:, None]
             if _sees_every_column(np.einsum("...ii->...i", sampled.matrices), squares):
                 return sampled
         return self.lower_hessians(folds, probes, thetas, blocks)
 
     def lower_hessians(
         self,
-        folds: Int[np.ndarray, " folds"],
+        folds: Folds,
         probes: Fit,
-        thetas: np.ndarray,
+        thetas: Float[np.ndarray, "#folds probes outputs width"],
         blocks: int,
         stride: int = 1,
     ) -> LowerHessians:
-        """For each fold, a Hessian that lies below those of some fits, the probes.
+        """For each fold, a Hessian that curves no more than those at the probes' thetas.
 
-        `probes` and `thetas` have a line for each fold, or one line for all. With one line, one
-        Gram matrix of the whole table serves all folds; see `_by_fold`.
+        The arrays of `probes` are (folds, probes). Or they are (1, probes), if all folds share the
+        probes, and then the table is read only once, by parts.
         """
-        lines, count = thetas.shape[:2]
-        flat = Fit(probes.fold.ravel(), probes.target_set.ravel())
-        thetas = self.to_table(flat, thetas.reshape(lines * count, *thetas.shape[2:]))
-        arguments = probes, thetas.reshape(lines, count, *thetas.shape[1:]), None
-        by_parts = lines < len(folds)
+        each_probe = Fit(probes.fold.ravel(), probes.target_set.ravel())
+        each_theta = thetas.reshape(-1, *thetas.shape[2:])
+        in_table = self.to_table(each_probe, each_theta).reshape(*thetas.shape[:-1], -1)
+        no_damping = None
+        arguments = probes, in_table, no_damping
         options = {"blocks": blocks, "stride": stride}
-        totals, _ = self._by_fold(tile_hessians.curvature, folds, arguments, by_parts, **options)
+        if len(thetas) < len(folds) and self.trains_on is not None:
+            parts = self._run_by_part(tile_hessians.curvature, *arguments, **options)
+            totals = _of_folds(parts, self.trains_on[folds])
+        else:
+            totals = self._run_by_fold(tile_hessians.curvature, folds, *arguments, **options)
 
-        fits = Fit(folds, None)
-        matrices, scales = totals.sums
+        fits = _fold_fits(folds)
+        table_matrices, derivative_sizes = totals.sums
+        total_slope, total_curvature = np.moveaxis(derivative_sizes, -1, 0)
         is_convex = totals.maxima <= 0  # the maximum is of the rows' negated curvatures
-        slope_size, stiffness = np.moveaxis(scales, -1, 0)
-        if not blocks:
-            diagonal = self.diagonal_from_table(fits, matrices)
-            return LowerHessians(diagonal, diagonal, slope_size, stiffness, is_convex)
-        gram = self.gram_from_table(fits, matrices)
-        noise = self._noise(fits, matrices, gram)
-        return LowerHessians(gram, noise, slope_size, stiffness, is_convex)
+        if blocks:
+            matrices = self.gram_from_table(fits, table_matrices)
+            noise = self._noise(fits, table_matrices, matrices)
+        else:
+            matrices = self.diagonal_from_table(fits, table_matrices)
+            noise = None
+        return LowerHessians(matrices, noise, total_slope, total_curvature, is_convex)
 
     def grams(self) -> tuple[np.ndarray, Grams, Grams | None]:
         """y's origin, the training rows' sums, and the held-out rows' if those are free.
@@ -276,9 +339,13 @@ class CompiledPasses(Passes):
             origin = placement.pool(median_row(y[:, 0].T, layout.train.sum(0)))[0]
 
         folds = np.arange(self.design.folds)
-        by_parts = self.trains_on is not None
-        totals, parts = self._by_fold(tiles.least_squares, folds, (origin[None],), by_parts)
-        fits = Fit(folds, None)
+        fits = _fold_fits(folds)
+        if self.trains_on is None:
+            parts = None
+            totals = self._run_by_fold(tiles.least_squares, folds, origin[None])
+        else:
+            parts = self._run_by_part(tiles.least_squares, origin[None])
+            totals = _of_folds(parts, self.trains_on)
 
         def in_features(xx: np.ndarray, yx: np.ndarray, yy: np.ndarray) -> Grams:
             gram = self.gram_from_table(fits, xx)
@@ -307,31 +374,31 @@ class CompiledPasses(Passes):
         rows = self.design.resources.placement.total(np.count_nonzero(weight))
         return triangle(self.design, fold, weight, order, y), int(rows)
 
-    def _by_fold(
-        self, function: Callable, folds: np.ndarray, arguments: tuple, by_parts: bool, **static: Any
-    ) -> tuple[Totals, Totals | None]:
-        """Each fold's totals over its training rows, and the parts' totals if it went `by_parts`.
+    def _run_by_fold(
+        self, function: Callable[..., Totals], folds: Folds, *arguments: Any, **options: Any
+    ) -> Totals:
+        """Each fold's totals over all its training rows, by `function(loss, tile, fit, part, ...)`.
 
-        A fold trains on the other folds' held-out rows, so its sum is the sum of theirs. Those are
-        added, and not subtracted from the whole, so that no enormous held-out row can reach it.
+        An argument's leading axis is of the folds, or has length 1 if they share it.
         """
-        count = self.design.folds + 1 if by_parts else len(folds)
-        arguments = jax.tree.map(lambda a: np.broadcast_to(a, (count, *a.shape[1:])), arguments)
-        if not by_parts or self.trains_on is None:
-            whole = np.full(count, WHOLE_FOLD)
-            return self.run(function, Fit(folds, None), whole, *arguments, **static), None
+        part = np.full(len(folds), WHOLE_FOLD)
+        arguments = _repeated(arguments, len(folds))
+        return self.run(function, _fold_fits(folds), part, *arguments, **options)
 
-        fits = Fit(np.zeros(count, int), None)
-        trains_on = self.trains_on[folds]
-        options = {"spans": self.layout.part_spans, "wanted": self.trains_on.any(0), **static}
-        parts = self.run(function, fits, np.arange(count), *arguments, **options)
-
-        def of_folds(combine: np.ufunc, each_part: np.ndarray) -> np.ndarray:
-            return np.array([combine.reduce(each_part[own]) for own in trains_on])
-
-        sums = jax.tree.map(functools.partial(of_folds, np.add), parts.sums)
-        maxima = jax.tree.map(functools.partial(of_folds, np.maximum), parts.maxima)
-        return Totals(sums, maxima), parts
+    def _run_by_part(
+        self, function: Callable[..., Totals], *arguments: Any, **options: Any
+    ) -> Totals:
+        """Each part's totals, by the same kind of function. All parts share the arguments."""
+        assert self.trains_on is not None
+        part = np.arange(self.design.folds + 1)
+        # `tiles.part_weight` gives a part the same weights whatever the fold, so any will do.
+        any_fold = _fold_fits(np.zeros_like(part))
+        arguments = _repeated(arguments, len(part))
+        spans = self.layout.part_spans
+        is_used = self.trains_on.any(0)
+        return self.run(
+            function, any_fold, part, *arguments, spans=spans, wanted=is_used, **options
+        )
 
     def _noise(self, fits: Fit, in_table: np.ndarray, in_features: np.ndarray) -> np.ndarray:
         """Rounding is a share of the diagonal, as it was before any centring made it smaller."""
@@ -339,6 +406,30 @@ class CompiledPasses(Passes):
             fits.fold, in_table[..., -1, :], np.einsum("...ii->...i", in_table)
         )
         return self.rounding_share * np.maximum(uncentred, np.einsum("...ii->...i", in_features))
+
+
+def _fold_fits(folds: Folds) -> Fit:
+    """One fit for each fold, with no target set, for a function that does not choose one by it."""
+    return Fit(fold=folds, target_set=None)
+
+
+def _repeated(arguments: tuple, count: int) -> tuple:
+    """With a leading axis of this length on every array."""
+    return jax.tree.map(lambda each: np.broadcast_to(each, (count, *each.shape[1:])), arguments)
+
+
+def _of_folds(parts: Totals, trains_on: Bool[np.ndarray, "folds parts"]) -> Totals:
+    """Each fold's totals, from those of the parts that it trains on.
+
+    They are added, and not subtracted from the whole, so that no enormous held-out row reaches it.
+    """
+
+    def combined(combine: np.ufunc, each_part: np.ndarray) -> np.ndarray:
+        return np.array([combine.reduce(each_part[own]) for own in trains_on])
+
+    sums = jax.tree.map(functools.partial(combined, np.add), parts.sums)
+    maxima = jax.tree.map(functools.partial(combined, np.maximum), parts.maxima)
+    return Totals(sums, maxima)
 
 
 def _sees_every_column(diagonal: np.ndarray, squares: np.ndarray) -> bool:
@@ -349,7 +440,10 @@ def _sees_every_column(diagonal: np.ndarray, squares: np.ndarray) -> bool:
 
 
 def _unless_negligible(damping: Scalars, wanted: Mask | slice) -> Scalars | None:
-    """Most steps are undamped, and the stiffness costs a pass as much as all its other work."""
+    """The damping, or None, for which a pass skips the stiffness.
+
+    Most steps are undamped, and the stiffness costs a pass as much as all its other work.
+    """
     return damping if (damping[wanted] > NEGLIGIBLE_DAMPING).any() else None
 
 

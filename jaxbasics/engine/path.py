@@ -5,8 +5,9 @@ L-BFGS, from the strongest to the weakest, each from a polynomial through those 
 candidates are interpolated between the anchors. Where the path is flat, the polynomial is already
 the answer, and an anchor costs one pass.
 
-Nothing rests on that interpolation. Each fit must then pass `certify` on its own, or descend
-further and try again. One that never passes is left `UNSURE`, and the exact method redoes it.
+That interpolation is not trusted. Each fit must then pass `check` on its own, or descend further
+and try again. One that never passes is left `UNSURE`, and the exact method redoes it. The check is
+a conservative estimate of the step that remains, and not a proof.
 
 This file is NumPy on the host. A `Batch` lists folds × penalties as one axis of fits, and each
 `passes.gradient` computes all their gradients under `jax.vmap`; see `table.py`.
@@ -17,6 +18,7 @@ Some words:
 - A *target set* is a y of its own, such as one shuffle. A *problem* is a fold with a target set.
 - The *null* model has only intercepts, and marks the classes that are *present* in training.
 - *Probes* are the few fits at which the curvature is measured for a whole batch.
+- A Hessian has `blocks`: a Gram matrix for each output, 1 for all, or 0 for only a diagonal.
 - To *whiten* is to change coordinates so that the Hessian is about the identity.
 - The *decrement* is gradient · H⁻¹ · gradient, which is twice the gain that is still to come.
 """
@@ -40,11 +42,11 @@ from jaxbasics.linear.stopping import is_negligible, logit_scale
 from jaxbasics.linear.tiles import Fit
 from jaxbasics.solvers.lbfgs import lbfgs
 
-# These were chosen by timing. They change the speed, and never which answers pass.
+# These were chosen by timing. They change the speed, and every answer must still pass the check.
 # Distances along the path are in decades of l2.
 ANCHOR_SPACING = 0.3
 WAVE_DECADES = 1.0  # spanned by the anchors that descend together
-BAND_DECADES = 3.001  # spanned by the candidates that are certified together; 3, and its rounding
+BAND_DECADES = 3.001  # spanned by the candidates that are checked together; 3, and its rounding
 REACH = 3.0  # anchors further than this from a candidate do not shape its start
 NODES_BETWEEN = 6  # anchors that a polynomial goes through, to interpolate
 NODES_BEYOND = 3  # and to extrapolate
@@ -53,11 +55,12 @@ ROUNDS = (4, 8, 16, 32, 64, 128, 256)  # steps of L-BFGS; the curvature is measu
 SHARED_ROUNDS = 2  # after these, each fold measures its own curvature
 ROUGH_ROUNDS = 2  # after these, it is measured on every row
 MOST_EXTRA_STEPS = 20  # steps that are added to a round, where measuring is dear
-FACTORISATION_COST = 10  # in a pass's products, for each width³
-DECREMENT = 0.05  # at which L-BFGS stops, as a share of what the held-out tolerance would allow
-TIGHTENINGS = (0.1, 1e-3)  # factors on that, for a fit that has failed to be certified
+FACTORISATION_COST = 10  # times width³: the multiply-adds of a pass that take as long as one does
+DECREMENT_SHARE = 0.05  # L-BFGS stops at this share of the decrement that the tolerance allows
+TIGHTENINGS = (0.1, 1e-3)  # factors on that share, for a fit that has failed the check
 ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
+# These are empirical too, but the check rests on them.
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
 # A Hessian with a block for each class can underestimate the step that remains, by a factor of
 # about 3 on hard tables. So the held-out tolerance is multiplied by this.
@@ -85,14 +88,15 @@ class Hessians(NamedTuple):
 
     folds: Int[np.ndarray, " folds"]
     of_loss: LowerHessians
-    # See `stopping.logit_scale`. It is NaN where the loss is not convex.
-    unit: Float[np.ndarray, "folds target_sets"]
-    # What a move of every logit by one unit would add to the loss.
-    size: Float[np.ndarray, "folds target_sets"]
+    # How far a logit must move before its curvature changes much; see `stopping.logit_scale`.
+    # It is NaN where the loss is not convex.
+    logit_unit: Float[np.ndarray, "folds target_sets"]
+    # About what the loss would gain if every logit moved uphill by that unit: unit · Σ |slope|.
+    loss_scale: Float[np.ndarray, "folds target_sets"]
     steps_served: int = 0  # the steps of L-BFGS that are counted toward measuring anew
 
     def place_of(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Each fit's index into `unit` and `size`."""
+        """Each fit's index into `logit_unit` and `loss_scale`."""
         return self.folds.searchsorted(batch.fold), batch.target_set
 
 
@@ -105,7 +109,7 @@ def follow_path(
 ) -> Iterator[tuple[np.ndarray, Solved]]:
     """Solve the candidates, strongest first. Yield a band at a time, with their numbers.
 
-    A *band* is a run of neighbouring candidates, which are interpolated and certified as one batch.
+    A *band* is a run of neighbouring candidates, which are interpolated and checked as one batch.
     """
     multiples = request.penalties.l2_as_multiples()
     assert multiples is not None
@@ -174,17 +178,17 @@ class _Path:
         return values.reshape(shape).swapaxes(0, 1)
 
     def finish(self, batch: Batch) -> Bool[np.ndarray, " fits"]:
-        """Certify the batch, improving its thetas where that fails. Returns which fits passed."""
-        doubtful = np.flatnonzero(~self.certify(batch, self.shares_curvature))
+        """Check the batch, improving its thetas where that fails. Returns which fits passed."""
+        doubtful = np.flatnonzero(~self.check(batch, self.shares_curvature))
         for tightening in TIGHTENINGS:
             if len(doubtful):
                 some = batch.take(doubtful)
                 self.descend(some, tightening)
                 batch.theta[doubtful] = some.theta
                 shared = self.shares_curvature and tightening == TIGHTENINGS[0]
-                doubtful = doubtful[~self.certify(some, shared)]
+                doubtful = doubtful[~self.check(some, shared)]
         is_sure = ~np.isin(np.arange(len(batch.fold)), doubtful)
-        if self.passes.loss.link == "log":  # counts that are all zero have no optimum to certify
+        if self.passes.loss.link == "log":  # counts that are all zero have no optimum
             is_sure &= self.present[batch.fits].all(-1)
         return is_sure
 
@@ -210,9 +214,11 @@ class _Path:
                 hessians = self.measure(some, shared, cautious=False, roughly=turn < ROUGH_ROUNDS)
             white = self._whitening(some, hessians, cautious=False)
 
-            # A decrement of d moves the loss by about √(d · size), whichever rows it is taken on.
-            size = hessians.size[hessians.place_of(some)]
-            tolerance = tightening * DECREMENT * (self.tolerance.held_out or 0) ** 2 * size
+            # A decrement of d moves the loss by about √(d · loss_scale), on any rows. To keep that
+            # within held_out · loss_scale, d may be up to held_out² · loss_scale.
+            loss_scale = hessians.loss_scale[hessians.place_of(some)]
+            held_out = self.tolerance.held_out or 0
+            tolerance = tightening * DECREMENT_SHARE * held_out**2 * loss_scale
             slope_after = functools.partial(self._white_gradient, some, white)
             first_slope = white.whiten(self._gradient(some), every_fit).reshape(len(running), -1)
             found = lbfgs(slope_after, first_slope, tolerance, steps + extra_steps)
@@ -226,16 +232,17 @@ class _Path:
         assert first is not None
         return first
 
-    def certify(self, batch: Batch, shared: bool) -> Bool[np.ndarray, " fits"]:
+    def check(self, batch: Batch, shared: bool) -> Bool[np.ndarray, " fits"]:
         """Whether the step that remains is negligible, by the rule of `linear/stopping.py`.
 
         That step is Newton's, under a `cautious` Hessian: each row has its smallest curvature among
-        the probes, and a bound on the rounding is subtracted. A Hessian that is too small makes
-        the step too long, so the estimate errs on the safe side.
+        the probes, and an allowance for rounding is subtracted. A Hessian that is too small makes
+        the step too long, so the estimate is conservative. It is no bound: a fit between the probes
+        may curve less than they do, and with several outputs it relies on `BLOCKS_MARGIN`.
         """
         hessians = self.measure(batch, shared, cautious=True)
         white = self._whitening(batch, hessians, cautious=True)
-        unit = hessians.unit[hessians.place_of(batch)]
+        unit = hessians.logit_unit[hessians.place_of(batch)]
         every_fit = np.arange(len(batch.fold))
         step = white.restore(white.whiten(self._gradient(batch), every_fit), every_fit)
         enough = self.tolerance.movement * unit
@@ -252,19 +259,19 @@ class _Path:
         hessians_at = self.passes.rough_hessians if roughly else self.passes.lower_hessians
         found = hessians_at(folds, probe_fits, batch.theta[probes], self.plan.blocks)
 
-        # A fit takes the least unit and size among the probes of its own fold and target set.
-        is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.slope_size.shape)
-        fold_number = is_own.nonzero()[0]
+        # A problem takes the least logit_unit and loss_scale among its own probes.
+        is_own = np.broadcast_to(probe_fits.fold == folds[:, None], found.total_slope.shape)
+        place_in_folds = is_own.nonzero()[0]
         target_set = np.broadcast_to(probe_fits.target_set, is_own.shape)[is_own]
-        cells = fold_number, target_set
-        slope_size = found.slope_size[is_own]
-        stiffness = found.stiffness[is_own]
-        probe_unit = logit_scale(np, self.passes.loss, slope_size, stiffness)
-        unit, size = np.full((2, len(folds), self.target_sets), np.inf)
-        np.minimum.at(unit, cells, probe_unit)
-        np.minimum.at(size, cells, probe_unit * slope_size)
-        unit[~found.is_convex] = np.nan  # there may be several minima, and no bound holds
-        return Hessians(folds, found, unit, size)
+        problem = place_in_folds, target_set
+        total_slope = found.total_slope[is_own]
+        total_curvature = found.total_curvature[is_own]
+        probe_unit = logit_scale(np, self.passes.loss, total_slope, total_curvature)
+        logit_unit, loss_scale = np.full((2, len(folds), self.target_sets), np.inf)
+        np.minimum.at(logit_unit, problem, probe_unit)
+        np.minimum.at(loss_scale, problem, probe_unit * total_slope)
+        logit_unit[~found.is_convex] = np.nan  # there may be several minima, so the check must fail
+        return Hessians(folds, found, logit_unit, loss_scale)
 
     def _whitening(self, batch: Batch, hessians: Hessians, cautious: bool) -> Whitening:
         return whitening(
@@ -279,12 +286,14 @@ class _Path:
             threads=self.passes.design.resources.threads,
         )
 
-    def _probes(self, batch: Batch, folds: np.ndarray, shared: bool, cautious: bool) -> np.ndarray:
-        """The numbers of a few fits of each problem, with a line for each fold, or one for all.
+    def _probes(
+        self, batch: Batch, folds: Int[np.ndarray, " folds"], shared: bool, cautious: bool
+    ) -> Int[np.ndarray, "#folds probes"]:
+        """Indices into the batch, of a few fits of each problem: (1, probes) if they are `shared`.
 
         Along one path the logits move smoothly, so a few fits show what all of them span. A descent
-        needs no bound, and takes only the weakest penalty's. Lines are filled up with repeats to
-        one length, so that they share a program.
+        need not be `cautious`, and takes only the weakest penalty's. The probes are filled up
+        with repeats to one number, so that all calls share a program.
         """
         problem = batch.fold * self.target_sets + batch.target_set
         order = np.argsort(problem, kind="stable")
@@ -293,19 +302,23 @@ class _Path:
         places = np.rint(along * (count[:, None] - 1)).astype(int)
         probes = order[(first[:, None] + places).ravel()]
         length = probes_per_hessian(self.folds, self.target_sets, self.plan.folds_share_curvature)
-        lines = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
-        return np.array([np.resize(line, length) for line in lines])
+        groups = [probes] if shared else [probes[batch.fold[probes] == fold] for fold in folds]
+        return np.array([np.resize(group, length) for group in groups])
 
     def _cost_of_measuring(self, batch: Batch, shared: bool) -> int:
-        """How many steps cost about as much as measuring the curvature anew, up to a limit."""
+        """How many steps cost about as much as measuring the curvature anew, up to a limit.
+
+        The unit of cost is one product of the table with a vector, which is rows · width
+        multiply-adds. Each cost is for one output.
+        """
         if not self.plan.blocks:
             return MOST_EXTRA_STEPS
         width, rows = self.passes.width, self.passes.layout.rows
         folds = len(np.unique(batch.fold))
-        # In products for each row, column and output.
-        grams = width * (1 if shared else folds)
-        factorisations = folds * FACTORISATION_COST * width**2 / rows
-        step = 2 * max(len(batch.fold), self.passes.block)
+        grams = width * (1 if shared else folds)  # each takes rows · width² multiply-adds
+        factorisations = folds * FACTORISATION_COST * width**2 / rows  # width³ / (rows · width)
+        # A fit takes one product for its logits and one for its gradient. A short call is padded.
+        step = 2 * max(len(batch.fold), self.passes.fits_a_call)
         return int(min((grams + factorisations) / step, MOST_EXTRA_STEPS))
 
     def _white_gradient(
@@ -333,7 +346,7 @@ class _Anchors:
         self.waiting = _spaced(position)
         self.solved: dict[float, np.ndarray] = {}
         self.hessians: Hessians | None = None
-        self.at_once = max(path.passes.block // (path.folds * path.target_sets), 1)
+        self.at_once = max(path.passes.fits_a_call // (path.folds * path.target_sets), 1)
 
     def interpolate(self, position: Float[np.ndarray, " candidates"]) -> np.ndarray:
         """Thetas for candidates that are no stronger than any asked for before."""

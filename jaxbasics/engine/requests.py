@@ -254,7 +254,7 @@ def requests(
     max_steps = getattr(last.solver, "max_steps", None)
     order = penalties.strongest_first()
     found = []
-    # What is left in `values` belongs to the loss. The zeros give a line even if nothing is.
+    # What is left in `values` belongs to the loss. The zeros give a column if nothing is.
     settings = np.array([*values.values(), np.zeros(count)]).T
     for setting in np.unique(settings, axis=0):
         members = order[(settings[order] == setting).all(1)]

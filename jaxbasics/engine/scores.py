@@ -121,7 +121,7 @@ def held_out_logits(
     table = design.table(theta.dtype)
     all_rows = int(design.resources.placement.largest(layout.rows))
     at_once = rounded_up(max(MOST_LOGITS // (all_rows * outputs), 1))
-    task = Pass(tiles.matvec, None, min(_block(table, groups, outputs), at_once), outputs)
+    task = Pass(tiles.matvec, None, min(_fits_a_call(table, groups, outputs), at_once), outputs)
     for first in range(0, len(flat), at_once):
         own = flat[first : first + at_once]
         folds = np.full(len(own), fold)
@@ -232,11 +232,11 @@ def _by_group(solved: Solved, groups: int) -> np.ndarray:
 
 
 def _score_pass(table: Table, scorer: Scorer, outputs: int) -> Pass:
-    block = _block(table, scorer.groups, outputs)
-    return Pass(score_tile, None, block, outputs, (("scorer", scorer),))
+    fits_a_call = _fits_a_call(table, scorer.groups, outputs)
+    return Pass(score_tile, None, fits_a_call, outputs, (("scorer", scorer),))
 
 
-def _block(table: Table, groups: int, outputs: int) -> int:
+def _fits_a_call(table: Table, groups: int, outputs: int) -> int:
     """The fits in one call. It does not depend on the grid, so all grids share the program."""
     usual = table.resources.sizes(table.dtype).logits_a_row
     logits = min(max(SCORED_AT_ONCE * usual, groups), MOST_BLOCKS_OF_LOGITS * usual)

@@ -16,7 +16,7 @@ the whole program, on every device. `Table` cuts a pass into calls of it, and ad
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
@@ -110,7 +110,7 @@ class Pass(NamedTuple):
 
     function: Callable[..., Totals]
     loss: Loss | None
-    block: int  # the fits in one call
+    fits_a_call: int  # the size of a block
     logits: int  # the work for each row and fit, in logits; it decides whether threads pay
     static: tuple = ()  # keywords of the function, as pairs
     by_slab: bool = False  # see `sum_over_slab`
@@ -128,7 +128,7 @@ class Table:
         self.cut = layout.cut(self.dtype, resources)
         self.slabs = -(-layout.rows // self.cut.slab_rows)
         self._programs: dict[Any, Callable] = {}
-        kept = range(min(self.slabs, self.cut.kept_slabs))
+        kept = range(self.cut.kept_slabs)
         self._kept = in_threads(self._send, kept, resources.threads if layout.is_sparse else 1)
 
     def run(
@@ -144,25 +144,30 @@ class Table:
             fits = np.arange(1)
         # Fits that need the same rows share a block, so that it can skip the other tiles.
         fits = fits[np.argsort(spans[fits, 0], kind="stable")]
-        blocks = [fits[first : first + task.block] for first in range(0, len(fits), task.block)]
+        size = task.fits_a_call
+        blocks = [fits[first : first + size] for first in range(0, len(fits), size)]
         block_spans = [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks]
         shares = self._deal(task, block_spans)
         feed = self._feed(task, each_fit, per_row)
 
+        def run_slab(slab_number: int, calls: Iterable[Call], found: dict[int, Totals]) -> None:
+            """Add to `found`. A streamed slab is freed on return, before the next one is sent."""
+            slab = self._slab(slab_number)
+            device = self._device(slab_number)
+            program = None
+            with on_device(device, self.dtype):
+                for call in calls:
+                    if self.resources.stop.is_set():
+                        raise CancelledError
+                    inputs = feed(call, slab, blocks[call.block_number])
+                    program = program or self._program(task, inputs, device)
+                    totals = self._on_host(program(inputs), call)
+                    found[call.block_number] = _combined(found.get(call.block_number), totals)
+
         def run_share(calls: list[Call]) -> dict[int, Totals]:
             found: dict[int, Totals] = {}
             for slab_number, own_calls in itertools.groupby(calls, lambda call: call.slab_number):
-                slab = self._slab(slab_number)
-                device = self._device(slab_number)
-                program = None
-                with on_device(device, self.dtype):
-                    for call in own_calls:
-                        if self.resources.stop.is_set():
-                            raise CancelledError
-                        inputs = feed(call, slab, blocks[call.block_number])
-                        program = program or self._program(task, inputs, device)
-                        totals = self._on_host(program(inputs), call)
-                        found[call.block_number] = _combined(found.get(call.block_number), totals)
+                run_slab(slab_number, own_calls, found)
             return found
 
         by_block: dict[int, Totals] = {}
@@ -189,7 +194,7 @@ class Table:
             loss = jax.tree.map(self._cast, loss)
         leaves, tree = jax.tree.flatten(each_fit)
         leaves = [self._cast(leaf) for leaf in leaves]
-        places = np.arange(task.block)
+        places = np.arange(task.fits_a_call)
 
         def inputs(call: Call, slab: Tile, fits: np.ndarray) -> Inputs:
             padded = fits.take(places, mode="clip")
@@ -220,7 +225,7 @@ class Table:
         cells_a_row = self.layout.width
         if self.layout.is_sparse:
             cells_a_row = SPARSE_CELL_WORK * self.layout.x.nnz // self.layout.x.shape[0]
-        logits = tiles * self.cut.tile_rows * task.block * task.logits
+        logits = tiles * self.cut.tile_rows * task.fits_a_call * task.logits
         is_little = logits * (cells_a_row + LOSS_WORK) < THREADED_WORK
         if is_worker() or (is_little and len(self.devices) == 1):
             return 1

@@ -77,7 +77,7 @@ class Whitening(NamedTuple):
 
 def whitening(
     grams: Float[np.ndarray, "hessians ..."],
-    noises: Float[np.ndarray, "hessians blocks width"],
+    noises: Float[np.ndarray, "hessians blocks width"] | None,
     hessian_of: Numbers,
     strength: Float[np.ndarray, " fits"],
     pattern: Float[np.ndarray, " width"],
@@ -99,6 +99,8 @@ def whitening(
         diagonal = diagonal[hessian_of] + strength[:, None, None] * pattern
         scale = np.where(diagonal == 0, 0 * diagonal, 1 / np.sqrt(diagonal))
         return Whitening([], np.zeros(0, int), scale, present, ignores_shift)
+
+    assert noises is not None  # only a diagonal comes without
 
     # The strengths are cut into bands, and a run is the fits that have one Hessian and one band.
     decades = np.log10(strength.max() / strength)
@@ -153,7 +155,7 @@ def _less_noise(gram: np.ndarray, noise: np.ndarray, ridge: np.ndarray) -> np.nd
     if not np.isfinite(trusted).all() or not _cholesky(trusted, ridge / 2)[1]:
         return trusted
     if ((ridge > 0) & (ridge < LEAST_RIDGE * noise)).any():
-        return np.full_like(gram, np.nan)  # so that no fit is certified
+        return np.full_like(gram, np.nan)  # so that every fit fails its check
     unit = np.sqrt(np.where(noise > 0, noise, 1))
     values, vectors = np.linalg.eigh(gram / unit / unit[:, None])  # the noise is now 1
     unresolved = vectors[:, values < 1] * unit[:, None]

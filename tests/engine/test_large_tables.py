@@ -1,5 +1,8 @@
 """A table that fits is kept, and a tall one's curvature may come from a sample of its rows."""
 
+import weakref
+
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,7 +11,9 @@ from sklearn import linear_model, metrics
 
 import jaxbasics as jb
 from jaxbasics.engine import passes, resources
-from jaxbasics.engine.table import Table
+from jaxbasics.engine.layout import FoldedRows, Layout
+from jaxbasics.engine.table import Pass, Table
+from jaxbasics.linear import tiles
 from jaxbasics.runtime import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
@@ -45,6 +50,37 @@ def test_only_a_bound_or_a_full_memory_streams_a_table(
     fitted = jb.fit(jb.LinearRegression(l2=5.0), kind(X), SIGNAL, max_memory=max_memory)
     assert {table.cut.kept_slabs >= table.slabs for table, _ in passes_run} == {is_kept}
     assert_allclose(fitted.coef, linear_model.Ridge(5.0).fit(X, SIGNAL).coef_, rtol=1e-8)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_streamed_sparse_table_stays_within_its_share_of_the_memory(threads, monkeypatch):
+    """Each thread holds one slab that it streams, beside those that are kept."""
+    small_tiles = resources.CPU._replace(sparse_tile_rows=1024)
+    monkeypatch.setattr(resources, "CPU", small_tiles)
+    monkeypatch.setattr(resources, "ACCELERATOR", small_tiles)
+    x = sparse.random_array((ROWS, 1000), density=0.03, format="csr", rng=np.random.default_rng(0))
+    allowed = resources.Resources(memory=20 * ALLOWED, threads=threads)
+    rows = FoldedRows(x, SIGNAL[None, None], train=np.ones((1, ROWS)))
+    layout = Layout(rows, centres=False, has_blanks=False, placement=allowed.placement)
+    slabs_sent, slab_bytes, held, send = [], [], [], Table._send
+
+    def recording(table, index):
+        slab = send(table, index)
+        slabs_sent.append(weakref.ref(slab.train))
+        slab_bytes.append(sum(leaf.nbytes for leaf in jax.tree.leaves(slab)))
+        held.append(sum(alive() is not None for alive in slabs_sent))
+        return slab
+
+    monkeypatch.setattr(Table, "_send", recording)
+    table = Table(layout, np.float64, allowed)
+    task = Pass(tiles.scaler_moments, None, fits_a_call=1, logits=4)
+    totals = table.run(task, (tiles.Fit(np.zeros(1, int), None),), layout.train_spans)
+
+    most_slabs = table.cut.kept_slabs + allowed.pass_threads(np.float64)
+    assert 0 < table.cut.kept_slabs < table.slabs
+    assert max(held) <= most_slabs
+    assert most_slabs * max(slab_bytes) <= resources.TABLE_SHARE * allowed.memory
+    assert_allclose(totals.sums[0, 0, :1000], x.sum(0))
 
 
 @pytest.mark.parametrize("has_rare_column", [False, True])
