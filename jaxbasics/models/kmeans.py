@@ -6,9 +6,8 @@ dtype of the data. If float32 cannot rank them, and always for k-medians, each r
 dtype from its start.
 """
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +39,6 @@ class Start(NamedTuple):
     small: Rows  # the rows in that frame
     total: Float[Array, ""]  # their Σ weight · |row|²
     seeds: Int[Array, "restarts k"]  # the rows at which the centres start
-    runs: lloyd.Run | None = None  # the race from those seeds, if a verb has run it already
 
 
 class KMeans(Sized):
@@ -103,9 +101,7 @@ class KMeans(Sized):
         if self.centre == "mean":
             # The restarts race in float32, and only the winner is finished exactly. If that is too
             # coarse to tell, as when an outlier dwarfs the clusters, they all run exactly.
-            tally = lloyd.tally_by_products(shared.small)
-            seeds = shared.small.x[shared.seeds]
-            runs = shared.runs or self._race(tally, seeds, active, shared.total)
+            runs = self._race(shared, active)
             winner = jax.tree.map(lambda leaf: leaf[runs.inertia.argmin()], runs)
             sure = (winner.inertia > RESOLUTION * shared.total) & jnp.isfinite(winner.inertia)
             starts = jnp.where(sure, shared.frame.widen(winner.centres)[None], starts)
@@ -125,14 +121,14 @@ class KMeans(Sized):
         centres = jnp.where(active[:, None], centres, centres[:1])
         return Centres(centres), Info(status.astype(jnp.int32), steps_spent + best.steps)
 
-    def _race(
-        self, tally: lloyd.Tally, seeds: Any, active: Any, total: Any, **loop: Callable
-    ) -> lloyd.Run:
+    def _race(self, shared: Start, active: lloyd.Active) -> lloyd.Run:
         """The restarts in float32, with a step left over for the winner."""
-        step = lloyd.rough_step(tally, active, total)
-        floor = RESOLUTION * total
         return lloyd.run(
-            step, seeds, limit=self.max_steps - 1, tolerance=self.tolerance, floor=floor, **loop
+            lloyd.rough_step(shared.small, active, shared.total),
+            shared.small.x[shared.seeds],
+            limit=self.max_steps - 1,
+            tolerance=self.tolerance,
+            floor=RESOLUTION * shared.total,
         )
 
     def _facts(self, params: Centres, train: Rows) -> dict[str, Array]:

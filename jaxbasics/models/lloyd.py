@@ -23,6 +23,7 @@ from jaxbasics.numerics.distances import in_blocks, paired, pairwise, split
 
 Points = Float[Array, "k features"]
 Runs = Float[Array, "*restarts k features"]
+Planes = Float[Array, "restarts k features+1"]
 Active = Bool[Array, " k"]  # the centres in use; the rest are padding
 Labels = Int[Array, " rows"]
 
@@ -52,10 +53,7 @@ class Run(NamedTuple):
     settled: Bool[Array, "*restarts"]
 
 
-Step = Callable[[Any], Move]
-# From each cluster's plane (see `rough_step`) to the weighted sum of its rows, followed by their
-# total weight. Both arrays are (restarts, k, features + 1).
-Tally = Callable[[Any], Any]
+Step = Callable[[Runs], Move]
 
 
 def run(
@@ -65,17 +63,13 @@ def run(
     limit: ArrayLike,
     tolerance: float,
     floor: ArrayLike = -1,
-    loop: Callable = jax.lax.while_loop,
 ) -> Run:
     """Repeat `step` until every restart has settled, or has taken `limit` steps.
 
     A restart settles when a step gains at most the share `tolerance` of its inertia, or when its
     inertia is NaN or no more than `floor`. From then on it stays as it is.
-
-    The arrays are JAX's, or NumPy's if `loop` is a Python loop.
     """
-    xp = centres.__array_namespace__()
-    tolerance = max(tolerance, float(xp.finfo(centres.dtype).eps) ** 2 * ROUNDING_MARGIN)
+    tolerance = max(tolerance, float(jnp.finfo(centres.dtype).eps) ** 2 * ROUNDING_MARGIN)
 
     def any_unfinished(state: Run) -> Array:
         return (~state.settled & (state.steps < limit)).any()
@@ -84,14 +78,14 @@ def run(
         move = step(state.centres)
         done = state.settled
         return Run(
-            centres=xp.where(done[..., None, None], state.centres, move.centres),
-            inertia=xp.where(done, state.inertia, move.inertia),
+            centres=jnp.where(done[..., None, None], state.centres, move.centres),
+            inertia=jnp.where(done, state.inertia, move.inertia),
             first_rows=move.first_rows,
-            steps=xp.where(done, state.steps, state.steps + 1),
+            steps=jnp.where(done, state.steps, state.steps + 1),
             settled=done | (move.gain <= tolerance * move.inertia) | ~(move.inertia > floor),
         )
 
-    return loop(any_unfinished, advance, _not_started(centres))
+    return jax.lax.while_loop(any_unfinished, advance, _not_started(centres))
 
 
 def best_of(run: Callable[[Points], Run], starts: Runs, count: ArrayLike) -> Run:
@@ -105,55 +99,41 @@ def best_of(run: Callable[[Points], Run], starts: Runs, count: ArrayLike) -> Run
     return jax.lax.fori_loop(0, count, attempt, _not_started(starts[0]))
 
 
-def rough_step(tally: Tally, active: Active, total: ArrayLike) -> Step:
+def rough_step(rows: Rows, active: Active, total: ArrayLike) -> Step:
     """A step of all restarts at once, for centred rows whose Σ weight · |row|² is `total`.
 
     In |row - centre|² = |row|² - 2 row · centre + |centre|², the first term is the same for every
     centre. The rest is the product of (row, 1) with (-2 centre, |centre|²), which we call the
-    centre's *plane*. So the nearest centre is the one whose plane is lowest at the row.
+    centre's *plane*. So the nearest centre is the one whose plane is lowest at the row. One matrix
+    product finds each row's cluster, and a second adds up each cluster's rows.
     """
+    with_ones = jnp.pad(rows.x, ((0, 0), (0, 1)), constant_values=1)
+    blocks = split(with_ones, math.ceil(len(with_ones) / BLOCK_ROWS), fill=0)
+    weighted_blocks = blocks * split(rows.weight, len(blocks), fill=0)[..., None]
+
+    def cluster_totals(planes: Planes) -> Planes:
+        """Each cluster's weighted sum of rows, followed by their total weight."""
+
+        def add(totals: Planes, block: tuple[Array, Array]) -> tuple[Planes, None]:
+            plain_rows, weighted_rows = block
+            labels = jax.lax.argmin(matmul(planes, plain_rows.T), 1, jnp.int32)
+            members = jax.nn.one_hot(labels, planes.shape[1], dtype=planes.dtype, axis=1)
+            return totals + matmul(members, weighted_rows), None
+
+        return jax.lax.scan(add, jnp.zeros_like(planes), (blocks, weighted_blocks))[0]
 
     def step(centres: Runs) -> Move:
-        xp = centres.__array_namespace__()
-        height = xp.where(active[None], (centres**2).sum(2), xp.inf)
-        planes = xp.concat([-2 * centres, height[..., None]], axis=2)
-        tallied = tally(planes)
-        sums, mass = tallied[..., :-1], tallied[..., -1:]
-        means = xp.where(mass > 0, sums / xp.where(mass > 0, mass, 1), centres)
-        shift = means - centres
+        height = jnp.where(active[None], (centres**2).sum(2), jnp.inf)
+        planes = jnp.concat([-2 * centres, height[..., None]], axis=2)
+        totals = cluster_totals(planes)
+        sums, mass = totals[..., :-1], totals[..., -1:]
+        means = jnp.where(mass > 0, sums / jnp.where(mass > 0, mass, 1), centres)
         between_clusters = (mass * means**2).sum((1, 2))
-        gain = (mass * shift**2).sum((1, 2))
-        return Move(means, total - between_clusters, gain, _not_started(means).first_rows)
+        gain = (mass * (means - centres) ** 2).sum((1, 2))
+        inertia = jnp.subtract(total, between_clusters)
+        return Move(means, inertia, gain, _not_started(means).first_rows)
 
     return step
-
-
-def as_blocks(x: Float[Array, "rows features"]) -> Float[Array, "blocks block_rows features+1"]:
-    """The rows in blocks, each with a 1 appended, ready to be multiplied by the planes."""
-    with_ones = jnp.pad(x, ((0, 0), (0, 1)), constant_values=1)
-    return split(with_ones, math.ceil(len(x) / BLOCK_ROWS), fill=0)
-
-
-def lowest_plane(planes: Array, block: Array) -> Int[Array, "restarts block_rows"]:
-    """Each row's nearest centre, in each restart."""
-    return jax.lax.argmin(matmul(planes, block.T), 1, jnp.int32)
-
-
-def tally_by_products(rows: Rows) -> Tally:
-    """One matrix product finds each row's cluster, and a second adds up each cluster's rows."""
-    blocks = as_blocks(rows.x)
-    weighted = blocks * split(rows.weight, len(blocks), fill=0)[..., None]
-
-    def tally(planes: Array) -> Array:
-        def add(sums: Array, block: tuple[Array, Array]) -> tuple[Array, None]:
-            plain_rows, weighted_rows = block
-            labels = lowest_plane(planes, plain_rows)
-            members = jax.nn.one_hot(labels, planes.shape[1], dtype=planes.dtype, axis=1)
-            return sums + matmul(members, weighted_rows), None
-
-        return jax.lax.scan(add, jnp.zeros_like(planes), (blocks, weighted))[0]
-
-    return tally
 
 
 def exact_step(rows: Rows, active: Active, power: int) -> Step:
@@ -260,12 +240,11 @@ def _medians(rows: Rows) -> Callable[[Points, Labels], Points]:
 
 
 def _not_started(centres: Runs) -> Run:
-    xp = centres.__array_namespace__()
     restarts = centres.shape[:-2]
     return Run(
         centres=centres,
-        inertia=xp.full(restarts, xp.inf, centres.dtype),
-        first_rows=xp.zeros(centres.shape[:-1], xp.int32),
-        steps=xp.zeros(restarts, xp.int32),
-        settled=xp.zeros(restarts, bool),
+        inertia=jnp.full(restarts, jnp.inf, centres.dtype),
+        first_rows=jnp.zeros(centres.shape[:-1], jnp.int32),
+        steps=jnp.zeros(restarts, jnp.int32),
+        settled=jnp.zeros(restarts, bool),
     )

@@ -14,13 +14,11 @@ from jaxbasics.data.inputs import check_sparse
 from jaxbasics.data.memory import require_memory
 from jaxbasics.data.names import for_dataset
 from jaxbasics.linear.shortcuts import on_engine
-from jaxbasics.models.kmeans import Start
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
 from jaxbasics.runtime.placement import Placement
 from jaxbasics.runtime.precision import fit_dtype, precision_scope
-from jaxbasics.search.compiled.restarts import race_restarts
 from jaxbasics.search.linear.column_facts import with_column_facts
 from jaxbasics.search.linear.fits import fit_one
 from jaxbasics.search.linear.terms import with_overlap
@@ -84,14 +82,11 @@ def _compiled_fit(
     dtype = rows.x.dtype
     with precision_scope(dtype):
         typed_model = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), model)
-        checked_seed = check_seed(seed)
-        arguments: tuple
+        model_and_seed = (typed_model, check_seed(seed))
         if placement.divides_rows:
+            model_and_seed = placement.put(model_and_seed)
             rows = _divide(rows, placement)
-            arguments = (*placement.put((typed_model, checked_seed)), rows, None)
-        else:
-            raced = race_restarts(typed_model, checked_seed, rows)  # None, but for a large k-means
-            arguments = (typed_model, checked_seed, rows, raced)
+        arguments = (*model_and_seed, rows)
         program = compiled(_solve, arguments, with_facts, quickly=model._traits.compiles_quickly)
         remedy = "Use fewer rows or features, or a smaller model."
         require_memory(program.memory, device_memory(), "The fit", "exists", remedy)
@@ -99,13 +94,10 @@ def _compiled_fit(
 
 
 def _solve(
-    arguments: tuple[Any, Array, Rows, Start | None], with_facts: bool
+    arguments: tuple[Estimator, Array, Rows], with_facts: bool
 ) -> tuple[Params, Info, dict[str, Array]]:
-    model, seed, rows, raced = arguments
-    if raced is None:
-        params, info = model.solve(rows.x, rows.y, key=jax.random.key(seed), **rows.keywords)
-    else:
-        params, info = model._finish(raced, model.k, rows)
+    model, seed, rows = arguments
+    params, info = model.solve(rows.x, rows.y, key=jax.random.key(seed), **rows.keywords)
     facts = model._facts(params, rows) if with_facts else {}
     return params, info._replace(status=checked_status(params, info)), facts
 

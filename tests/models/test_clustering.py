@@ -6,9 +6,9 @@ from scipy.cluster import hierarchy
 from sklearn import cluster, datasets, metrics
 
 import jaxbasics as jb
+from jaxbasics.metrics import _unsupervised
 from jaxbasics.models.seeding import draw, seed_rows
 from jaxbasics.numerics.arrays import as_rows
-from jaxbasics.search.compiled import restarts
 
 WINE = datasets.load_wine().data
 WINE = (WINE - WINE.mean(0)) / WINE.std(0)
@@ -36,17 +36,13 @@ def test_kmeans_on_duplicates_and_at_every_scale():
     assert fit([0, 0.1, 1, 1.1, 1e9, 1e9]).labels.tolist() == [0, 0, 1, 1, 2, 2]
 
 
-def test_restarts_on_the_host_end_where_the_pure_ones_do(monkeypatch):
+def test_weighted_rows_far_from_the_origin_end_at_a_fixed_point_of_scikit_learn():
     rng = np.random.default_rng(0)
     x, weight = 1e6 + rng.normal(size=(5003, 3)), rng.choice([0, 0.3, 2], 5003)
     model = jb.KMeans(30, restarts=7, seeding="random")
-    pure = jb.fit(model, x, weight=weight)
-    monkeypatch.setattr(restarts, "FEWEST_ROWS", 1)
-    host = jb.fit(model, x, weight=weight)
-    assert_array_equal(host.labels, pure.labels)
-    assert host.info.steps == pure.info.steps
-    peer = cluster.KMeans(30, init=host.centres, max_iter=1).fit(x, sample_weight=weight)
-    assert_allclose(host.inertia, peer.inertia_, rtol=1e-5)
+    ours = jb.fit(model, x, weight=weight)
+    peer = cluster.KMeans(30, init=ours.centres, max_iter=1).fit(x, sample_weight=weight)
+    assert_allclose(ours.inertia, peer.inertia_, rtol=1e-5)
 
     x[:100] = 1e15
     assert np.bincount(jb.fit(model, x).labels)[0] == 100
@@ -116,7 +112,7 @@ def test_silhouette_treats_weights_as_repeats(x64):
 
 def test_a_sampled_silhouette_is_close(monkeypatch):
     x, labels = datasets.make_blobs(3000, centers=3, random_state=0)
-    monkeypatch.setattr(jb.metrics, "SILHOUETTE_PAIRS", 1)
+    monkeypatch.setattr(_unsupervised, "SILHOUETTE_PAIRS", 1)
     sampled = jax.jit(jb.metrics.silhouette)(np.eye(3)[labels], x)
     assert_allclose(sampled, metrics.silhouette_score(x, labels), atol=0.02)
 
