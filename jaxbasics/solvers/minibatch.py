@@ -221,9 +221,24 @@ class Training:
 def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:
     """`change(tree)` if the condition holds, or else the tree as it is.
 
-    An accelerator batches the folds, and a batched `cond` would copy the rows for each fit. So
-    there the change is always computed, and then kept or dropped.
+    Under `vmap`, a `cond` whose condition differs among the fits runs both branches, and copies
+    the rows for each fit. So this one asks whether any fit needs the change, which is the same for
+    all of them, and each then keeps or drops it.
     """
-    if jax.default_backend() == "cpu":
-        return jax.lax.cond(condition, change, lambda tree: tree, tree)
-    return optax.tree.where(condition, change(tree), tree)
+
+    def change_where_needed(tree: Any) -> Any:
+        return optax.tree.where(condition, change(tree), tree)
+
+    return jax.lax.cond(_for_any_fit(condition), change_where_needed, lambda tree: tree, tree)
+
+
+@jax.custom_batching.custom_vmap
+def _for_any_fit(condition: Bool[Array, "*fits"]) -> Bool[Array, ""]:
+    """The condition itself, or under `vmap` whether it holds anywhere in the batch."""
+    return condition.any()
+
+
+@_for_any_fit.def_vmap
+def _for_any_fit_in_batch(size: int, is_batched: Any, conditions: Array) -> tuple[Array, bool]:
+    result_is_batched = False
+    return _for_any_fit(conditions), result_is_batched

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxbasics as jb
 from jaxbasics.numerics.arrays import as_rows
 from jaxbasics.solvers.batches import deal, fill, shuffle
+from jaxbasics.solvers.minibatch import only_if
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 3))
@@ -53,22 +54,31 @@ def test_full_batches_hold_distinct_weighted_rows_and_miss_none(rows):
     assert share.sum() == pytest.approx(1)
 
 
-def test_an_accelerator_takes_the_same_steps_without_a_branch(monkeypatch):
+def test_fits_that_stop_at_different_epochs_take_the_same_steps_in_a_batch():
     model = LINE.replace(
         batch_size=8, epochs=30, early_stopping=True, patience=1, learning_rate=0.5
     )
 
-    def solve():
-        # Past `solve`'s own jit, whose trace would be kept from one backend for the other.
-        rows = as_rows(X, Y, np.arange(40) < 25)
-        return model._training(rows, jax.random.key(0))[0].run()
+    def solve(weight):
+        return model._training(as_rows(X, Y, weight), jax.random.key(0))[0].run()
 
-    expected = jax.jit(lambda: solve())()
-    assert expected[1].steps < 30
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    traced = jax.jit(lambda: solve()).trace()
-    assert "cond[" not in str(traced.jaxpr)
-    chex.assert_trees_all_close(traced.lower().compile()(), expected, rtol=1e-5)
+    weights = np.arange(40) < np.array([[15], [25], [40]])
+    expected = jax.lax.map(solve, weights)
+    assert expected[1].steps.max() < 30
+    assert np.ptp(expected[1].steps) > 0
+    chex.assert_trees_all_close(jax.jit(jax.vmap(solve))(weights), expected, rtol=1e-4)
+
+
+def test_a_batch_skips_a_change_that_no_fit_needs_and_shares_its_rows():
+    def change(needed, value):
+        return only_if(needed, lambda value: value * jnp.sin(X).sum(), value)
+
+    batched = jax.vmap(jax.vmap(jax.grad(change, 1)))
+    needed, values = np.array([[True, False, True], [False] * 3]), np.ones((2, 3), np.float32)
+    assert_allclose(batched(needed, values), np.where(needed, np.sin(X).sum(), 1), rtol=1e-5)
+    program = str(jax.make_jaxpr(batched)(needed, values))
+    assert "cond[" in program
+    assert "3,40,3]" not in program
 
 
 def test_the_shuffle_is_fair():
