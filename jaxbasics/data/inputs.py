@@ -29,8 +29,9 @@ def read_features(model: Estimator, X: Any) -> Any:
         return _packed(model.inputs, X)
     if isinstance(X, dict):
         raise ValueError(
-            f"X is a dict, but {model!r} takes one array or a frame. Only a jb.Network, with no "
-            "step before it, can be fitted to a pytree."
+            f"X is a dict, but {model!r} takes one array or a frame. If it holds columns, put it "
+            "in a pandas or Polars DataFrame. Only a jb.Network, with no step before it, can be "
+            "fitted to a pytree."
         )
     if sparse.issparse(X):
         if X.ndim != 2 or not all(X.shape) or X.dtype.kind not in "biuf":

@@ -11,6 +11,7 @@ from jaxtyping import Float
 
 from jaxbasics.core.estimator import Estimator, is_overridden
 from jaxbasics.data import tables
+from jaxbasics.data.checks import warn
 from jaxbasics.data.inputs import as_numbers, check_finite
 from jaxbasics.features.batching import is_plain_pipeline
 from jaxbasics.features.pipeline import Pipeline, steps_of
@@ -18,6 +19,8 @@ from jaxbasics.linear.model import Linear
 
 Given = dict[str, Any]  # by kind, "exposure" or "offset": the values, or a column's name
 Offset = Float[np.ndarray, "rows *outputs"]
+
+LARGEST_LOGARITHM = np.log(np.finfo(np.float64).max)
 
 
 def given_offsets(exposure: Any, offset: Any) -> Given:
@@ -27,6 +30,14 @@ def given_offsets(exposure: Any, offset: Any) -> Given:
 
 def offset_columns(given: Given, table: tables.Table) -> dict[str, str]:
     """The columns that were named, by kind, as the table spells them."""
+    for kind, values in given.items():
+        name = getattr(values, "name", None)  # a pandas or Polars series has one
+        if isinstance(name, str) and name in table.columns:
+            warn(
+                f"The {kind} is the column {name!r}, which is also in X, and so is a feature too. "
+                f"Write {kind}={name!r} to leave it out of the features. If you mean it to be "
+                "both, pass its values as an array."
+            )
     return {kind: table.find(name) for kind, name in given.items() if isinstance(name, str)}
 
 
@@ -76,6 +87,8 @@ def read_offset(
         values = _in_shape(kind, values, shape)
         if kind == "exposure":
             values = _logarithm(values, zero)
+        elif steps_of(model)[-1]._traits.log_link:
+            _check_is_logarithm(values)
         total += values
     _check_softmax_sees(model, total)
     return total
@@ -124,6 +137,15 @@ def _logarithm(exposure: Offset, zero: bool) -> Offset:
         )
     with np.errstate(divide="ignore"):
         return np.log(exposure)
+
+
+def _check_is_logarithm(offset: Offset) -> None:
+    """Refuse an offset whose factors, exp(offset), differ by more than any float can hold."""
+    if offset.size and min(offset.max(), np.ptp(offset)) > LARGEST_LOGARITHM:
+        raise ValueError(
+            f"The offset reaches {offset.max():g}, but it is added to the logarithm of the mean. "
+            "If these are times or populations, pass them as exposure=."
+        )
 
 
 def _check_softmax_sees(model: Estimator, offset: Offset) -> None:

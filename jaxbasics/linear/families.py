@@ -41,7 +41,12 @@ class Family(Elastic):
             curvature = (np.abs(y).mean() or 1) ** (2 - float(loss.variance_power))
         else:
             spread = np.abs(y - np.median(y)).mean() or 1
-            curvature = 1 / spread if loss.form == "kinked" else min(1, loss.setting / spread)
+            if loss.form == "kinked":
+                curvature = 1 / spread
+            elif loss.setting is None:
+                curvature = 1  # as that of squared error
+            else:  # Huber's loss curves only for the errors that are within its delta
+                curvature = min(1, loss.setting / spread)
         return {"l2": grid["l2"] * 10 ** np.round(np.log10(curvature))} if "l2" in grid else grid
 
     def _advice(self, status: Status) -> str:

@@ -44,8 +44,13 @@ def auto(
     Args:
         X: the features, as a frame or an array. A frame may have categories and blanks.
         y: the targets. Labels, or exactly two different numbers, make a classification.
+        folds: how many folds to cross-validate on, or folds from `jb.splits`.
+        metric: what chooses the winner, such as "mae".
+        groups: a value for each row. Rows that share one stay in the same fold.
+        task: "regression" or "classification", to overrule what y suggests.
+        test_size: the share of the rows to set aside for a final test.
 
-    The other arguments are those of `compare`.
+    The other arguments are those of `compare`, which explains them.
 
     Returns:
         A `Comparison`: `fitted` predicts, `description` says what won, `best_score` and `baseline`

@@ -125,6 +125,11 @@ def sweep(
     (2, 5)
     """
     placement = Placement(shard)
+    if y is None and hasattr(grid, "shape"):
+        raise ValueError(
+            "The second argument is the grid, but it is a table. Write sweep(model, grid, X, y), "
+            "with None as the grid if you want the model's default."
+        )
     wanted = read_keep(keep)
     setup = describe(y, folds, select, groups=groups, weight=weight)
     labels = check_row_sharding(model, X, y, class_weight, placement) if shard == "rows" else None

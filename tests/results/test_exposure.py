@@ -137,3 +137,14 @@ def test_what_cannot_work_is_refused(model, given, message):
 def test_a_model_without_an_exposure_takes_none_to_predict():
     with pytest.raises(ValueError, match="fitted without an exposure"):
         jb.fit(jb.PoissonRegression(), X, COUNTS).predict(X, exposure=YEARS)
+
+
+def test_an_exposure_that_is_also_a_feature_is_pointed_out():
+    with pytest.warns(jb.FitWarning, match="Write exposure='years'"):
+        both = jb.fit(jb.PoissonRegression(), FRAME, COUNTS, exposure=FRAME["years"])
+    assert both.coef.shape == (4,)
+
+
+def test_a_population_given_as_an_offset_is_refused():
+    with pytest.raises(ValueError, match="pass them as exposure="):
+        jb.fit(jb.PoissonRegression(), X, COUNTS, offset=1000 * YEARS)

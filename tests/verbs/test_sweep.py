@@ -187,3 +187,9 @@ def test_bad_input_names_its_cause(table, change, cause):
     x, _, y = table
     with pytest.raises(ValueError, match=cause):
         jb.sweep(**{"model": LOGISTIC, "grid": GRID, "X": x, "y": y} | change(x, y))
+
+
+def test_a_forgotten_grid_is_named(table):
+    x, value, _ = table
+    with pytest.raises(ValueError, match="The second argument is the grid"):
+        jb.sweep(jb.LinearRegression(), x, value)
