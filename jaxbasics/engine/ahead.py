@@ -27,7 +27,7 @@ from jaxbasics.linear.tiles import Fit
 def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
     layout, method = table.layout, plan.quick or plan.exact
     target_sets, outputs, _ = layout.y.shape
-    fits_a_call = choose_fits_a_call(table, method)
+    fits_per_call = choose_fits_a_call(table, method)
 
     # One fit's arguments, with any values.
     number, real = np.zeros(1, int), np.zeros(1)
@@ -35,7 +35,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
     theta, per_row = np.zeros((1, outputs, layout.width)), np.zeros((1, 1, 0))
 
     def start(function: Callable, *arguments: Any, per_row: Any = None, **static: int) -> None:
-        task = pass_of(table, function, loss, fits_a_call, arguments[1:], static)
+        task = pass_of(table, function, loss, fits_per_call, arguments[1:], static)
         table.compile_ahead(task, arguments, per_row)
 
     def probes(count: int) -> tuple[Fit, np.ndarray]:
@@ -74,7 +74,7 @@ def compile_ahead(table: Table, loss: Loss, plan: Plan) -> None:
             return
         if plan.working_sets or plan.holds_hessian:
             entries = 1 if plan.working_sets else outputs * (layout.features + 1)
-            compile_hessian_ahead(table, loss, fits_a_call, entries)
+            compile_hessian_ahead(table, loss, fits_per_call, entries)
             return
         if plan.eliminates_levels:
             return

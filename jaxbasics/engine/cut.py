@@ -27,11 +27,11 @@ STREAMED_SLAB_DIVISOR = 8  # of a slab's usual bytes
 STREAMING_BUDGET_DIVISOR = 2  # of a device's budget, for one slab in each thread
 
 # Each sparse tile's gradient is as long as the table is wide, so wide tables get large tiles.
-TILE_VALUES_A_COLUMN = 16
+TILE_VALUES_PER_COLUMN = 16
 MOST_TILE_GROWTH = 8  # as a multiple of a sparse tile's usual rows
-TILES_A_PASS = 8  # the memory that a pass works in, as a multiple of its tile's
+TILES_PER_PASS = 8  # the memory that a pass works in, as a multiple of its tile's
 SPARSE_VALUE_BYTES = 32  # by row and by column, with their indices and their padding
-SPARE_VALUES_A_ROW = 2  # a margin in the estimate of a sparse row's bytes
+SPARE_VALUES_PER_ROW = 2  # a margin in the estimate of a sparse row's bytes
 
 
 class Cut(NamedTuple):
@@ -62,14 +62,14 @@ def dense_cut(
         sizes.slab_bytes if all_fit else _streamed_bytes(budget_a_device, dtype, resources)
     )
     most_slab_rows = max(most_slab_bytes // row_bytes, FEWEST_TILE_ROWS)
-    rows_a_slab = _even_share(rows_a_device, most_slab_rows)
+    rows_per_slab = _even_share(rows_a_device, most_slab_rows)
     if devices == 1:
-        rows_a_slab = min(max(rows_a_slab, FEWEST_CELLS // width), most_slab_rows)
+        rows_per_slab = min(max(rows_per_slab, FEWEST_CELLS // width), most_slab_rows)
 
-    tile_rows = min(_rounded_tile_rows(rows_a_slab), sizes.tile_rows)
-    tiles = _divided_up(rows_a_slab, tile_rows)
-    is_small = rows_a_slab * row_bytes < SMALL_SLAB_BYTES
-    tiles = rounded_up(tiles, digits=1 if is_small else TILES_BITS)
+    tile_rows = min(_rounded_tile_rows(rows_per_slab), sizes.tile_rows)
+    tiles = _divided_up(rows_per_slab, tile_rows)
+    is_small = rows_per_slab * row_bytes < SMALL_SLAB_BYTES
+    tiles = rounded_up(tiles, significant_bits=1 if is_small else TILES_BITS)
 
     if all_fit:
         return Cut(tile_rows, tiles, kept_slabs=_divided_up(rows, tiles * tile_rows))
@@ -92,18 +92,18 @@ def sparse_cut(
     """
     devices = len(resources.devices_for(dtype))
     rows_a_device = _divided_up(rows, devices)
-    values_a_row = mean_values + 1  # it is a divisor, and the mean is 0 if all columns are dense
-    row_bytes = int(SPARSE_VALUE_BYTES * (values_a_row + SPARE_VALUES_A_ROW))
+    values_per_row = mean_values + 1  # it is a divisor, and the mean is 0 if all columns are dense
+    row_bytes = int(SPARSE_VALUE_BYTES * (values_per_row + SPARE_VALUES_PER_ROW))
     row_bytes += dtype.itemsize * dense_cells
     budget_a_device = resources.table_memory(rows_a_device * row_bytes, dtype)
 
     # A larger tile must still leave one for each thread, and room for a pass's own arrays.
     usual_rows = resources.sizes(dtype).sparse_tile_rows
     larger_rows = min(
-        int(TILE_VALUES_A_COLUMN * width / values_a_row),
+        int(TILE_VALUES_PER_COLUMN * width / values_per_row),
         MOST_TILE_GROWTH * usual_rows,
         _divided_up(rows_a_device, resources.pass_threads(dtype)),
-        budget_a_device // (TILES_A_PASS * resources.threads * row_bytes),
+        budget_a_device // (TILES_PER_PASS * resources.threads * row_bytes),
     )
     tile_rows = _rounded_tile_rows(_even_share(rows_a_device, max(larger_rows, usual_rows)))
 
@@ -129,7 +129,7 @@ def _even_share(rows: int, most_rows: int) -> int:
 
 
 def _rounded_tile_rows(rows: int) -> int:
-    return rounded_up(max(rows, FEWEST_TILE_ROWS), digits=TILE_ROWS_BITS)
+    return rounded_up(max(rows, FEWEST_TILE_ROWS), significant_bits=TILE_ROWS_BITS)
 
 
 def _divided_up(count: int, divisor: int) -> int:

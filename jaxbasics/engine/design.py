@@ -173,7 +173,7 @@ def _layout(
 def _measure(table: Table) -> Moments:
     layout = table.layout
     folds = np.arange(len(layout.train))
-    task = Pass(tiles.scaler_moments, None, layout.fits_a_call(len(folds)), logits=4)
+    task = Pass(tiles.scaler_moments, None, layout.fits_per_call(len(folds)), logits=4)
     totals = table.run(task, (Fit(folds, None),), layout.train_spans)
     first, second = totals.sums.astype(float).swapaxes(0, 1)
     return Moments(first, second, totals.maxima.astype(float))

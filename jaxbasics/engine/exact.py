@@ -102,7 +102,7 @@ class ExactSolver(NamedTuple):
     @property
     def _newton_batch(self) -> int:
         size = self.passes.outputs * self.passes.width
-        return max(min(MOST_FITS, MOST_HESSIAN_CELLS // size**2), self.passes.fits_a_call)
+        return max(min(MOST_FITS, MOST_HESSIAN_CELLS // size**2), self.passes.fits_per_call)
 
     def _along_the_path(self, solved: Solved) -> None:
         """Solve each candidate in turn, on all folds at once, warm-started from those before it."""

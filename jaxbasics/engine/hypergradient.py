@@ -37,7 +37,7 @@ def scores_and_slopes(
     passes = CompiledPasses(design, request.loss, np.float64, plan.exact)
     solver = ExactSolver(passes, request, plan, null_of(design, request))
     slopes = np.empty_like(theta)
-    for batch in every_fit.in_batches(passes.fits_a_call):
+    for batch in every_fit.in_batches(passes.fits_per_call):
         optimum = theta[batch.fits].reshape(len(batch.fold), -1)
         objective = solver.objective(batch)
         inverse = objective.inverse_hessian(optimum, rough=False)

@@ -34,9 +34,9 @@ from jaxbasics.solvers.working_sets import Whole, WorkingSet
 LARGEST_SHARE = 0.5  # of the work of the whole table's Gram matrix, that a working set's may take
 MOST_CELLS = 2**23  # in one fit's working set
 TINY_CELLS = 2**15  # so few that even all of a table's cost less than its passes would
-CELLS_A_BATCH = 2**18  # in the working sets that are solved together, so that they stay in cache
-ROWS_A_BATCH = 2**18  # fits × rows, for the passes that choose and check them
-ARRAYS_A_ROW = 16  # that those hold at once, for each fit
+CELLS_PER_BATCH = 2**18  # in the working sets that are solved together, so that they stay in cache
+ROWS_PER_BATCH = 2**18  # fits × rows, for the passes that choose and check them
+ARRAYS_PER_ROW = 16  # that those hold at once, for each fit
 MOST_ROUNDS = 16  # of growing a working set, before the fit is left for the whole table
 
 
@@ -109,7 +109,7 @@ class _Solver:
     def on_whole_table(self, level: FitIndex) -> None:
         passes = self.passes
         if len(level.fold) and self.method is Method.INTERIOR_POINT:  # see `ahead.py`
-            gram = pass_of(passes.table, tiles.gram, passes.loss, passes.fits_a_call, (), {})
+            gram = pass_of(passes.table, tiles.gram, passes.loss, passes.fits_per_call, (), {})
             passes.table.compile_ahead(gram, (level.fits,), per_row=np.zeros((1, 1, 0)))
 
         def solve_batch(batch: FitIndex) -> None:
@@ -129,13 +129,13 @@ class _Solver:
             self.solved.status[batch] = found.status
             self.solved.steps[batch] += found.steps
 
-        self._in_threads(solve_batch, level.in_batches(passes.fits_a_call))
+        self._in_threads(solve_batch, level.in_batches(passes.fits_per_call))
 
     def on_working_sets(self, level: FitIndex) -> None:
         """Try these fits on working sets. Those that are not solved keep their status."""
         level = level.take(self.null.present[level.fits][:, 0])
         threads = self.passes.design.resources.threads
-        most_rows = min(ROWS_A_BATCH, self._most_cells // ARRAYS_A_ROW)
+        most_rows = min(ROWS_PER_BATCH, self._most_cells // ARRAYS_PER_ROW)
         size = min(most_rows // self.passes.layout.rows, -(-len(level.fold) // threads))
         self._in_threads(self._until_certified, level.in_batches(max(size, 1)))
 
@@ -265,6 +265,6 @@ def _of_like_size(cells: np.ndarray, wanted: np.ndarray) -> Iterator[Int[np.ndar
     waiting = np.flatnonzero(wanted)
     waiting = waiting[np.argsort(-cells[waiting], kind="stable")]
     while len(waiting):
-        count = max(CELLS_A_BATCH // max(cells[waiting[0]], 1), 1)
+        count = max(CELLS_PER_BATCH // max(cells[waiting[0]], 1), 1)
         yield waiting[:count]
         waiting = waiting[count:]

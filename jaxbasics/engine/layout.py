@@ -33,10 +33,10 @@ CELLS_AT_ONCE = 2**16  # that the host converts while they are in its cache
 VECTOR_WIDTH = 8  # the table's width is padded to a multiple of this
 
 # Each shape is compiled, so the numbers of folds and of fits are padded to one of a few.
-MOST_FOLDS_A_TABLE = 10  # a sweep with more makes several tables
-FOLD_SLOTS = (1, 5, MOST_FOLDS_A_TABLE)  # the folds that a tile has weights for
-FITS_A_CALL = (1, 5, 10)  # the fits that one call of a pass takes
-PADDED_FITS_A_CALL = 5  # the same, if the table `is_padded`
+MOST_FOLDS_PER_TABLE = 10  # a sweep with more makes several tables
+FOLD_SLOTS = (1, 5, MOST_FOLDS_PER_TABLE)  # the folds that a tile has weights for
+FITS_PER_CALL = (1, 5, 10)  # the fits that one call of a pass takes
+PADDED_FITS_PER_CALL = 5  # the same, if the table `is_padded`
 
 Spans = Int[np.ndarray, "count 2"]  # each a first row and a stop
 Rows = slice | Int[np.ndarray, " rows"]  # numbered in the layout's order, and not in that of x
@@ -108,7 +108,7 @@ class Layout:
 
         used_width = self.features + len(self.blank_columns) + 1
         whole_vectors = -(-used_width // VECTOR_WIDTH) * VECTOR_WIDTH
-        self.width = max(whole_vectors, rounded_up(used_width, digits=6))
+        self.width = max(whole_vectors, rounded_up(used_width, significant_bits=6))
         self.has_underflowed = False  # whether a cast to float32 has lost some value
 
     @property
@@ -183,17 +183,17 @@ class Layout:
         room = room_for(first_tile, self.dense_columns, self.sparsity.longest_row)
         return cut._replace(room=room)
 
-    def fits_a_call(self, fits: int) -> int:
+    def fits_per_call(self, fits: int) -> int:
         """The fits in one call of a pass, if so many advance together."""
         if self.is_padded:
-            return PADDED_FITS_A_CALL
-        return next((size for size in FITS_A_CALL if size >= fits), max(FITS_A_CALL))
+            return PADDED_FITS_PER_CALL
+        return next((size for size in FITS_PER_CALL if size >= fits), max(FITS_PER_CALL))
 
     @property
     def _fold_slots(self) -> int:
         """The folds that a tile has weights for. Those beyond the real ones are all zero."""
         if self.is_padded:
-            return MOST_FOLDS_A_TABLE
+            return MOST_FOLDS_PER_TABLE
         return next(size for size in FOLD_SLOTS if size >= len(self.train))
 
     @property

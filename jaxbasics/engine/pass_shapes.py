@@ -35,22 +35,22 @@ def choose_fits_a_call(table: Table, method: Method) -> int:
     target_sets, outputs, rows = table.layout.y.shape
     problems = len(table.layout.train) * target_sets  # each is one fold with one target set
     if method is Method.LBFGS:
-        logits = table.resources.sizes(table.dtype).logits_a_row
+        logits = table.resources.sizes(table.dtype).logits_per_row
         penalties_at_once = max(logits // (problems * outputs), 1)
         most_fits = max(MOST_BLOCKS_OF_LOGITS * logits // outputs, 1)
         return min(problems * penalties_at_once, most_fits)
-    if outputs > table.resources.sizes(table.dtype).logits_a_row:  # one fit fills a call
+    if outputs > table.resources.sizes(table.dtype).logits_per_row:  # one fit fills a call
         return 1
     if method is Method.CLASS_BLOCKS:
         return problems
     if method in (Method.INTERIOR_POINT, Method.MULTIPLIERS):
         is_one_fit = problems == 1 and table.layout.test is None
         problems = 1 if is_one_fit else max(KINKED_CELLS // rows, 1)
-    return table.layout.fits_a_call(problems)
+    return table.layout.fits_per_call(problems)
 
 
 def pass_of(
-    table: Table, function: Callable, loss: Loss, fits_a_call: int, arguments: tuple, static: dict
+    table: Table, function: Callable, loss: Loss, fits_per_call: int, arguments: tuple, static: dict
 ) -> Pass:
     """How to run this function: the fits in one call, and an estimate of each one's work.
 
@@ -68,30 +68,30 @@ def pass_of(
     # These run once for each fold, or for each part.
     if function in (tile_hessians.curvature, tiles.least_squares):
         folds = len(layout.train)
-        fits_a_call = min(fits_a_call, folds + 1 if folds > 1 else 1)
+        fits_per_call = min(fits_per_call, folds + 1 if folds > 1 else 1)
     if side:
         logits = side**2 // layout.width + 1
-        if layout.rows * side**2 * fits_a_call > table.resources.sizes(table.dtype).gram_work:
-            fits_a_call = 1
+        if layout.rows * side**2 * fits_per_call > table.resources.sizes(table.dtype).gram_work:
+            fits_per_call = 1
     own_loss = None if function in NEEDS_NO_LOSS else loss
-    return Pass(function, own_loss, fits_a_call, logits, tuple(static.items()))
+    return Pass(function, own_loss, fits_per_call, logits, tuple(static.items()))
 
 
 def hessian_room(entries: int, every_entry: int) -> int:
     """The size that a Hessian is padded to. Each size is compiled, so there are few."""
     room = rounded_up(max(entries, FEWEST_ENTRIES))
     if room > FINELY_PADDED_ENTRIES:
-        room = rounded_up(entries, digits=2)
+        room = rounded_up(entries, significant_bits=2)
     return min(room, every_entry)
 
 
-def compile_hessian_ahead(table: Table, loss: Loss, fits_a_call: int, entries: int) -> None:
+def compile_hessian_ahead(table: Table, loss: Loss, fits_per_call: int, entries: int) -> None:
     """Begin to compile the Hessian's pass for this many entries, in another thread."""
     layout = table.layout
     coef = np.zeros((1, hessian_room(entries, layout.y.shape[1] * layout.width)))
     index = coef.astype(int)
     arguments = coef, index, selection_like(layout, coef.shape[1]), np.zeros(1)
-    task = pass_of(table, tile_hessians.hessian, loss, fits_a_call, arguments, {})
+    task = pass_of(table, tile_hessians.hessian, loss, fits_per_call, arguments, {})
     table.compile_ahead(task, (Fit(index[:, 0], index[:, 0]), *arguments))
 
 

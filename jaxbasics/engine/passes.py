@@ -64,7 +64,7 @@ from jaxbasics.solvers.driver import Mask, Scalars
 
 NEARLY_FULL = 0.7  # share of a Hessian's padded size, from which the next size is compiled ahead
 # A Gram matrix of n sampled rows and p columns errs by about 2 √(p / n), which is then 5%.
-SAMPLED_ROWS_A_COLUMN = 1500
+SAMPLED_ROWS_PER_COLUMN = 1500
 FEWEST_SAMPLED_TILES = 256  # since the rows of one tile may be alike
 LEAST_SAMPLED_SHARE = 0.25  # of the median column's curvature, that a sample must give every column
 NEGLIGIBLE_DAMPING = 1e-13  # just above the least that Newton's method asks for
@@ -109,7 +109,7 @@ class Grams(NamedTuple):
 class CompiledPasses(Passes):
     """The passes over a table that is on the device, for solvers that run on the host.
 
-    A call of a program takes `fits_a_call` fits. More take more calls, and fewer are padded.
+    A call of a program takes `fits_per_call` fits. More take more calls, and fewer are padded.
     `linear/passes.py` has the inherited methods, such as `gradient`.
     """
 
@@ -121,7 +121,7 @@ class CompiledPasses(Passes):
         self.dtype = np.dtype(dtype)
         self.layout = design.layout
         self.table = design.table(dtype)
-        self.fits_a_call = choose_fits_a_call(self.table, method)
+        self.fits_per_call = choose_fits_a_call(self.table, method)
         self.columns = design.columns.astype(dtype)
         self.outputs = design.layout.y.shape[1]
         # The allowance for a Gram matrix's rounding error, as a share of its diagonal.
@@ -150,7 +150,7 @@ class CompiledPasses(Passes):
             spans = np.broadcast_to([0, self.layout.rows], (len(fits.fold), 2))
         elif spans is None:
             spans = self.layout.train_spans[fits.fold]
-        task = pass_of(self.table, function, self.loss, self.fits_a_call, arguments, static)
+        task = pass_of(self.table, function, self.loss, self.fits_per_call, arguments, static)
         task = task._replace(stride=stride)
         totals = self.table.run(task, (fits, *arguments), spans, wanted, per_row)
         if stride == 1:
@@ -191,7 +191,7 @@ class CompiledPasses(Passes):
         # A sweep follows a path of penalties, along which the entries grow in number.
         is_sweep = self.layout.test is not None
         if is_sweep and count > NEARLY_FULL * room:
-            compile_hessian_ahead(self.table, self.loss, self.fits_a_call, room + 1)
+            compile_hessian_ahead(self.table, self.loss, self.fits_per_call, room + 1)
         padded_coef = np.zeros((len(coef), room))
         padded_coef[:, :count] = coef
         padded = entries[:, :1].repeat(room, axis=1)
@@ -280,7 +280,7 @@ class CompiledPasses(Passes):
         A sample may miss a rare column's values. The whole table is then read after all.
         """
         tile_rows = self.table.cut.tile_rows
-        wanted_rows = max(SAMPLED_ROWS_A_COLUMN * self.width, FEWEST_SAMPLED_TILES * tile_rows)
+        wanted_rows = max(SAMPLED_ROWS_PER_COLUMN * self.width, FEWEST_SAMPLED_TILES * tile_rows)
         stride = self.layout.rows // wanted_rows
         if stride > 1 and blocks and not self.design.resources.placement.rows_elsewhere:
             sampled = self.lower_hessians(folds, probes, thetas, blocks, stride)

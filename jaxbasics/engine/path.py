@@ -58,7 +58,7 @@ MOST_EXTRA_STEPS = 20  # steps that are added to a round, where measuring is dea
 FACTORISATION_COST = 10  # times width³: the multiply-adds of a pass that take as long as one does
 DECREMENT_SHARE = 0.05  # L-BFGS stops at this share of the decrement that the tolerance allows
 TIGHTENINGS = (0.1, 1e-3)  # factors on that share, for a fit that has failed the check
-ARRAYS_A_FIT = 30  # of theta's size, that L-BFGS and the passes hold
+ARRAYS_PER_FIT = 30  # of theta's size, that L-BFGS and the passes hold
 
 # These are empirical too, but the check rests on them.
 PROBES = 4  # fits along a band, on each fold, whose least curvature stands for all of them
@@ -120,7 +120,7 @@ def follow_path(
     penalised = np.count_nonzero(strength)
     position = np.log10(strength[:penalised])
     anchors = _Anchors(path, position)
-    fit_bytes = ARRAYS_A_FIT * path.null_theta.nbytes
+    fit_bytes = ARRAYS_PER_FIT * path.null_theta.nbytes
     most_candidates = max(int(passes.design.resources.memory * FITS_SHARE) // fit_bytes, 1)
 
     start = 0
@@ -318,7 +318,7 @@ class _Path:
         grams = width * (1 if shared else folds)  # each takes rows · width² multiply-adds
         factorisations = folds * FACTORISATION_COST * width**2 / rows  # width³ / (rows · width)
         # A fit takes one product for its logits and one for its gradient. A short call is padded.
-        step = 2 * max(len(batch.fold), self.passes.fits_a_call)
+        step = 2 * max(len(batch.fold), self.passes.fits_per_call)
         return int(min((grams + factorisations) / step, MOST_EXTRA_STEPS))
 
     def _white_gradient(
@@ -346,7 +346,7 @@ class _Anchors:
         self.waiting = _spaced(position)
         self.solved: dict[float, np.ndarray] = {}
         self.hessians: Hessians | None = None
-        self.at_once = max(path.passes.fits_a_call // (path.folds * path.target_sets), 1)
+        self.at_once = max(path.passes.fits_per_call // (path.folds * path.target_sets), 1)
 
     def interpolate(self, position: Float[np.ndarray, " candidates"]) -> np.ndarray:
         """Thetas for candidates that are no stronger than any asked for before."""

@@ -26,15 +26,15 @@ class Sizes(NamedTuple):
     tile_rows: int  # on a CPU, few enough to stay in cache between a product and its transpose
     sparse_tile_rows: int
     slab_bytes: int  # the tiles that one call of a program loops over
-    logits_a_row: int  # that one call computes, for all of its fits together
+    logits_per_row: int  # that one call computes, for all of its fits together
     gram_work: int  # rows × columns² of the Gram matrices that one call makes together
 
 
 CPU = Sizes(
-    tile_rows=256, sparse_tile_rows=4096, slab_bytes=2**28, logits_a_row=16, gram_work=2**22
+    tile_rows=256, sparse_tile_rows=4096, slab_bytes=2**28, logits_per_row=16, gram_work=2**22
 )
 ACCELERATOR = Sizes(
-    tile_rows=16384, sparse_tile_rows=65536, slab_bytes=2**32, logits_a_row=128, gram_work=2**40
+    tile_rows=16384, sparse_tile_rows=65536, slab_bytes=2**32, logits_per_row=128, gram_work=2**40
 )
 
 
@@ -103,13 +103,13 @@ def on_device(device: Any, dtype: Any) -> Iterator[None]:
         yield
 
 
-def rounded_up(count: int, digits: int = 1) -> int:
+def rounded_up(count: int, significant_bits: int = 1) -> int:
     """To a number with this many leading binary digits, so that many counts share a program.
 
-    >>> [rounded_up(100), rounded_up(100, digits=4), rounded_up(128)]
+    >>> [rounded_up(100), rounded_up(100, significant_bits=4), rounded_up(128)]
     [128, 104, 128]
     """
-    unit = 1 << max((count - 1).bit_length() - (digits if digits > 1 else 0), 0)
+    unit = 1 << max((count - 1).bit_length() - (significant_bits if significant_bits > 1 else 0), 0)
     return -(-count // unit) * unit
 
 

@@ -232,13 +232,13 @@ def _by_group(solved: Solved, groups: int) -> np.ndarray:
 
 
 def _score_pass(table: Table, scorer: Scorer, outputs: int) -> Pass:
-    fits_a_call = _fits_a_call(table, scorer.groups, outputs)
-    return Pass(score_tile, None, fits_a_call, outputs, (("scorer", scorer),))
+    fits_per_call = _fits_a_call(table, scorer.groups, outputs)
+    return Pass(score_tile, None, fits_per_call, outputs, (("scorer", scorer),))
 
 
 def _fits_a_call(table: Table, groups: int, outputs: int) -> int:
     """The fits in one call. It does not depend on the grid, so all grids share the program."""
-    usual = table.resources.sizes(table.dtype).logits_a_row
+    usual = table.resources.sizes(table.dtype).logits_per_row
     logits = min(max(SCORED_AT_ONCE * usual, groups), MOST_BLOCKS_OF_LOGITS * usual)
     return max(logits // outputs, 1)
 

@@ -19,7 +19,7 @@ from jaxbasics.linear.plan import Method, Plan
 from jaxbasics.runtime.leader import led_by_first_host
 
 NEWTON_STEPS_FOR_RIDGE = 6  # one is exact but for rounding, and the others refine it
-BYTES_A_COEFFICIENT = 4 * 8  # four arrays of theta's size, in float64
+BYTES_PER_COEFFICIENT = 4 * 8  # four arrays of theta's size, in float64
 
 Chunks = Iterator[tuple[np.ndarray, Solved]]  # each with its candidates' numbers
 
@@ -83,7 +83,7 @@ def _chunks(design: Design, request: Request) -> Iterator[tuple[np.ndarray, Chos
     """As many candidates as memory allows, with all of their fits chosen."""
     count = len(request.penalties.l2)
     target_sets, outputs, _ = design.layout.y.shape
-    candidate_bytes = BYTES_A_COEFFICIENT * design.folds * target_sets * outputs * design.width
+    candidate_bytes = BYTES_PER_COEFFICIENT * design.folds * target_sets * outputs * design.width
     at_once = max(int(design.resources.memory * FITS_SHARE) // candidate_bytes, 1)
     for members in np.array_split(np.arange(count), -(-count // at_once)):
         yield members, np.ones((len(members), design.folds, target_sets), bool)

@@ -174,7 +174,7 @@ def _whole_rows(matrix: sparse.csr_array, length: int) -> Chunks:
 
 
 def _rounded(chunks: int) -> int:
-    return rounded_up(max(chunks, FEWEST_CHUNKS), digits=4)
+    return rounded_up(max(chunks, FEWEST_CHUNKS), significant_bits=4)
 
 
 def _chunks(matrix: sparse.csr_array, room: int) -> Chunks:

@@ -1,7 +1,7 @@
 """The steps before a linear model that are not affine, and so give each fold its own features."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,8 +19,6 @@ from jaxbasics.runtime.compiler import compiled, fetch
 from jaxbasics.runtime.memory import device_memory
 from jaxbasics.runtime.precision import resolve_dtype
 
-KEPT_BYTES = 2**22  # of one fold's params; larger ones are learned again when they are needed
-
 
 class LearnedSteps(NamedTuple):
     params: tuple[Params, ...]
@@ -33,20 +31,16 @@ def transformed(
     rows: FoldedRows,
     seed: int,
     resources: Resources,
-    kept: dict[Any, LearnedSteps],
+    learned: LearnedSteps | None = None,
 ) -> tuple[FoldedRows, LearnedSteps]:
     """One fold's rows after the steps that come before this model, and what the steps learned.
 
-    One program serves every fold and the refit. `kept` spares later work on the same fold, such as
-    out-of-fold predictions, from fitting the steps again.
+    One program serves every fold and the refit. If the steps have already been fitted to this
+    fold, pass what they `learned`.
     """
     dtype = resolve_dtype(None, np.float64)
     train = _padded(rows, dtype)
-    # Unless a step reads the model's loss, a placeholder keeps its settings out of the programs.
-    reads_loss = any(step._traits.reads_loss for step in steps)
-    pipeline = Pipeline(*steps, model.replace(l2=0) if reads_loss else Estimator())
-    key = (pipeline, _digest(train))
-    pipeline = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), pipeline)
+    pipeline = jax.tree.map(lambda leaf: np.asarray(leaf, dtype), _as_pipeline(steps, model))
 
     def run(function: Callable, *arguments: Any) -> Any:
         program = compiled(function, arguments, quickly=True)
@@ -55,17 +49,30 @@ def transformed(
         return fetch(program.run(arguments), resources.stop)
 
     with on_device(resources.devices_for(dtype)[0], dtype):
-        learned = kept.get(key) or run(_learn, pipeline, train, np.uint32(seed))
+        learned = learned or run(_learn, pipeline, train, np.uint32(seed))
         features = run(_apply, pipeline, learned.params, train.x)
-    if sum(leaf.nbytes for leaf in jax.tree.leaves(learned)) <= KEPT_BYTES:
-        kept[key] = learned
     return rows.with_features(features[: rows.train.shape[1]]), learned
+
+
+def steps_key(steps: tuple[Estimator, ...], model: Estimator, rows: FoldedRows) -> Hashable:
+    """Equal for two calls of `transformed` in one search only if the steps learn the same.
+
+    It leaves out x, because within one search the weights settle what that is.
+    """
+    digest = hashlib.sha1(rows.train[0].tobytes() + rows.y.tobytes()).digest()
+    return _as_pipeline(steps, model), digest
+
+
+def _as_pipeline(steps: tuple[Estimator, ...], model: Estimator) -> Pipeline:
+    """Unless a step reads the model's loss, a placeholder keeps its settings out of programs."""
+    reads_loss = any(step._traits.reads_loss for step in steps)
+    return Pipeline(*steps, model.replace(l2=0) if reads_loss else Estimator())
 
 
 def _padded(rows: FoldedRows, dtype: np.dtype) -> Rows:
     """The fold's rows as the pure core takes them, padded to one of a few sizes."""
     count = rows.train.shape[1]
-    index = np.arange(max(rounded_up(count, digits=4), -(-count // 32) * 32))
+    index = np.arange(max(rounded_up(count, significant_bits=4), -(-count // 32) * 32))
 
     def pad(values: np.ndarray) -> Any:
         return values.take(index, 0, mode="clip").astype(dtype, copy=False)
@@ -76,11 +83,6 @@ def _padded(rows: FoldedRows, dtype: np.dtype) -> Rows:
 
     offset = None if rows.offset is None else pad(rows_first(rows.offset))
     return Rows(pad(rows.x), pad(rows_first(rows.y)), pad(rows.train[0]) * (index < count), offset)
-
-
-def _digest(train: Rows) -> bytes:
-    """Of the weights and the targets. Within one search, the weights settle what x is."""
-    return hashlib.sha1(train.weight.tobytes() + train.y.tobytes()).digest()
 
 
 def _learn(arguments: tuple[Pipeline, Rows, Array]) -> LearnedSteps:

@@ -110,7 +110,7 @@ class Pass(NamedTuple):
 
     function: Callable[..., Totals]
     loss: Loss | None
-    fits_a_call: int  # the size of a block
+    fits_per_call: int  # the size of a block
     logits: int  # the work for each row and fit, in logits; it decides whether threads pay
     static: tuple = ()  # keywords of the function, as pairs
     by_slab: bool = False  # see `sum_over_slab`
@@ -144,7 +144,7 @@ class Table:
             fits = np.arange(1)
         # Fits that need the same rows share a block, so that it can skip the other tiles.
         fits = fits[np.argsort(spans[fits, 0], kind="stable")]
-        size = task.fits_a_call
+        size = task.fits_per_call
         blocks = [fits[first : first + size] for first in range(0, len(fits), size)]
         block_spans = [(spans[own, 0].min(), spans[own, 1].max()) for own in blocks]
         shares = self._deal(task, block_spans)
@@ -194,7 +194,7 @@ class Table:
             loss = jax.tree.map(self._cast, loss)
         leaves, tree = jax.tree.flatten(each_fit)
         leaves = [self._cast(leaf) for leaf in leaves]
-        places = np.arange(task.fits_a_call)
+        places = np.arange(task.fits_per_call)
 
         def inputs(call: Call, slab: Tile, fits: np.ndarray) -> Inputs:
             padded = fits.take(places, mode="clip")
@@ -222,11 +222,11 @@ class Table:
         return [share for share in deal(calls, threads) if share]
 
     def _threads_for(self, task: Pass, tiles: int) -> int:
-        cells_a_row = self.layout.width
+        cells_per_row = self.layout.width
         if self.layout.is_sparse:
-            cells_a_row = SPARSE_CELL_WORK * self.layout.x.nnz // self.layout.x.shape[0]
-        logits = tiles * self.cut.tile_rows * task.fits_a_call * task.logits
-        is_little = logits * (cells_a_row + LOSS_WORK) < THREADED_WORK
+            cells_per_row = SPARSE_CELL_WORK * self.layout.x.nnz // self.layout.x.shape[0]
+        logits = tiles * self.cut.tile_rows * task.fits_per_call * task.logits
+        is_little = logits * (cells_per_row + LOSS_WORK) < THREADED_WORK
         if is_worker() or (is_little and len(self.devices) == 1):
             return 1
         return self.resources.pass_threads(self.dtype)

@@ -26,7 +26,7 @@ BLUE, ORANGE = COLOURS[:2]
 GREY = "#777777"
 DENSE = 1000  # beyond this many marks an SVG gets them as one picture, which bounds its size
 PANELS_IN_ROW = 3
-POINTS_AN_INCH = 72
+POINTS_PER_INCH = 72
 _FIRST_CJK_CHARACTER = 0x2E80  # Chinese, Japanese and Korean begin here in Unicode
 _CJK_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Hiragino Sans GB"),
@@ -94,7 +94,7 @@ def _frames(figure: matplotlib.figure.Figure) -> Iterator[list[tuple[float, ...]
     def measure(event: Any) -> None:
         box = figure.get_tightbbox(event.renderer).padded(0.1)  # which has measured every label
         inches = (box.x0, figure.get_figheight() - box.y1, box.width, box.height)
-        frames.append(tuple(POINTS_AN_INCH * each for each in inches))
+        frames.append(tuple(POINTS_PER_INCH * each for each in inches))
 
     connection = figure.canvas.mpl_connect("draw_event", measure)
     try:

@@ -5,6 +5,7 @@ linear/         the path for linear models, which the engine solves
 compiled/       the path for all other models, which are compiled whole under `vmap`
 arguments/      the grid, the folds and the metrics, read and checked
 single.py       one fit on all the rows
+blocks.py       a function of a fitted model, run on its rows a block at a time
 ledger.py       the scores so far, and the checkpoint file
 pooling.py      one score from all folds' predictions, where a single fold is too small
 halving.py      successive halving of networks

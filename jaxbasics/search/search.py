@@ -35,7 +35,8 @@ from jaxbasics.search.compiled.sources import Source, pick_rows, place_table
 from jaxbasics.search.compiled.store import Store, open_store
 from jaxbasics.search.ledger import Ledger, open_ledger
 from jaxbasics.search.linear.fits import fit_folds
-from jaxbasics.search.linear.work import Kept, LinearWork
+from jaxbasics.search.linear.kept import Kept
+from jaxbasics.search.linear.work import LinearWork
 from jaxbasics.search.single import fit_dataset
 from jaxbasics.storage.learned import Learned
 
@@ -57,7 +58,7 @@ class Search:
     progress: bool | None = None
     checkpoint: Path | None = None  # for the main sweep; what follows from it is not kept
     placement: Placement = Placement()
-    copies: int | None = None  # how many sets of targets y's second axis holds, to score apart
+    target_sets: int | None = None  # how many y's second axis holds, if they are scored apart
     kept: Kept = dataclasses.field(default_factory=Kept)
     label: str = ""  # of the progress bar
 
@@ -71,7 +72,7 @@ class Search:
             max_memory=self.max_memory,
             placement=self.placement,
             kept=self.kept,
-            copies=self.copies,
+            target_sets=self.target_sets,
             is_for_sweep=True,
         )
 
@@ -136,7 +137,7 @@ class Search:
         if np.ptp(from_all_hosts(len(counted))):
             raise ValueError("The hosts have different numbers of folds. Give each the same.")
         # Targets that are scored apart can use no plain sweep's checkpoint.
-        scoring = (metrics, self.copies) if self.copies else metrics
+        scoring = (metrics, self.target_sets) if self.target_sets else metrics
         settings = (self.model, candidates, scoring, int(self.seed), self.dtype)
         store, working = self.with_store(keep, batches, folds)
         ledger = open_ledger(self.dataset, folds, *settings, self.placement, checkpoint, store)
@@ -153,7 +154,7 @@ class Search:
     def check_metrics(self, metrics: Metrics) -> None:
         data = self.dataset
         targets = data.x if data.y is None else data.y
-        row_shape = targets.shape[2:] if self.copies else targets.shape[1:]
+        row_shape = targets.shape[2:] if self.target_sets else targets.shape[1:]
         for metric in metrics or ():
             check_weight_is_used(metric, self.model.task, row_shape)
 

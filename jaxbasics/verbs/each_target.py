@@ -69,7 +69,7 @@ def sweep_each_target(
     data = search.dataset
     _check(search, candidates, halving)
     _check_metrics(search, folds, metrics)
-    apart = dataclasses.replace(search, copies=data.outputs[0])
+    apart = dataclasses.replace(search, target_sets=data.outputs[0])
     if isinstance(folds, Folds):
         scores, status = apart.score(candidates, folds, metrics, search.checkpoint)
     else:

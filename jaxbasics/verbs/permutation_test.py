@@ -22,7 +22,7 @@ from jaxbasics.search.arguments.folds import read_folds, without_test_rows
 from jaxbasics.search.arguments.grid import Candidate, expand, into_batches
 from jaxbasics.search.arguments.repeats import summarise_folds
 from jaxbasics.search.arguments.scoring import choose, read_metrics
-from jaxbasics.search.linear.work import Kept
+from jaxbasics.search.linear.kept import Kept
 from jaxbasics.search.pooling import held_out, pool_scores, why_pool
 from jaxbasics.search.search import Search
 from jaxbasics.verbs.default_grid import default_grid
@@ -205,7 +205,7 @@ def _together(
     """The scores (shuffles, candidates, folds) and the statuses, from one sweep of many targets."""
     orders = np.column_stack([shuffle.targets for shuffle in some])
     data = _with_targets_of(search.dataset, orders)
-    shuffled = dataclasses.replace(search, dataset=data, copies=len(some), kept=Kept())
+    shuffled = dataclasses.replace(search, dataset=data, target_sets=len(some), kept=Kept())
     scores, status = shuffled.score(candidates, folds, (metric,))
     return np.moveaxis(scores[:, :, 0], -1, 0), status
 

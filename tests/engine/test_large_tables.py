@@ -73,7 +73,7 @@ def test_a_streamed_sparse_table_stays_within_its_share_of_the_memory(threads, m
 
     monkeypatch.setattr(Table, "_send", recording)
     table = Table(layout, np.float64, allowed)
-    task = Pass(tiles.scaler_moments, None, fits_a_call=1, logits=4)
+    task = Pass(tiles.scaler_moments, None, fits_per_call=1, logits=4)
     totals = table.run(task, (tiles.Fit(np.zeros(1, int), None),), layout.train_spans)
 
     most_slabs = table.cut.kept_slabs + allowed.pass_threads(np.float64)
@@ -85,7 +85,7 @@ def test_a_streamed_sparse_table_stays_within_its_share_of_the_memory(threads, m
 
 @pytest.mark.parametrize("has_rare_column", [False, True])
 def test_a_sampled_preconditioner_leaves_the_scores_alone(has_rare_column, passes_run, monkeypatch):
-    monkeypatch.setattr(passes, "SAMPLED_ROWS_A_COLUMN", 1)
+    monkeypatch.setattr(passes, "SAMPLED_ROWS_PER_COLUMN", 1)
     monkeypatch.setattr(passes, "FEWEST_SAMPLED_TILES", 15)
     monkeypatch.setattr(resources, "ACCELERATOR", resources.CPU)  # whose tiles are small
     x, y = X.copy(), SIGNAL > 0

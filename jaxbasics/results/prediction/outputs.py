@@ -1,30 +1,21 @@
 """A fitted model's outputs for any number of rows, computed a block at a time."""
 
-import math
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
 from scipy import sparse, special
 
-from jaxbasics.core.estimator import Estimator, Params, scored_output
+from jaxbasics.core.estimator import Estimator, scored_output
 from jaxbasics.data import tables
 from jaxbasics.data.checks import warn
 from jaxbasics.data.inputs import check_features, read_features
 from jaxbasics.features.pipeline import steps_of
 from jaxbasics.linear.shortcuts import takes_sparse
-from jaxbasics.runtime.compiler import compiled
-from jaxbasics.runtime.precision import precision_scope
 from jaxbasics.runtime.sparse import sparse_outputs
+from jaxbasics.search.blocks import BLOCK_BYTES, Pure, in_blocks
 from jaxbasics.storage.learned import Learned
-
-Pure = Callable[[Estimator, Params, Array], Array]
-
-BLOCK_CELLS = 2**19  # of a block's input
-BLOCK_BYTES = 2**26  # of all that is computed from it
 
 
 def read_rows(fitted: Learned, X: Any) -> Any:
@@ -92,7 +83,7 @@ def outputs(
     blocks = (
         _sparse_blocks(fitted, x)
         if sparse.issparse(x)
-        else _blocks(fitted, scored_output, x, rows or len(x))
+        else in_blocks(fitted, scored_output, x, rows or len(x))
     )
     if offset is not None:
         blocks = _with_offsets(blocks, offset, fitted.model._traits.log_link)
@@ -101,7 +92,7 @@ def outputs(
 
 def run(fitted: Learned, function: Pure, x: np.ndarray) -> np.ndarray:
     """`function(model, params, x)`, for one that treats each row on its own."""
-    return _join(_blocks(fitted, function, x, len(x)), len(x))
+    return _join(in_blocks(fitted, function, x, len(x)), len(x))
 
 
 def probabilities(logits: np.ndarray) -> np.ndarray:
@@ -116,29 +107,6 @@ def quantile_of(model: Estimator) -> float | None:
     """The quantile that a model's outputs are, if they are one."""
     share = getattr(steps_of(model)[-1], "quantile", None)
     return None if share is None else float(share)
-
-
-def _blocks(fitted: Learned, function: Pure, x: np.ndarray, rows: int) -> Iterator[np.ndarray]:
-    """Yield the function's result for each block. Sizes are powers of two, so few compile."""
-    model = jax.tree.map(partial(np.asarray, dtype=fitted.dtype), fitted.model)
-
-    def arguments(start: int, size: int) -> tuple[Estimator, Params, np.ndarray]:
-        block = x[start : start + size]
-        block = block if len(block) == size else block.take(np.arange(size), 0, mode="clip")
-        return model, params, block.astype(fitted.dtype, copy=False)
-
-    quickly = fitted.model._traits.compiles_quickly
-    with precision_scope(fitted.dtype):
-        params = jax.device_put(fitted.params)
-        size = _power_of_two(min(rows, BLOCK_CELLS // math.prod(x.shape[1:])))
-        program = compiled(_call, arguments(0, size), function, quickly=quickly)
-        if program.memory > BLOCK_BYTES:
-            size = min(size, _power_of_two(max(size * BLOCK_BYTES // program.memory // 2, 256)))
-            program = compiled(_call, arguments(0, size), function, quickly=quickly)
-    for start in range(0, len(x), size):
-        with precision_scope(fitted.dtype):  # never held across a yield
-            block = np.asarray(program.run(arguments(start, size)))
-        yield block[: len(x) - start]
 
 
 def _sparse_blocks(fitted: Learned, x: sparse.csr_array) -> Iterator[np.ndarray]:
@@ -168,11 +136,3 @@ def _join(blocks: Iterator[np.ndarray], rows: int) -> np.ndarray:
         joined[start : start + len(block)] = block
         start += len(block)
     return joined
-
-
-def _call(arguments: tuple[Estimator, Params, Array], function: Pure) -> Array:
-    return function(*arguments)
-
-
-def _power_of_two(rows: int) -> int:
-    return 1 << (max(rows, 16) - 1).bit_length()

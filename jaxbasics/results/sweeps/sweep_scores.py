@@ -22,7 +22,7 @@ from jaxbasics.search.arguments.repeats import ONCE, Repeats, summarise_repeats
 from jaxbasics.search.arguments.scoring import Summary
 from jaxbasics.search.compiled.keeping import NO_RECORDS, Records
 from jaxbasics.search.leave_one_out.scores import every_row
-from jaxbasics.search.linear.work import Kept
+from jaxbasics.search.linear.kept import Kept
 from jaxbasics.search.search import Search
 
 Scores = Float[np.ndarray, "candidates folds"]

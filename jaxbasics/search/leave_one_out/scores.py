@@ -76,12 +76,12 @@ class LeaveOneOut(Search):
         """The scores are the pseudo-values of `row_scores.py`."""
         self.check_metrics(metrics)
         batches = self._checked_batches(candidates)
-        targets = (self.copies,) if self.copies else ()
+        targets = (self.target_sets,) if self.target_sets else ()
         shape = (len(candidates), len(metrics), *targets, self._rows)
         remedy = "Use fewer candidates or metrics, or give a number of folds."
         require_host_memory(8 * SCORE_COPIES * math.prod(shape), "Scoring every row", remedy)
 
-        scoring = (metrics, self.copies, "loo")
+        scoring = (metrics, self.target_sets, "loo")
         settings = (self.model, candidates, scoring, int(self.seed), self.dtype, self.placement)
         ledger = open_ledger(self.dataset, every_row(self.dataset), *settings, self.checkpoint)
         with progress_bar(len(candidates), self.progress) as show:
@@ -127,7 +127,7 @@ class LeaveOneOut(Search):
         row_metrics = tuple(filter(is_mean_of_rows, metrics))
         scorer = Scorer(row_metrics, model._traits.log_link)
         # An overflow ends as a status, or as a score that is not finite.
-        with work.resources(spreads=True) as resources, np.errstate(all="ignore"):
+        with work.resources(all_devices=True) as resources, np.errstate(all="ignore"):
             rows = _dense_if_wide(model, rows, resources.memory)
             ((_, design, plans),) = work.designs(model, rows, asked, resources)
             for (members, request), plan in zip(asked, plans, strict=True):
@@ -158,7 +158,7 @@ class LeaveOneOut(Search):
         own = [candidates[member] for member in members]
         plain = dataclasses.replace(self, progress=False, dtype=np.float64)
 
-        outputs, _ = dataclasses.replace(plain, copies=None).score(own, folds, None)
+        outputs, _ = dataclasses.replace(plain, target_sets=None).score(own, folds, None)
         outputs = np.log(outputs) if self.model._traits.log_link else outputs
         outputs = outputs.reshape(len(own), len(lone), *logits.shape[1:3])
         logits[members[:, None], :, :, lone[None]] = outputs
@@ -190,7 +190,7 @@ class LeaveOneOut(Search):
         rows = np.flatnonzero(self.dataset.weight)
         y = np.asarray(self.dataset.y)[rows]
         weight = self.dataset.weight[rows]
-        from_pass = left_out.scores.swapaxes(1, 2) if self.copies else left_out.scores.mean(1)
+        from_pass = left_out.scores.swapaxes(1, 2) if self.target_sets else left_out.scores.mean(1)
         of_row_metrics = iter(from_pass.swapaxes(0, 1))
         found = []
         for metric in metrics:

@@ -19,8 +19,8 @@ from jaxbasics.additive.pairs import SAMPLE_ROWS
 from jaxbasics.core.estimator import Params
 from jaxbasics.data.dataset import Dataset
 from jaxbasics.features.pipeline import fitted_steps
-from jaxbasics.runtime.compiler import compiled
 from jaxbasics.runtime.precision import precision_scope
+from jaxbasics.search.blocks import in_blocks
 from jaxbasics.storage.learned import Learned
 
 Modes = Float[np.ndarray, "rows modes"]
@@ -103,19 +103,13 @@ def with_overlap(fitted: Learned, dataset: Dataset) -> Learned:
 
 
 def modes_in_blocks(fitted: Learned, x: Float[np.ndarray, "rows features"]) -> Iterator[Modes]:
-    model = jax.tree.map(partial(np.asarray, dtype=fitted.dtype), fitted.model)
-    for start in range(0, len(x), BLOCK_ROWS):
-        block = x.take(np.arange(start, start + BLOCK_ROWS), 0, mode="clip")
-        arguments = (model, fitted.params, block.astype(fitted.dtype, copy=False))
-        with precision_scope(fitted.dtype):  # never held across a yield
-            modes = np.asarray(compiled(_modes, arguments, quickly=True).run(arguments), float)
-        yield modes.T[: len(x) - start]
+    for block in in_blocks(fitted, _modes, x, BLOCK_ROWS):
+        yield block.astype(float)
 
 
-def _modes(arguments: tuple[Any, Params, Array]) -> Array:
-    model, params, x = arguments
+def _modes(model: Any, params: Params, x: Array) -> Float[Array, "rows modes"]:
     x = _before_pairs(model, params, x)
-    return modes_at(model.steps[-2]._layout(x.shape[1]), params[-2].basis, x)
+    return modes_at(model.steps[-2]._layout(x.shape[1]), params[-2].basis, x).T
 
 
 def _before_pairs(model: Any, params: Params, x: Array) -> Array:

@@ -30,12 +30,12 @@ from jaxbasics.data.dataset import Dataset
 from jaxbasics.data.memory import require_memory
 from jaxbasics.engine.ahead import compile_ahead
 from jaxbasics.engine.design import Design, designs, in_row_space
-from jaxbasics.engine.layout import FOLD_SLOTS, FoldedRows
+from jaxbasics.engine.layout import MOST_FOLDS_PER_TABLE, FoldedRows
 from jaxbasics.engine.requests import FLOAT64_SEARCH, SEARCH, Request, Solved, requests
 from jaxbasics.engine.resources import Resources, resources_for
 from jaxbasics.engine.scores import Scorer, compile_score_ahead, held_out_outputs, score
 from jaxbasics.engine.solve import solve
-from jaxbasics.engine.steps import LearnedSteps, transformed
+from jaxbasics.engine.steps import LearnedSteps, steps_key, transformed
 from jaxbasics.engine.table import Table
 from jaxbasics.features.batching import split_steps
 from jaxbasics.features.pipeline import steps_of
@@ -49,8 +49,8 @@ from jaxbasics.runtime.threads import one_blas_thread, parallel_map
 from jaxbasics.search.arguments.grid import Batch
 from jaxbasics.search.compiled.keeping import NO_RECORDS, Records
 from jaxbasics.search.compiled.program import Metrics
+from jaxbasics.search.linear.kept import Kept, allowance
 
-KEPT_BYTES = 2**26  # the most that a search keeps of its solutions, and again of its starts
 THREADED_CELLS = 2**14  # of the table; with fewer, threads for the folds only wait for each other
 STEP_COST = 3  # a step that is applied to the rows counts as this many more tables
 
@@ -67,17 +67,6 @@ class Chunk(NamedTuple):
     records: Records = NO_RECORDS
 
 
-@dataclasses.dataclass
-class Kept:
-    """A search's solutions, by candidate. Later work on the same folds repeats none of them."""
-
-    # Its keys are a candidate's key, with a hash of the rows' order and training weights.
-    by_folds: dict[tuple[Any, bytes], Solved] = dataclasses.field(default_factory=dict)
-    starts: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict)  # for a refit
-    steps: dict[Any, LearnedSteps] = dataclasses.field(default_factory=dict)
-    size: int = 0  # in bytes, of `by_folds`
-
-
 @dataclasses.dataclass(frozen=True)
 class LinearWork:
     """The data and the options with which linear models are fitted."""
@@ -88,8 +77,11 @@ class LinearWork:
     max_memory: int | None = None
     placement: Placement = Placement()
     kept: Kept = dataclasses.field(default_factory=Kept)
-    copies: int | None = None  # how many sets of targets y's second axis holds, to score apart
-    is_for_sweep: bool = False  # or its default grid, or its refit
+    # How many sets of targets y's second axis holds. If given, the scores get an axis for them.
+    target_sets: int | None = None
+    # A sweep, the search for its default grid and its refit all set this. Small tables are then
+    # padded to the same shapes in all three, which so share their compiled programs.
+    is_for_sweep: bool = False
 
     def score(
         self, batch: Batch, keys: list[Any], folds: Folds, wanted: np.ndarray, metrics: Metrics
@@ -105,7 +97,7 @@ class LinearWork:
         accuracy = FLOAT64_SEARCH if wants_float64 else SEARCH
         asked = requests(model, batch.swept, len(self.targets(model)), accuracy)
         longest = int(np.logical_and(folds.test, self.data.weight).sum(1).max())
-        scorer = Scorer(metrics, model._traits.log_link, self.copies or 1) if metrics else None
+        scorer = Scorer(metrics, model._traits.log_link, self.target_sets or 1) if metrics else None
 
         def chunks_of(group: np.ndarray, resources: Resources) -> Iterator[Chunk]:
             rows = self.rows(model, folds, group)
@@ -116,21 +108,13 @@ class LinearWork:
                     status = worst_status(design, solved)
                     yield Chunk(members, group[own_folds], scores.swapaxes(0, 1), status.T)
 
+        def on_folds(numbers: np.ndarray) -> Generator[Chunk]:
+            return self.over_folds(model, folds, numbers, asked, chunks_of)
+
         if jax.process_count() == 1 or self.placement.rows_elsewhere:
-            yield from self.over_folds(model, folds, wanted, asked, chunks_of)
-            return
-        # Hosts that hold the same rows each take some of the folds, and then exchange the results.
-        hosts = jax.process_count()
-        each_host = np.resize(wanted, (math.ceil(len(wanted) / hosts), hosts))
-        own = each_host[:, jax.process_index()]
-        chunks = list(self.over_folds(model, folds, np.unique(own), asked, chunks_of))
-        scores = np.zeros((np.shape(folds.train)[0], len(keys), *chunks[0].scores.shape[2:]))
-        status = np.zeros(scores.shape[:2], int)
-        for chunk in chunks:
-            cells = np.ix_(chunk.folds, chunk.members)
-            scores[cells], status[cells] = chunk.scores, chunk.status
-        scores, status = (np.concatenate(from_all_hosts(each[own])) for each in (scores, status))
-        yield Chunk(np.arange(len(keys)), each_host.T.ravel(), scores, status)
+            yield from on_folds(wanted)
+        else:
+            yield _shared_among_hosts(on_folds, wanted, (np.shape(folds.train)[0], len(keys)))
 
     def over_folds(
         self,
@@ -149,10 +133,10 @@ class LinearWork:
         first_fold = self.rows(model, folds, wanted[:1])
         _, first_request = asked[0]
         has_own_tables = bool(applied) or first_request.plan(first_fold, self.placement).row_space
-        count = len(wanted) if has_own_tables else math.ceil(len(wanted) / max(FOLD_SLOTS))
+        count = len(wanted) if has_own_tables else math.ceil(len(wanted) / MOST_FOLDS_PER_TABLE)
         groups = np.array_split(wanted, count)
 
-        with self.resources(spreads=True) as resources:
+        with self.resources(all_devices=True) as resources:
             cells = self.data.x.size * (1 + STEP_COST * len(applied))
             is_worth_threads = has_own_tables and cells >= THREADED_CELLS
             is_alone = len(resources.devices) == 1 and not self.placement.rows_elsewhere
@@ -170,14 +154,14 @@ class LinearWork:
                     resources.stop.set()  # after Ctrl-C, the other threads must end too
 
     @contextlib.contextmanager
-    def resources(self, spreads: bool = False) -> Iterator[Resources]:
+    def resources(self, all_devices: bool = False) -> Iterator[Resources]:
         """The memory, threads and devices for the engine, which are told to stop at the end."""
         x = self.data.x
         allowed = read_max_memory(self.max_memory)
         # In bytes, a few rows in float64: a fit cannot work on less than one tile at a time.
         least = 8 * x.shape[1] * (16 if sparse.issparse(x) else min(x.shape[0], 256))
         require_memory(least, allowed, "One fit", "is allowed by max_memory", "Raise max_memory.")
-        spreads = spreads or self.placement.divides_rows
+        spreads = all_devices or self.placement.divides_rows
         resources = resources_for(allowed, self.placement, spreads, self.max_memory is not None)
         with one_blas_thread():
             try:
@@ -191,8 +175,8 @@ class LinearWork:
         Outputs that the model couples, as a softmax does its classes, are in one set.
         """
         y = np.asarray(self.data.y).reshape(len(self.data.weight), -1).T
-        target_sets = (self.copies or 1) if linear_step(model)._couples_outputs else len(y)
-        return y.reshape(target_sets, -1, y.shape[1])
+        sets = (self.target_sets or 1) if linear_step(model)._couples_outputs else len(y)
+        return y.reshape(sets, -1, y.shape[1])
 
     def rows(self, model: Estimator, folds: Folds | None = None, group: Any = None) -> FoldedRows:
         """The rows with the weights of a `group` of the folds, or of one fold that has them all."""
@@ -217,10 +201,13 @@ class LinearWork:
         """Fit the steps before the linear model. Yield each design, with its folds and plans."""
         last = linear_step(model)
         applied, implied = split_steps(steps_of(model)[:-1])
-        early = LearnedSteps((), Status.CONVERGED.value)
+        learned = LearnedSteps((), Status.CONVERGED.value)
         if applied:
-            rows, early = transformed(applied, last, rows, self.seed, resources, self.kept.steps)
-        last._check_shapes(rows.x.shape[1], () if self.copies else self.data.outputs)
+            key = steps_key(applied, last, rows)
+            known = self.kept.steps.get(key)
+            rows, learned = transformed(applied, last, rows, self.seed, resources, known)
+            self.kept.add_steps(key, learned, self._bytes_to_keep)
+        last._check_shapes(rows.x.shape[1], () if self.target_sets else self.data.outputs)
 
         plans = [request.plan(rows, self.placement) for _, request in asked]
         _, first_request = asked[0]
@@ -238,8 +225,8 @@ class LinearWork:
             arguments = rows.of_folds(group), implied, last.intercept, dtype, resources, prepare
             done = 0
             for design in [in_row_space(*arguments)] if rotates else designs(*arguments):
-                design.early_params = early.params
-                design.early_status = int(early.status)
+                design.early_params = learned.params
+                design.early_status = int(learned.status)
                 yield group[done : done + design.folds], design, plans
                 done += design.folds
 
@@ -254,40 +241,40 @@ class LinearWork:
         return np.float64 if self.placement.largest(is_far) else request.accuracy.lbfgs_dtype
 
     def _solutions(
-        self, design: Design, asked: Requests, plans: list[Plan], keys: list[Any], has_first: bool
+        self,
+        design: Design,
+        asked: Requests,
+        plans: list[Plan],
+        keys: list[Any],
+        gives_starts: bool,
     ) -> Iterator[tuple[np.ndarray, Solved]]:
-        """Yield some candidates' numbers with their solutions, reusing any that were kept."""
+        """Yield some candidates' numbers with their solutions, reusing any that were kept.
+
+        Of a search's designs, only the one with the first fold `gives_starts` for the refit.
+        """
         layout = design.layout
-        kept = self.kept
-        name = hashlib.sha1(layout.order.tobytes() + layout.train.tobytes()).digest()
+        folds_hash = hashlib.sha1(layout.order.tobytes() + layout.train.tobytes()).digest()
+        limit = self._bytes_to_keep
         for (members, request), plan in zip(asked, plans, strict=True):
-            found: list[Any] = [kept.by_folds.get((keys[member], name)) for member in members]
-            if all(found):
-                yield members, Solved.joined(found)
+            found = self.kept.find_solutions([keys[member] for member in members], folds_hash)
+            if found is not None:
+                yield members, found
                 continue
             for some, solved in solve(design, request, plan):
                 yield members[some], solved
-                # A closed form is found again at once, and every host must keep the same.
-                if plan.quick is not Method.RIDGE and not self.copies:
-                    own_keys = [keys[member] for member in members[some]]
-                    self._keep(design, solved, own_keys, name, has_first, len(keys))
+                # A closed form is found again at once, and sets of targets are never asked twice.
+                if plan.quick is Method.RIDGE or self.target_sets:
+                    continue
+                own_keys = [keys[member] for member in members[some]]
+                if gives_starts:
+                    self.kept.add_starts(own_keys, design, solved, limit // len(keys))
+                # Hosts that divide the rows might keep different fits, and then fall out of step.
+                if not self.placement.rows_elsewhere:
+                    self.kept.add_solutions(own_keys, folds_hash, solved, limit)
 
-    def _keep(
-        self, design: Design, solved: Solved, keys: list[Any], name: bytes, first: bool, count: int
-    ) -> None:
-        """Keep the folds' mean params to start a refit from, and the solutions while they fit.
-
-        `name` is the hash of the design's folds, and `first` says whether they include fold 0,
-        whose design alone gives the starts. `count` is the number of candidates in the whole batch.
-        """
-        kept = self.kept
-        features = design.width if design.rotation is None else len(design.rotation.basis)
-        if first and 8 * count * solved.theta[0, 0, ..., 0].size * features <= KEPT_BYTES:
-            kept.starts.update(zip(keys, _mean_params(design, solved), strict=True))
-        if kept.size + solved.theta.nbytes <= KEPT_BYTES and not self.placement.rows_elsewhere:
-            kept.size += solved.theta.nbytes
-            for index, key in enumerate(keys):
-                kept.by_folds[key, name] = solved.take(slice(index, index + 1))
+    @property
+    def _bytes_to_keep(self) -> int:
+        return allowance(read_max_memory(self.max_memory))
 
     def _judged(
         self, model: Estimator, design: Design, solved: Solved, scorer: Scorer | None, longest: int
@@ -295,7 +282,7 @@ class LinearWork:
         """(candidates, folds, ...): the scores, or without metrics the padded outputs."""
         if scorer is not None:
             scores = score(design, solved, scorer)
-            return scores if self.copies else scores[..., 0]
+            return scores if self.target_sets else scores[..., 0]
         logits = np.zeros((len(solved.theta), design.folds, longest, *self.data.outputs))
         for fold in range(design.folds):
             own = held_out_outputs(design, solved, fold)
@@ -303,20 +290,35 @@ class LinearWork:
         return np.exp(logits) if model._traits.log_link else logits
 
 
+def _shared_among_hosts(
+    on_folds: Callable[[np.ndarray], Iterator[Chunk]], wanted: np.ndarray, shape: tuple[int, int]
+) -> Chunk:
+    """Hosts that hold the same rows each score some of the folds, and then exchange the results.
+
+    `shape` is the numbers of all folds and of all candidates.
+    """
+    hosts = jax.process_count()
+    # `resize` repeats folds where it must, so that every host has equally many to send.
+    dealt = np.resize(wanted, (math.ceil(len(wanted) / hosts), hosts))
+    own = dealt[:, jax.process_index()]
+    chunks = list(on_folds(np.unique(own)))
+
+    scores = np.zeros((*shape, *chunks[0].scores.shape[2:]))
+    status = np.zeros(shape, int)
+    for chunk in chunks:
+        cells = np.ix_(chunk.folds, chunk.members)
+        scores[cells] = chunk.scores
+        status[cells] = chunk.status
+    all_scores = np.concatenate(from_all_hosts(scores[own]))
+    all_status = np.concatenate(from_all_hosts(status[own]))
+    return Chunk(np.arange(shape[1]), dealt.T.ravel(), all_scores, all_status)
+
+
 def worst_status(design: Design, solved: Solved) -> np.ndarray:
     """Each (candidate, fold)'s worst status, over its target sets and the earlier steps."""
     is_finite = np.isfinite(solved.theta).all((2, 3, 4))
     status = np.maximum(solved.status.max(2), design.early_status)
     return np.where(is_finite, status, Status.NOT_FINITE.value)
-
-
-def _mean_params(design: Design, solved: Solved) -> np.ndarray:
-    """The folds err in opposite ways, so their mean is a Newton step nearer to the refit than any.
-
-    The first fold's zeros stay, so that a start under L1 has no more active features than a fit.
-    """
-    each = [design.to_params(fold, solved.theta[:, fold]) for fold in range(design.folds)]
-    return np.where(each[0] == 0, 0, np.mean(each, axis=0))
 
 
 def _silently(items: Iterator[Any]) -> Iterator[Any]:

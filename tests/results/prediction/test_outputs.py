@@ -7,6 +7,7 @@ from scipy import sparse
 
 import jaxbasics as jb
 from jaxbasics.results.prediction import outputs
+from jaxbasics.search import blocks
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(1100, 2))
@@ -18,7 +19,7 @@ def fitted():
 
 
 def test_many_classes_are_reduced_a_small_block_at_a_time(fitted, monkeypatch):
-    monkeypatch.setattr(outputs, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 50_000)
     logits, sizes = X @ fitted.coef.T + fitted.intercept, []
     outputs.outputs(fitted, X, lambda block: sizes.append(block.nbytes) or block)
     assert len(sizes) > 1 and max(sizes) <= 50_000
