@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from jaxbasics.data.tables.wording import Wording
 from jaxbasics.report.summary import Rows, Summary, number
 from jaxbasics.results.fitted import Fitted
+from jaxbasics.results.inference.coefficients import has_pairs
 from jaxbasics.results.inference.summary import summarise
 from jaxbasics.results.inference.uncertainty import usable_uncertainty
 
@@ -31,7 +32,7 @@ class Errors(NamedTuple):
 
 def errors_of(fitted: Fitted, wording: Wording) -> Errors | None:
     """In the columns' own units, unless a step mixes them all. None for a fit that has none."""
-    if usable_uncertainty(fitted) is None:
+    if has_pairs(fitted.model) or usable_uncertainty(fitted) is None:
         return None
     summary = summarise(fitted, wording=wording)
     table = summary.table() if summary._contrasts is None else summary.by_column()

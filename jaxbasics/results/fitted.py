@@ -213,7 +213,8 @@ class Fitted(Learned):
 
         Returns:
             A `Summary`, which prints as a table. If the fit has no valid standard errors, as under
-            a penalty, its `reason` says why.
+            a penalty, its `reason` says why. A model with `Pairs` has no table at all: read it with
+            `effects` and `explain`.
         """
         return summarise(self, errors)
 

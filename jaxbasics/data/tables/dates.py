@@ -38,6 +38,14 @@ _FORMATS = (
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y"),
     "%m %Y",
 )
+# The formats that can be taken for one another, with the order of their parts.
+_ORDERS = {
+    "%d %m %Y": "day/month/year",
+    "%d %m %y": "day/month/year",
+    "%m %d %Y": "month/day/year",
+    "%m %d %y": "month/day/year",
+    "%y %m %d": "year/month/day",
+}
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S %f", " %I:%M %p", " %I:%M:%S %p")
 _REMEDY = "Write the dates as year-month-day, such as 2024-03-31."
 
@@ -73,6 +81,7 @@ def read_dates(
 
     Every known format is tried on the column's distinct values. If several formats read them all
     but give different days, the column is refused, unless one of them is the `trained_format`.
+    Dates that fit only another order of day and month than that format's are read with a note.
     """
     column = table.columns[name]
     if column.dtype in (pl.Date, pl.Datetime):
@@ -103,6 +112,15 @@ def read_dates(
                     f"{quote(code)}, which could be {first:%d %B %Y} or {second:%d %B %Y}, "
                     f"and no other cell settles it. {_REMEDY}"
                 )
+    if trained_format in _ORDERS and fitting[0] in _ORDERS:
+        trained_order = _ORDERS[trained_format]
+        in_trained_order = [format for format, order in _ORDERS.items() if order == trained_order]
+        stuck = max(len(attempts[format]) for format in in_trained_order)
+        if stuck < len(levels.values):
+            table.note(
+                f"{quote(stuck)}, so all its dates are read as {_ORDERS[fitting[0]]}, though in "
+                f"training they were {trained_order}. If that is wrong, correct the cell."
+            )
     return dates(fitting[0])
 
 

@@ -38,6 +38,7 @@ _NUMBER = {mark: _pattern(mark, group) for mark, group in _GROUPS.items()}
 _UNCLEAR = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a fraction, or thousands
 _PROOF = re.compile(rf"(?!{_UNCLEAR})-?[0-9]*([.,])[0-9]+")
 CURRENCY = "[$€£¥₹₩₽]"
+_NUMBER_SYMBOL = r"\p{No}"  # Unicode's "other numbers", such as ², ₂, ½ and ①, which are no digits
 # Patterns and their replacements, which leave only a number's sign, digits and separators.
 _PLAIN = (
     (r"^'(.*)'$|^'|^=\"(.*)\"$", "${1}${2}"),  # quoted, or marked as text for a spreadsheet
@@ -130,7 +131,9 @@ def _plain(cells: pl.Series) -> pl.Series:
     """Cells without what surrounds their digits."""
     if not cells.str.contains(r"[^0-9.,+-]|-$").any():
         return cells
-    cells = cells.str.normalize("NFKC")
+    # NFKC makes full-width digits and unusual spaces plain, but it would also make 102 of 10².
+    has_symbol = cells.str.contains(_NUMBER_SYMBOL).fill_null(False)
+    cells = cells.zip_with(has_symbol, cells.str.normalize("NFKC"))
     for pattern, replacement in _PLAIN:
         cells = cells.str.replace_all(pattern, replacement)
     return cells
@@ -190,7 +193,7 @@ def _parse_spellings(
         valid &= (symbols == symbols.drop_nulls().mode().min()).fill_null(True)
     digits = plain.str.replace_all(f"[{_GROUPS[mark]}]", "").str.replace(",", ".", literal=True)
     values = digits.cast(pl.Float64, strict=False).set(~valid.fill_null(True), np.inf)
-    is_percentage = cells.str.contains("[%％]$").cast(pl.Float64)
+    is_percentage = cells.str.contains("[%％﹪]").cast(pl.Float64)
     divisor = 1 + 99 * is_percentage  # 100 for a percentage, and otherwise 1
     return values / divisor
 

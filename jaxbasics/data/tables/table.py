@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import itertools
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -146,7 +147,16 @@ def as_text(column: pl.Series) -> pl.Series:
 
 def fold(text: str) -> str:
     """Text without differences of case, spacing, width or the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    form: Literal["NFC", "NFKC"] = "NFC" if _has_number_symbol(text) else "NFKC"
+    return " ".join(unicodedata.normalize(form, text).casefold().split())
+
+
+def _has_number_symbol(text: str) -> bool:
+    """Whether NFKC would make a false number, as 102 of 10². After a letter it is safe: m², CO₂."""
+    return not text.isascii() and any(
+        unicodedata.category(character) == "No" and not before.isalpha()
+        for before, character in itertools.pairwise(" " + text)
+    )
 
 
 def listing(values: Sequence[object], most: int = 5) -> str:

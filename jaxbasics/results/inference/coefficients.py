@@ -61,6 +61,11 @@ def require_linear(model: Estimator) -> None:
         )
 
 
+def has_pairs(model: Estimator) -> bool:
+    """Whether a step is `Pairs`, whose features' coefficients mean nothing one by one."""
+    return any(isinstance(step, Pairs) for step in steps_of(model))
+
+
 def feature_names(fitted: Learned) -> list[list[str]]:
     """For each step, the names of the columns that it takes."""
     given = [f"x{j}" for j in range(fitted.input_shape[0])]

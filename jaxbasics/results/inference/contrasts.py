@@ -122,7 +122,9 @@ def blank_notes(fitted: Learned, error: Errors) -> list[str]:
             note += " The standard errors treat them as observed, and so may be too small."
         notes.append(note)
     if named("category"):
-        notes.append(f"The blank cells of {named('category')} are compared with no level.")
+        last: Any = steps_of(fitted.model)[-1]
+        fate = "get a mean of their own" if last.intercept else "get no level's coefficient"
+        notes.append(f"The rows that are blank in {named('category')} {fate}.")
     if against_blanks := named("category", is_reference=True):
         notes.append(
             f"The reference level of {against_blanks} is the blank cell: each "
@@ -134,7 +136,7 @@ def blank_notes(fitted: Learned, error: Errors) -> list[str]:
 
 def _columns(fitted: Learned, error: Errors) -> list[tuple[Span, int, int]]:
     """Each column with its blank rows, and the place of its reference level."""
-    blanks = _blanks(fitted, error)
+    blanks = blank_rows(fitted, error)
     if "reference_level" in fitted.facts:
         levels = fitted.facts["reference_level"].tolist()
     else:  # a sparse table's fit, or a file that chose none
@@ -142,7 +144,7 @@ def _columns(fitted: Learned, error: Errors) -> list[tuple[Span, int, int]]:
     return [(span, rows, level) for (span, rows), level in zip(blanks, levels, strict=True)]
 
 
-def _blanks(fitted: Learned, error: Errors) -> list[tuple[Span, int]]:
+def blank_rows(fitted: Learned, error: Errors) -> list[tuple[Span, int]]:
     """Each column with its blank rows."""
     columns = spans(fitted.schema, fitted.input_shape[0])
     if "blank_rows" in fitted.facts:

@@ -8,6 +8,7 @@ from jaxbasics.data.tables.table import listing
 from jaxbasics.features.imputer import Imputer
 from jaxbasics.features.interactions import Interactions
 from jaxbasics.features.pipeline import fitted_steps
+from jaxbasics.features.polynomial import PolynomialFeatures
 from jaxbasics.features.scalers import Scaler
 from jaxbasics.features.selection import chosen_columns
 from jaxbasics.features.splines import SplineFeatures
@@ -36,7 +37,7 @@ def slopes(fitted: Learned) -> Float[np.ndarray, " features"] | None:
             added = len(params.column) * (len(params.column) - 1) // 2
             if added:
                 slope[params.column] = np.nan
-        else:
+        elif not (isinstance(step, PolynomialFeatures) and step.degree == 1):
             return None
         slope = np.append(slope, np.full(added, np.nan))
     slope = slope[:width]

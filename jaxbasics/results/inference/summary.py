@@ -19,6 +19,7 @@ from jaxbasics.results.display import html_table, text_table
 from jaxbasics.results.inference.coefficients import (
     INTERCEPT,
     feature_names,
+    has_pairs,
     prefixed,
     require_linear,
 )
@@ -37,13 +38,19 @@ from jaxbasics.storage.learned import Learned
 
 Column = Float[np.ndarray, " terms"]
 
+_ABOUT_PAIRS = (
+    "A model with Pairs has no table of coefficients or standard errors, since each of its curves "
+    "and pairs is spread over many coefficients. Use fitted.effects(X) to see what each column "
+    "does, and fitted.explain(X) to split each prediction among the columns."
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Summary:
     """What `Fitted.summary` returns: the coefficients, with their standard errors and tests.
 
     Each array has one entry for each term, the intercept first, in the units that the last step
-    sees. It prints as a table.
+    sees. It prints as a table. A model with `Pairs` has no terms to list, and only a `reason`.
 
     Attributes:
         names: the terms' names.
@@ -111,6 +118,8 @@ class Summary:
 
     def table(self) -> pl.DataFrame:
         """A frame with a row for each term: its coefficient, error, test and 95% interval."""
+        if not self.names:
+            raise ValueError(self.reason)
         table = pl.DataFrame({"feature": self.names, "coefficient": self.coefficient})
         if np.isnan(self.standard_error).all():
             return table
@@ -148,6 +157,7 @@ class Summary:
     def joint_tests(self) -> pl.DataFrame:
         """Whether each category, spline or other column with several features matters as a whole.
 
+        A category's test asks only whether its named levels differ, and leaves out blank rows.
         A row has the `column`, the number of `terms` tested, Wald's statistic `wald`, and `p`.
 
         >>> import jaxbasics as jb, polars as pl
@@ -186,12 +196,16 @@ class Summary:
         return sections
 
     def __repr__(self) -> str:
+        if not self.names:
+            return str(self.reason)
         return "\n\n".join(
             "\n".join([text_table(title, table.columns, table.rows()), *notes])
             for title, table, notes in self._sections()
         )
 
     def _repr_html_(self) -> str:
+        if not self.names:
+            return f"<p>{self.reason}</p>"
         return "".join(
             html_table(title, table.columns, table.rows(), notes)
             for title, table, notes in self._sections()
@@ -200,14 +214,16 @@ class Summary:
 
 def summarise(fitted: Learned, errors: ErrorKind = None, wording: Wording = IN_PYTHON) -> Summary:
     require_linear(fitted.model)
+    uncertainty = read_uncertainty(fitted, errors)
+    if has_pairs(fitted.model):
+        return _without_terms(uncertainty.kind, _ABOUT_PAIRS)
     last: Any = steps_of(fitted.model)[-1]
     terms = slice(0 if last.intercept else 1, None)
     names = prefixed(fitted, [INTERCEPT, *feature_names(fitted)[-1]][terms])
-    uncertainty = read_uncertainty(fitted, errors)
     objection = uncertainty.objection
     standard_error = uncertainty.standard_error[:, terms].ravel()
     compared = contrasts(fitted, uncertainty)
-    tests = joint_tests(fitted, uncertainty)
+    tests, test_notes = joint_tests(fitted, uncertainty)
 
     def measure(name: str) -> Any:
         return np.nan if objection else fitted.facts.get(name, np.array(np.nan))[()]
@@ -229,11 +245,32 @@ def summarise(fitted: Learned, errors: ErrorKind = None, wording: Wording = IN_P
         _title=f"{fitted.model!r}{outcome}",
         _notes=error_notes(fitted, uncertainty, wording)
         + curve_notes(fitted)
-        + blank_notes(fitted, uncertainty.standard_error[:, 1:]),
+        + blank_notes(fitted, uncertainty.standard_error[:, 1:])
+        + test_notes,
         _contrasts=compared,
         _covariances=[] if objection else uncertainty.covariances,
         _joint_tests=tests,
         _size=size,
+    )
+
+
+def _without_terms(kind: Kind, reason: str) -> Summary:
+    return Summary(
+        names=[],
+        coefficient=np.empty(0),
+        standard_error=np.empty(0),
+        errors=kind,
+        degrees_of_freedom=np.nan,
+        dispersion=np.nan,
+        deviance=np.nan,
+        aic=np.nan,
+        reason=reason,
+        _title="",
+        _notes=[],
+        _contrasts=None,
+        _covariances=[],
+        _joint_tests=[],
+        _size="",
     )
 
 

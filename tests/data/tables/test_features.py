@@ -60,6 +60,20 @@ def test_training_settles_the_order_of_day_and_month():
     assert "could be 01 February 2024 or 02 January 2024" in table.notes[0]
 
 
+def test_another_order_of_day_and_month_draws_a_note():
+    schema = infer_schema(table_of(at=["13/01/2024", "15/01/2024"]), dates=True)
+    for year in ("2024", "99"):
+        table = table_of(at=[f"01/02/{year}", f"01/25/{year}"])
+        schema.encode(table)
+        (note,) = table.notes
+        assert f"'01/25/{year}'" in note
+        assert "read as month/day/year, though in training they were day/month/year" in note
+    for day in ("25/01/2024", "25/01/99", "2024-01-25", "Jan 25, 2024"):
+        table = table_of(at=[day])
+        schema.encode(table)
+        assert not table.notes
+
+
 def test_blanks_get_a_feature_and_new_categories_do_not_share_it():
     table = table_of(n=[1, None, 3], full=[1, 2, 4], c=["a", "b", None])
     schema = reloaded(infer_schema(table, blanks=True))

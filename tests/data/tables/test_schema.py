@@ -37,6 +37,7 @@ def matrix(table, **options):
         (["1.250", "2.125"], [1.25, 2.125]),
         (["$1,200.50", "($3.00)", "-$4"], [1200.5, -3, -4]),
         (["12%", "0.5 %"], [0.12, 0.005]),
+        (["'12%'", "25％", "50﹪"], [0.12, 0.25, 0.5]),
         (["TRUE", "false", ""], [1, 0, nan]),
         (["'-1'", "'1'", "７．５"], [-1, 1, 7.5]),
     ],
@@ -77,6 +78,20 @@ def test_a_stray_word_is_named(read, word):
         infer_schema(table)
     assert_array_equal(matrix(table, missing=[word])[:, 0], [1.5, 2.5, nan, 3.5, 4.5])
     assert len(infer_schema(table, categorical=["V"]).columns[0].levels) == 5
+
+
+@pytest.mark.parametrize("cell", ["10²", "12.5¹", "10₂", "1½", "①", "1⒉", "１０²"])
+def test_a_number_symbol_is_no_digit(read, cell):
+    table = column_of(read, ["１．５", "", cell, "－2", "1\u2009000"])
+    with pytest.raises(ValueError, match=f"'v' has '{cell}' in line 4"):
+        infer_schema(table)
+    assert_array_equal(matrix(table, missing=[cell])[:, 0], [1.5, nan, nan, -2, 1000])
+
+
+def test_a_number_symbol_matches_a_digit_only_after_a_letter(read):
+    schema = infer_schema(column_of(read, ["102", "1", "m2"] * 2), categorical=["v"])
+    encoded = schema.encode(column_of(read, ["10²", "①", "m²", "１０２"]))
+    assert encoded.unseen == {"v": {"10²": 1, "①": 1}}
 
 
 def test_a_long_table_is_typed_by_all_its_rows(read):

@@ -158,6 +158,38 @@ def test_a_curves_joint_test_is_the_f_test_of_dropping_its_column(step):
     assert_allclose(full.summary().joint_tests().row(0)[1:], [terms, f * terms, p], rtol=1e-6)
 
 
+@pytest.mark.parametrize("blanks", [1, 30], ids=["rare", "the reference"])
+@pytest.mark.parametrize(
+    "steps", [[], [jb.PolynomialFeatures(1), jb.StandardScaler()]], ids=["plain", "scaled"]
+)
+def test_a_joint_test_compares_only_the_named_levels(steps, blanks):
+    is_blank = np.arange(ROWS) < blanks
+    frame, y = FRAME.assign(kind=FRAME["kind"].mask(is_blank)), VALUES + 20 * is_blank
+    peer = smf.ols("y ~ size + kind + age", frame.fillna("z").assign(y=y)).fit()
+    expected = peer.f_test("kind[T.b] = 0, kind[T.c] = 0, kind[T.d] = 0")
+    summary = jb.fit(jb.Pipeline(*steps, LINEAR), frame, y).summary()
+    assert_allclose(summary.joint_tests().row(0)[1:], [3, 3 * expected.fvalue, expected.pvalue])
+    assert "Blank rows are left out of the joint test of 'kind'" in str(summary)
+
+
+def test_a_dates_joint_test_leaves_out_its_blanks():
+    days = pd.Series(pd.date_range("2024-01-01", periods=ROWS)).mask(np.arange(ROWS) == 0)
+    trend = (days - days.min()).dt.days.fillna(0)
+    weekday = days.dt.day_of_week.fillna(0)
+    own = pd.DataFrame({"trend": trend, "day": weekday, "blank": days.isna()})
+    full = smf.ols("y ~ trend + C(day) + blank", own.assign(y=VALUES)).fit()
+    f, p, terms = full.compare_f_test(smf.ols("y ~ blank", own.assign(y=VALUES)).fit())
+    fitted = jb.fit(jb.Pipeline(jb.DateFeatures("at"), LINEAR), days.to_frame("at"), VALUES)
+    assert_allclose(fitted.summary().joint_tests().row(0)[1:], [terms, f * terms, p], rtol=1e-6)
+
+
+def test_a_category_with_blanks_in_a_product_gets_no_joint_test():
+    frame = FRAME.assign(kind=[None, *FRAME["kind"][1:]])
+    summary = jb.fit(jb.Pipeline(jb.PolynomialFeatures(2), LINEAR), frame, VALUES).summary()
+    assert summary.joint_tests()["column"].to_list() == ["size", "age"]
+    assert "no joint test of 'kind'" in str(summary)
+
+
 def test_levels_that_are_the_groups_get_no_joint_test():
     summary = jb.fit(LINEAR, FRAME, VALUES, groups=FRAME["kind"]).summary()
     assert np.isnan(summary.joint_tests()["p"][0])

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxbasics as jb
+from jaxbasics.data.tables.wording import IN_PYTHON
+from jaxbasics.report.errors import errors_of
 
 LINEAR, LOGISTIC = jb.LinearRegression(), jb.LogisticRegression(l2=0)
 RNG = np.random.default_rng(0)
@@ -203,4 +205,17 @@ def test_a_rare_blank_is_not_the_reference(blank_labels):
     assert found["feature"].to_list() == ["sex=m", "age"]
     assert found["reference"].to_list() == ["f", None]
     assert_allclose(found["low_95"], np.exp(expected[["sex[T.m]", "age"]]), rtol=1e-5)
-    assert "compared with no level" in repr(summary)
+    assert "get a mean of their own" in repr(summary)
+
+
+@pytest.mark.filterwarnings("ignore:Pairs makes many features")
+@pytest.mark.parametrize("l2", [0, 1])
+def test_a_model_with_pairs_points_to_effects_and_explain(l2):
+    fitted = jb.fit(jb.Pipeline(jb.Pairs(0, knots=3, width=4), LINEAR.replace(l2=l2)), X, Y)
+    summary = fitted.summary()
+    assert summary.names == [] and str(summary) == summary.reason
+    assert "effects(X)" in summary.reason and "explain(X)" in summary._repr_html_()
+    for method in (summary.table, summary.by_column, summary.joint_tests):
+        with pytest.raises(ValueError, match="effects"):
+            method()
+    assert errors_of(fitted, IN_PYTHON) is None
