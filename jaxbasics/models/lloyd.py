@@ -23,7 +23,7 @@ from jaxbasics.numerics.distances import in_blocks, paired, pairwise, split
 
 Points = Float[Array, "k features"]
 Runs = Float[Array, "*restarts k features"]
-Planes = Float[Array, "restarts k features+1"]
+Planes = Float[Array, "restarts k features_and_one"]
 Active = Bool[Array, " k"]  # the centres in use; the rest are padding
 Labels = Int[Array, " rows"]
 
