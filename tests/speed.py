@@ -8,7 +8,7 @@ import gc
 import os
 import tempfile
 import time
-from pathlib import Path
+import types
 
 import jax
 import jaxlib.version
@@ -23,9 +23,8 @@ QUICK_FLAGS_FOR_JAXLIB_0_10 = (
     "--xla_disable_hlo_passes=cpu-parallel-task-assigner,tree_reduction_rewriter",
 )
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
-MAPS = Path("/proc/self/maps")
 MOST_MAPS = 45_000  # Linux ends a process that passes 65,530
-BRIEF_SECONDS = 0.1  # a test this brief has compiled too little to be worth counting the maps
+SECONDS_PER_COUNT = 3  # of work between two counts of the maps, which are slow
 
 
 def configure_jax(name, value):
@@ -79,14 +78,19 @@ def patient_compiler():
     return compiler
 
 
+@pytest.fixture(scope="session")
+def last_count():
+    return types.SimpleNamespace(time=time.process_time())
+
+
 @pytest.fixture(autouse=True)
-def forget_programs(patient_compiler):
+def forget_programs(patient_compiler, last_count):
     """Each compiled program holds memory maps, of which a process may have only so many."""
-    start = time.process_time()
     yield
-    if time.process_time() - start < BRIEF_SECONDS:
+    if time.process_time() - last_count.time < SECONDS_PER_COUNT:
         return
-    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+    last_count.time = time.process_time()
+    if patient_compiler.memory_maps() > MOST_MAPS:
         patient_compiler._compile.cache_clear()
         jax.clear_caches()
         gc.collect()

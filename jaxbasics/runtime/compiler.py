@@ -1,6 +1,7 @@
 """Compile ahead of the call, which reveals a program's memory needs before it runs."""
 
 import functools
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from jaxbasics.data.memory import TooLargeError
 MOST_PROGRAMS = 64
 MOST_MAPS = 50_000
 MAPS = Path("/proc/self/maps")
+PROGRAMS_PER_COUNT = 8  # counting the maps can take 50 ms, so it is done only this often
 # On a CPU, jaxlib 0.10.2 gets some fused sums wrong: past 128 kB, the result repeats its start.
 # Those fusions are turned off, and plain products still go to the same library.
 SAFE_ON_0_10_2 = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
@@ -39,6 +41,7 @@ SERIAL: tuple = (
 # For a pass, LLVM's first level compiles in two thirds of the time, and runs as fast as its third.
 LIGHTLY_OPTIMISED: tuple = (("xla_backend_optimization_level", 1),)
 _locks = [threading.RLock() for _ in range(251)]  # enough that two programs seldom share one
+_program_numbers = itertools.count()
 
 
 class Program(NamedTuple):
@@ -81,12 +84,17 @@ def fetch(result: Any, abandon: threading.Event | None = None) -> Any:
     return jax.device_get(result)
 
 
+def memory_maps() -> int:
+    """How many this process holds, or 0 where the system does not say."""
+    return MAPS.read_bytes().count(b"\n") if MAPS.exists() else 0
+
+
 @functools.lru_cache(maxsize=MOST_PROGRAMS)
 def _compile(
     function: Callable, tree: Any, shapes: tuple, static: tuple, wanted: tuple, context: Any
 ) -> Program:
     # JAX itself keeps whatever ran outside these programs, for every shape that it has seen.
-    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > MOST_MAPS:
+    if next(_program_numbers) % PROGRAMS_PER_COUNT == 0 and memory_maps() > MOST_MAPS:
         jax.clear_caches()
     arguments = tree.unflatten(jax.ShapeDtypeStruct(*shape, sharding=s) for *shape, s in shapes)
     meshes = [sharding.mesh for *_, sharding in shapes if sharding and jax.process_count() > 1]
