@@ -1,5 +1,6 @@
 """Sparse, streamed and on-device designs give the scores of the plain dense one."""
 
+import functools
 import tracemalloc
 
 import jax
@@ -37,10 +38,16 @@ def swept(case, x=X, **options):
     return jb.sweep(jb.Pipeline(jb.StandardScaler(), model), grid, x, y, folds=2, **options)
 
 
+@functools.cache
+def swept_dense(case):
+    result = swept(case)
+    return result, result.fitted  # the refit too, before any test changes the plan
+
+
 @pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_sparse_equals_dense(case, wide, monkeypatch):
-    dense = swept(case)
+    dense, _ = swept_dense(case)
     if wide:  # as if no Gram matrix could be held
         for name in ("WIDEST_FOR_RIDGE", "WIDEST_FOR_QR", "WIDEST_FOR_STEPS"):
             monkeypatch.setattr(plan, name, (0, 0))
