@@ -78,7 +78,8 @@ class Columns(NamedTuple):
 
     def from_table(self, folds: Folds, values: np.ndarray) -> np.ndarray:
         """The transpose of `to_table`: a row of the table, or a gradient, in a fold's terms."""
-        found = np.empty((*values.shape[:-1], self.features + 1), values.dtype)
+        # It is laid out in memory as the values are, so that a transposed matrix is copied quickly.
+        found = np.empty_like(values, shape=(*values.shape[:-1], self.features + 1))
         own, ones = found[..., :-1], values[..., -1:]
         own[...] = values[..., : self.features]
         if len(self.blank_columns):

@@ -78,7 +78,7 @@ class Passes:
         return moments[:, 1]
 
     def gram_from_table(self, fits: Fit, gram: Any) -> Any:
-        return self.from_table(fits, self.from_table(fits, gram).mT)
+        return self.from_table(fits, self.from_table(fits, gram).mT).mT
 
     def selection(self, fits: Fit, features: Int[Any, "fits chosen"], like: Any) -> Selection:
         return Selection(features, self.xp.ones_like(like), self.xp.zeros_like(like))

@@ -257,6 +257,11 @@ def _small_problem(
     def per_row(values: PerRow, of_pseudo_rows: np.ndarray) -> PerRow:
         return np.concatenate([of_pseudo_rows.T, _packed(values, rows)], axis=-1)
 
+    def gram(values: PerRow) -> np.ndarray:
+        """The values are never negative. A product with its own transpose takes half the work."""
+        scaled = transposed * np.sqrt(values)[:, None]
+        return scaled @ scaled.mT
+
     none = np.zeros((0, len(rows)))
     weight = per_row(problem.weight, none if pseudo is None else pseudo.weight)
     # A row counts for weight · barrier in the interior-point method's logarithmic barrier. One very
@@ -267,7 +272,7 @@ def _small_problem(
     return Kinked(
         matvec=lambda theta: (theta[:, None] @ transposed)[:, 0],
         rmatvec=lambda values: (transposed @ values[..., None])[..., 0],
-        gram=lambda values: (transposed * values[:, None]) @ transposed.mT,
+        gram=gram,
         gram_diagonal=lambda values: (transposed**2 @ values[..., None])[..., 0],
         kink=per_row(problem.kink, none if pseudo is None else pseudo.kink),
         right_slope=per_row(problem.right_slope, none if pseudo is None else pseudo.right_slope),
