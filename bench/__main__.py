@@ -42,7 +42,7 @@ def measure_row(race):
     """The row's cells after the race's name, or None if the race's data is absent."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "results.json")
-        run(race, "--repeats", "3", "--json", path)
+        run(race, "--repeats", "3", "--firsts", "3", "--json", path)
         (result,) = json.loads(path.read_text())["races"].values()
     if not result:
         return None
