@@ -18,6 +18,7 @@ The other files train by optax's optimisers, one fit at a time.
 
 - `descent.py` is full-batch gradient descent. Read this first.
 - `minibatch.py` is stochastic descent, over the minibatches that `batches.py` makes.
+- `only_if.py` lets a batch of such fits skip a step that none of them needs.
 - `optimiser.py` is the step that both take, and `schedules.py` fits a schedule to a fold's length.
 
 `auto.py` holds the settings of the default solver, which `linear/plan.py` chooses.

@@ -13,6 +13,7 @@ from jaxbasics.core.estimator import Info, Params, Status
 from jaxbasics.core.settings import static
 from jaxbasics.numerics.arrays import Rows, matmul
 from jaxbasics.solvers.batches import count_to, deal, fill, shuffle, take
+from jaxbasics.solvers.only_if import only_if
 from jaxbasics.solvers.optimiser import Descent, Optimizer, evaluation_params
 from jaxbasics.solvers.schedules import Length
 
@@ -216,29 +217,3 @@ class Training:
         count = jnp.round(self.settings.validation_fraction * counted.sum(dtype=jnp.float32))
         places = jnp.argsort(shuffle(counted, key))
         return places < jnp.maximum(count, 1).astype(places.dtype)
-
-
-def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:
-    """`change(tree)` if the condition holds, or else the tree as it is.
-
-    Under `vmap`, a `cond` whose condition differs among the fits runs both branches, and copies
-    the rows for each fit. So this one asks whether any fit needs the change, which is the same for
-    all of them, and each then keeps or drops it.
-    """
-
-    def change_where_needed(tree: Any) -> Any:
-        return optax.tree.where(condition, change(tree), tree)
-
-    return jax.lax.cond(_for_any_fit(condition), change_where_needed, lambda tree: tree, tree)
-
-
-@jax.custom_batching.custom_vmap
-def _for_any_fit(condition: Bool[Array, "*fits"]) -> Bool[Array, ""]:
-    """The condition itself, or under `vmap` whether it holds anywhere in the batch."""
-    return condition.any()
-
-
-@_for_any_fit.def_vmap
-def _for_any_fit_in_batch(size: int, is_batched: Any, conditions: Array) -> tuple[Array, bool]:
-    result_is_batched = False
-    return _for_any_fit(conditions), result_is_batched

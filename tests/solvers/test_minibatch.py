@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxbasics as jb
 from jaxbasics.numerics.arrays import as_rows
 from jaxbasics.solvers.batches import deal, fill, shuffle
-from jaxbasics.solvers.minibatch import only_if
+from jaxbasics.solvers.only_if import only_if
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(40, 3))

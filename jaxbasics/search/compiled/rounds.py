@@ -20,7 +20,7 @@ from jaxbasics.numerics.arrays import Rows
 from jaxbasics.search.compiled.curves import Run, State, Watch
 from jaxbasics.search.compiled.keeping import Keep
 from jaxbasics.search.compiled.program import Chunk, _gather, scorer
-from jaxbasics.solvers.minibatch import only_if
+from jaxbasics.solvers.only_if import only_if
 
 
 class Round(NamedTuple):
