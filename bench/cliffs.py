@@ -144,7 +144,7 @@ def _summarise(comparisons):
         print(f"\nOur best score is over {LARGE_GAP:.1%} worse than the peer's:", *worse, sep="\n")
 
 
-def _import_everything():
+def import_everything():
     """Imports are not timed, and the package loads its parts lazily."""
     for module in pkgutil.walk_packages(jb.__path__, "jaxbasics."):
         if module.name.split(".")[1] in ("data", "engine", "results", "search", "verbs"):
@@ -162,7 +162,7 @@ def main():
     options = parser.parse_args()
 
     jax.config.update("jax_enable_compilation_cache", False)
-    _import_everything()
+    import_everything()
     comparisons = []
     for seed in range(options.first, options.first + options.count):
         comparisons.append(compare(seed, options.cap))

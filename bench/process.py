@@ -90,7 +90,7 @@ def main():
             table.add_row(name, *(f"{value:.3g}" for value in race(*RACES[name], options.repeats)))
         else:
             print(f"{name}: skipped ({RACES[name][0]} is absent)", file=sys.stderr)
-    Console(markup=False).print(table)
+    Console(width=100, markup=False).print(table)
 
 
 if __name__ == "__main__":
