@@ -9,9 +9,9 @@ factorising them costs as much as ten or twenty steps, so one measurement serves
 path.
 
 A fit passes the *check* when the step that remains is negligible by the rule of
-`linear/stopping.py`. One that never passes is left `UNSURE`, and Newton's method redoes it. That
-step is only L-BFGS's estimate, and one that is too short would pass a wrong answer. Four guards
-protect against that:
+`linear/stopping.py`. One that never passes is left `UNSURE`, and Newton's method redoes it. The
+remaining step is only L-BFGS's estimate, and one that is too short would pass a wrong answer. Four
+guards protect against that:
 
 1. `_along_the_path` adds the move in a direction whose curvature the blocks overrate.
 2. `Preconditioner.inflation` lengthens the step, for all else that the blocks overrate.
@@ -50,13 +50,12 @@ from jaxbasics.solvers.lbfgs import Result, lbfgs
 # are empirical.
 EXACT = Tolerance(movement=1e-6)  # for a fit whose coefficients are wanted
 # The blocks ignore pairs of classes, and so can underestimate the step that remains. It is
-# multiplied by at least this. The larger factor that `path.py` speaks of is for the blocks' own
-# step, whereas this one has been corrected by L-BFGS and along the path.
+# multiplied by at least this, after L-BFGS and `_along_the_path` have corrected most of the error.
 STEP_MARGIN = 2.0
 SHARED_BLOCK_MARGIN = 6.0  # the same, where memory allows only one block for all classes
 MOST_INFLATION = 1000  # a step that needs a larger factor says nothing, so Newton's method decides
 USUAL_SHORTENING = 1.5  # the most that L-BFGS is trusted to shorten the blocks' own step by
-FURTHEST_MOVE = 1.0  # of a logit from where the blocks were measured, at the same penalty
+FURTHEST_MOVE = 1.0  # of a logit from where the blocks were measured, until they have suited a fit
 # `_along_the_path` needs an earlier point. It is where the last penalty ended, if that is within
 # LONGEST_SECANT decades. Otherwise it lies SHRINKAGE of the way from the null model to theta.
 LONGEST_SECANT = 0.35
@@ -110,7 +109,7 @@ class Preconditioner(NamedTuple):
     noise_share: ByFold  # a q with N ≤ q · M
 
     def inflation(self, strength: float, margin: float) -> ByFold:
-        """The factor on a step that makes up for how far M overstates G + s · P, at this strength.
+        """The factor on a step that makes up for how far M overstates G + s · P at strength s.
 
         A curvature that is f times too large gives a step that is f times too short.
 
@@ -313,6 +312,7 @@ class _Descent:
         passed = np.zeros(len(folds), bool)
         if is_judged.any():
             judged = folds[is_judged]
+            # Theta has already taken this step. Its inflated size estimates the error that is left.
             step = self._restored(found.last_step[is_judged], judged)
             correction = self._correction(step, l2, judged, earlier)
             theta[judged] += correction
@@ -364,16 +364,19 @@ class _Descent:
 
         A rare class's curvature falls by a factor of e for each unit that its logits move. Under
         blocks from a poor start, its step then looks short while it is still far from its optimum.
-        Once the blocks have suited one optimum, the curvature falls no faster than the penalty.
+        Once the blocks have suited one optimum, the curvature falls no faster than the penalty. So
+        this checks folds whose blocks are new, and those that did not pass at the last penalty.
         """
         assert self.preconditioner is not None
         has_strayed = np.zeros(len(folds), bool)
-        if self.preconditioner.position == position and passed.any():
-            checked = folds[passed]
+        blocks_are_new = self.preconditioner.position == position
+        is_checked = passed & (blocks_are_new | ~self.was_sure[folds])
+        if is_checked.any():
+            checked = folds[is_checked]
             move = theta[checked] - self.preconditioner.theta[checked]
             enough = np.full(len(checked), FURTHEST_MOVE)
             movement, _ = self.passes.effect(_fits(checked), theta[checked], move, enough)
-            has_strayed[passed] = ~(movement <= enough)
+            has_strayed[is_checked] = ~(movement <= enough)
         return has_strayed
 
     def _shrunken(self, folds: Folds) -> GradientAt:
@@ -423,7 +426,7 @@ class _Descent:
             cautious=False,
             threads=passes.design.resources.threads,
         )
-        # The trace of noise · H⁻¹ bounds its largest eigenvalue.
+        # The trace of noise · M⁻¹ bounds its largest eigenvalue.
         inverse_diagonal = np.array([np.vecdot(root, root) for root in white.roots])
         noise_share = np.vecdot(noise, inverse_diagonal).max(1)
         # The plan chooses this method only if every feature is penalised, so no divisor is zero.

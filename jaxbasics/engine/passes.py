@@ -8,7 +8,9 @@ To add a pass, write a function of one fit on one tile of rows, as those of `lin
 
     def hvp(loss, tile, fit, theta, step, damping) -> Totals: ...
 
+- A `Tile` has `x`, `y`, `offset`, and each fold's weights in `train` and `test`.
 - It weights each row by its fold's `tile.train`, since it may also be given rows that it must skip.
+  To be sure of getting the held-out rows, pass `run` the `spans` of all the rows.
 - In `Totals`, `sums` are added over the tiles, `maxima` are the largest of them and of zero, and
   `per_row` is joined along its last axis. Each may be a tuple of arrays.
 
@@ -28,6 +30,7 @@ Some words:
   fold holds out. A *span* is a first row and a stop, in the layout's order.
 - `blocks` counts a Hessian's Gram matrices: one for each output, 1 for all, or 0 for a diagonal.
 - `damping` adds that multiple of the loss's *stiffness*, a positive curvature, to each row's own.
+- `placement` sums or compares values across hosts, where several of them hold the rows.
 - The results of fits that are not `wanted` mean nothing.
 """
 
@@ -191,7 +194,8 @@ class CompiledPasses(Passes):
         # A sweep follows a path of penalties, along which the entries grow in number.
         is_sweep = self.layout.test is not None
         if is_sweep and count > NEARLY_FULL * room:
-            compile_hessian_ahead(self.table, self.loss, self.fits_per_call, room + 1)
+            next_size = room + 1  # which is rounded up to the next padded size
+            compile_hessian_ahead(self.table, self.loss, self.fits_per_call, next_size)
         padded_coef = np.zeros((len(coef), room))
         padded_coef[:, :count] = coef
         padded = entries[:, :1].repeat(room, axis=1)
@@ -308,7 +312,8 @@ class CompiledPasses(Passes):
         no_damping = None
         arguments = probes, in_table, no_damping
         options = {"blocks": blocks, "stride": stride}
-        if len(thetas) < len(folds) and self.trains_on is not None:
+        probes_are_shared = len(thetas) < len(folds)
+        if probes_are_shared and self.trains_on is not None:
             parts = self._run_by_part(tile_hessians.curvature, *arguments, **options)
             totals = _of_folds(parts, self.trains_on[folds])
         else:
@@ -330,6 +335,7 @@ class CompiledPasses(Passes):
         """y's origin, the training rows' sums, and the held-out rows' if those are free.
 
         They are free if each fold holds out exactly its own part, whose sums are already known.
+        The origin is a middling value of y, which is subtracted so that the sums keep their digits.
         """
         layout = self.layout
         placement = self.design.resources.placement
@@ -360,8 +366,8 @@ class CompiledPasses(Passes):
 
         held_out = None
         if parts is not None and layout.test is not None:
-            own_parts = np.where(layout.part == folds[:, None], layout.train.max(0), 0)
-            if not placement.largest((own_parts != layout.test).any()):
+            weights_if_own_part = np.where(layout.part == folds[:, None], layout.train.max(0), 0)
+            if not placement.largest((weights_if_own_part != layout.test).any()):
                 held_out = in_features(*(each[folds] for each in parts.sums))
         return origin, in_features(*totals.sums), held_out
 

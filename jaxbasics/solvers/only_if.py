@@ -21,7 +21,11 @@ Conditions = Bool[Array, "*fits"]
 
 
 def only_if(condition: Bool[Array, ""], change: Callable[[Any], Any], tree: Any) -> Any:
-    """`change(tree)` if the condition holds, or else the tree as it is."""
+    """`change(tree)` if the condition holds, or else the tree as it is.
+
+    The change must keep the tree's shapes and dtypes. In a batch, it also runs for the fits whose
+    condition is false.
+    """
 
     def change_where_needed(tree: Any) -> Any:
         return optax.tree.where(_keeps_change(condition), change(tree), tree)
@@ -36,12 +40,15 @@ def _for_any_fit(condition: Conditions) -> Bool[Array, ""]:
 
 @_for_any_fit.def_vmap
 def _for_any_fit_in_batch(size: int, is_batched: Any, conditions: Conditions) -> tuple[Array, bool]:
-    return _for_any_fit(conditions), False
+    return _for_any_fit(conditions), False  # the call lets an outer `vmap` apply this rule too
 
 
 @custom_vmap
 def _keeps_change(condition: Bool[Array, ""]) -> Bool[Array, ""]:
-    """A lone fit gets here only if it needs the change. XLA drops a `where` on a constant."""
+    """In a batch, each fit's own condition. For a lone fit, True.
+
+    A lone fit gets here only if it needs the change, and XLA drops a `where` on a constant.
+    """
     return jnp.array(True)
 
 

@@ -1,5 +1,7 @@
 """The softmax's path under a block for each class, against Newton's method and scikit-learn."""
 
+import types
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxbasics as jb
 from bench.workloads import embeddings
+from jaxbasics.engine import many_classes
 from jaxbasics.engine.exact import ExactSolver
 from jaxbasics.linear import plan
 from tests.engine.reference import cross_validated_log_loss
@@ -88,3 +91,23 @@ def test_a_class_of_two_rows_reaches_its_optimum_under_a_tiny_penalty(seed):
     result = jb.sweep(SCALED, {"l2": grid}, x, y, folds=folds)
     expected = cross_validated_log_loss(x, y, np.ones(300), folds, grid)
     assert_allclose(result.mean, expected, rtol=1e-3)
+
+
+def test_a_fold_that_failed_at_one_penalty_is_checked_for_straying_at_the_next():
+    def effect(fits, theta, move, enough):
+        return abs(move).max((1, 2)), None
+
+    start = np.zeros((3, 4, 2))
+    descent = types.SimpleNamespace(
+        passes=types.SimpleNamespace(effect=effect),
+        preconditioner=types.SimpleNamespace(position=0.0, theta=start),
+        was_sure=np.array([True, False, False]),
+    )
+    theta = start + np.array([5, 5, 0.1])[:, None, None]
+
+    def strayed(position):
+        passed = np.ones(3, bool)
+        return many_classes._Descent._has_strayed(descent, theta, position, np.arange(3), passed)
+
+    assert strayed(0.0).tolist() == [True, True, False]
+    assert strayed(-0.2).tolist() == [False, True, False]
