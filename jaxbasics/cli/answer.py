@@ -64,7 +64,9 @@ def _difference_json(entry: Entry, winner: Entry) -> dict[str, float]:
 
 
 def _metric_json(result: Comparison, name: str) -> dict[str, float | None]:
-    cv, nested, test = result._entries[0].estimates[name], result._nested.get(name), result._test
+    cv = result._entries[0].estimates[name]
+    nested = result._nested.get(name)
+    test = result._test
     return {
         "cv_score": cv.mean,
         "cv_standard_error": cv.standard_error,

@@ -127,7 +127,9 @@ class AgglomerativeClustering(Sized):
 
     def _merge(self, turn: Array, forest: Forest) -> Forest:
         """Merge two clusters that are each other's nearest. No other merge can part them."""
-        gaps, mass, height = forest.gaps, forest.mass, forest.height
+        gaps = forest.gaps
+        mass = forest.mass
+        height = forest.height
         # Write first and read after. The other way round, XLA copies the matrix at every merge.
         slot, row = forest.pending
         for axis in (0, 1):

@@ -77,7 +77,9 @@ def learning_picture(measure: Callable[[], LearningCurve]) -> Iterator[Picture]:
 
 
 def prediction_pictures(fitted: Fitted, held_out: HeldOut, target: str) -> Iterator[Picture]:
-    what, actual, outputs = held_out.what, held_out.actual, held_out.outputs
+    what = held_out.what
+    actual = held_out.actual
+    outputs = held_out.outputs
     if fitted.classes is None:
         caption = f"Of {what}. A curve or a funnel is something that the model misses."
         if fitted.model._traits.log_link:

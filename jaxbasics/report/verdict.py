@@ -46,7 +46,9 @@ def _totals(held_out: HeldOut, target: str) -> str:
 
 
 def _plainly(fitted: Fitted, held_out: HeldOut, target: str) -> str:
-    y, outputs, weight = held_out.actual, held_out.outputs, held_out.weight
+    y = held_out.actual
+    outputs = held_out.outputs
+    weight = held_out.weight
     if (share := quantile_of(fitted.model)) is not None:
         below = np.average(y <= outputs, weights=weight)
         return (

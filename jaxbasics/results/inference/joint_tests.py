@@ -75,7 +75,9 @@ def _hypotheses(fitted: Learned, uncertainty: Uncertainty) -> tuple[list[_Hypoth
     marked = {each.name for each in fitted.schema.columns if each.blank} if fitted.schema else set()
     dummies = _dummies(fitted, marked)
 
-    hypotheses, without_blanks, untested = [], [], []
+    hypotheses = []
+    without_blanks = []
+    untested = []
     for column, blanks in blank_rows(fitted, uncertainty.standard_error[:, 1:]):
         features = np.flatnonzero(sources[_inputs(column, marked)].any(0))
         if len(features) == 1:  # the summary's own line tests it
