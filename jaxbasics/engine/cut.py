@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbasics.engine.resources import Resources, rounded_up
+from jaxbasics.engine.resources import Resources, divided_up, rounded_up
 from jaxbasics.engine.sparse import Room
 
 FEWEST_TILE_ROWS = 32
@@ -53,27 +53,27 @@ def dense_cut(
     """Divide each device's rows evenly among the fewest slabs, and each slab into tiles."""
     sizes = resources.sizes(dtype)
     devices = len(resources.devices_for(dtype))
-    rows_a_device = _divided_up(rows, devices)
+    rows_per_device = divided_up(rows, devices)
     row_bytes = dtype.itemsize * (width + cells_beside_x)
-    budget_a_device = resources.table_memory(rows_a_device * row_bytes, dtype)
-    all_fit = rows * row_bytes <= budget_a_device * devices
+    budget_per_device = resources.table_memory(rows_per_device * row_bytes, dtype)
+    all_fit = rows * row_bytes <= budget_per_device * devices
 
     most_slab_bytes = (
-        sizes.slab_bytes if all_fit else _streamed_bytes(budget_a_device, dtype, resources)
+        sizes.slab_bytes if all_fit else _streamed_bytes(budget_per_device, dtype, resources)
     )
     most_slab_rows = max(most_slab_bytes // row_bytes, FEWEST_TILE_ROWS)
-    rows_per_slab = _even_share(rows_a_device, most_slab_rows)
+    rows_per_slab = _even_share(rows_per_device, most_slab_rows)
     if devices == 1:
         rows_per_slab = min(max(rows_per_slab, FEWEST_CELLS // width), most_slab_rows)
 
     tile_rows = min(_rounded_tile_rows(rows_per_slab), sizes.tile_rows)
-    tiles = _divided_up(rows_per_slab, tile_rows)
+    tiles = divided_up(rows_per_slab, tile_rows)
     is_small = rows_per_slab * row_bytes < SMALL_SLAB_BYTES
     tiles = rounded_up(tiles, significant_bits=1 if is_small else TILES_BITS)
 
     if all_fit:
-        return Cut(tile_rows, tiles, kept_slabs=_divided_up(rows, tiles * tile_rows))
-    affordable_slabs = budget_a_device * devices // (tiles * tile_rows * row_bytes)
+        return Cut(tile_rows, tiles, kept_slabs=divided_up(rows, tiles * tile_rows))
+    affordable_slabs = budget_per_device * devices // (tiles * tile_rows * row_bytes)
     streamed_at_once = resources.threads
     return Cut(tile_rows, tiles, kept_slabs=max(affordable_slabs - streamed_at_once, 0))
 
@@ -91,46 +91,42 @@ def sparse_cut(
     Each row has `dense_cells` that are stored whole, and on average `mean_values` beside those.
     """
     devices = len(resources.devices_for(dtype))
-    rows_a_device = _divided_up(rows, devices)
+    rows_per_device = divided_up(rows, devices)
     values_per_row = mean_values + 1  # it is a divisor, and the mean is 0 if all columns are dense
     row_bytes = int(SPARSE_VALUE_BYTES * (values_per_row + SPARE_VALUES_PER_ROW))
     row_bytes += dtype.itemsize * dense_cells
-    budget_a_device = resources.table_memory(rows_a_device * row_bytes, dtype)
+    budget_per_device = resources.table_memory(rows_per_device * row_bytes, dtype)
 
     # A larger tile must still leave one for each thread, and room for a pass's own arrays.
     usual_rows = resources.sizes(dtype).sparse_tile_rows
     larger_rows = min(
         int(TILE_VALUES_PER_COLUMN * width / values_per_row),
         MOST_TILE_GROWTH * usual_rows,
-        _divided_up(rows_a_device, resources.pass_threads(dtype)),
-        budget_a_device // (TILES_PER_PASS * resources.threads * row_bytes),
+        divided_up(rows_per_device, resources.pass_threads(dtype)),
+        budget_per_device // (TILES_PER_PASS * resources.threads * row_bytes),
     )
-    tile_rows = _rounded_tile_rows(_even_share(rows_a_device, max(larger_rows, usual_rows)))
+    tile_rows = _rounded_tile_rows(_even_share(rows_per_device, max(larger_rows, usual_rows)))
 
-    if rows_a_device * row_bytes <= budget_a_device:
-        return Cut(tile_rows, tiles=1, kept_slabs=_divided_up(rows, tile_rows))
-    affordable_a_device = budget_a_device // (tile_rows * row_bytes)
-    streamed_a_device = resources.pass_threads(dtype) // devices  # one for each of its threads
-    kept_a_device = max(affordable_a_device - streamed_a_device, 0)
-    return Cut(tile_rows, tiles=1, kept_slabs=kept_a_device * devices)
+    if rows_per_device * row_bytes <= budget_per_device:
+        return Cut(tile_rows, tiles=1, kept_slabs=divided_up(rows, tile_rows))
+    affordable_per_device = budget_per_device // (tile_rows * row_bytes)
+    streamed_per_device = resources.pass_threads(dtype) // devices  # one for each of its threads
+    kept_per_device = max(affordable_per_device - streamed_per_device, 0)
+    return Cut(tile_rows, tiles=1, kept_slabs=kept_per_device * devices)
 
 
-def _streamed_bytes(budget_a_device: int, dtype: np.dtype, resources: Resources) -> int:
+def _streamed_bytes(budget_per_device: int, dtype: np.dtype, resources: Resources) -> int:
     """The size to aim at for a dense slab, if the table does not fit."""
     smaller_than_usual = resources.sizes(dtype).slab_bytes // STREAMED_SLAB_DIVISOR
-    one_threads_share = budget_a_device // (STREAMING_BUDGET_DIVISOR * resources.threads)
+    one_threads_share = budget_per_device // (STREAMING_BUDGET_DIVISOR * resources.threads)
     return min(smaller_than_usual, one_threads_share)
 
 
 def _even_share(rows: int, most_rows: int) -> int:
     """The rows in each of the fewest equal pieces that have at most `most_rows`."""
-    pieces = _divided_up(rows, most_rows)
-    return _divided_up(rows, pieces)
+    pieces = divided_up(rows, most_rows)
+    return divided_up(rows, pieces)
 
 
 def _rounded_tile_rows(rows: int) -> int:
     return rounded_up(max(rows, FEWEST_TILE_ROWS), significant_bits=TILE_ROWS_BITS)
-
-
-def _divided_up(count: int, divisor: int) -> int:
-    return -(-count // divisor)

@@ -19,7 +19,7 @@ from jaxbasics.core.estimator import Status
 from jaxbasics.engine.pass_shapes import pass_of
 from jaxbasics.engine.passes import CompiledPasses
 from jaxbasics.engine.requests import FitIndex, Request, Solved
-from jaxbasics.engine.resources import FITS_SHARE
+from jaxbasics.engine.resources import FITS_SHARE, divided_up
 from jaxbasics.linear import tiles
 from jaxbasics.linear.intercepts import NullModel
 from jaxbasics.linear.kinked import kinked_optimum, kinked_problem, origin_of
@@ -136,7 +136,7 @@ class _Solver:
         level = level.take(self.null.present[level.fits][:, 0])
         threads = self.passes.design.resources.threads
         most_rows = min(ROWS_PER_BATCH, self._most_cells // ARRAYS_PER_ROW)
-        size = min(most_rows // self.passes.layout.rows, -(-len(level.fold) // threads))
+        size = min(most_rows // self.passes.layout.rows, divided_up(len(level.fold), threads))
         self._in_threads(self._until_certified, level.in_batches(max(size, 1)))
 
     def _until_certified(self, batch: FitIndex) -> None:

@@ -110,7 +110,12 @@ def rounded_up(count: int, significant_bits: int = 1) -> int:
     [128, 104, 128]
     """
     unit = 1 << max((count - 1).bit_length() - (significant_bits if significant_bits > 1 else 0), 0)
-    return -(-count // unit) * unit
+    return divided_up(count, unit) * unit
+
+
+def divided_up(count: int, divisor: int) -> int:
+    """The quotient, rounded up."""
+    return -(-count // divisor)
 
 
 def _on_tpus_host(dtype: Any) -> bool:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxbasics.core.estimator import Estimator, Params
 from jaxbasics.data.memory import require_memory
 from jaxbasics.engine.layout import FoldedRows
-from jaxbasics.engine.resources import Resources, on_device, rounded_up
+from jaxbasics.engine.resources import Resources, divided_up, on_device, rounded_up
 from jaxbasics.features.pipeline import Pipeline
 from jaxbasics.numerics.arrays import Rows
 from jaxbasics.runtime.compiler import compiled, fetch
@@ -72,7 +72,7 @@ def _as_pipeline(steps: tuple[Estimator, ...], model: Estimator) -> Pipeline:
 def _padded(rows: FoldedRows, dtype: np.dtype) -> Rows:
     """The fold's rows as the pure core takes them, padded to one of a few sizes."""
     count = rows.train.shape[1]
-    index = np.arange(max(rounded_up(count, significant_bits=4), -(-count // 32) * 32))
+    index = np.arange(max(rounded_up(count, significant_bits=4), divided_up(count, 32) * 32))
 
     def pad(values: np.ndarray) -> Any:
         return values.take(index, 0, mode="clip").astype(dtype, copy=False)

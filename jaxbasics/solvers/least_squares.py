@@ -54,7 +54,9 @@ def unit_svd(xp: Any, a: Float[Any, "rows columns"], noise: float) -> UnitSvd:
     norms = xp.linalg.norm(a, axis=0)
     column_scale = 1 / xp.where(norms == 0, 1, norms)
     u, s, vt = xp.linalg.svd(a * column_scale[None], full_matrices=False)
-    inverse_singular = xp.where(s <= noise * s[0], 0, 1 / xp.where(s == 0, 1, s))
+    is_rounding_error = s <= noise * s[0]
+    divisor = xp.where(s == 0, 1, s)  # `where` computes both sides, so neither may divide by zero
+    inverse_singular = xp.where(is_rounding_error, 0, 1 / divisor)
     return UnitSvd(u, inverse_singular, vt.T, column_scale)
 
 

@@ -15,6 +15,7 @@ numbers of the folds to compute.
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -272,7 +273,7 @@ class LinearWork:
                 if not self.placement.rows_elsewhere:
                     self.kept.add_solutions(own_keys, folds_hash, solved, limit)
 
-    @property
+    @functools.cached_property
     def _bytes_to_keep(self) -> int:
         return allowance(read_max_memory(self.max_memory))
 
